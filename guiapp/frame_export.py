@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from guiapp.selection import Scope
+from guiapp.state.selection import Scope
 from workers.core.progress import Notice, Progress
 
 
 def export_frames(scope: Scope, folder: Path) -> Iterator[Progress | Notice]:
-    """A job's work: listing a scope's frames can be slow, so it happens in the lane."""
+    """A job's work: listing a scope's frames can be slow, so it happens in the worker."""
     from workers.search.export import save_frames
 
     yield from save_frames(folder, scope.frame_sets())

@@ -25,6 +25,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"framescope: {problem}.\nSee `framescope --help`.", file=sys.stderr)
         return 2
 
-    from guiapp.application import run_window
+    from guiapp.shell.application import run_window
 
     return run_window(folder, demo=first == "--demo")

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QWidget
 
 from guiapp.actions import make_action
 from workers.core.specs import ModelSpec
-from workers.thread import Lane
+from workers.thread import WorkerThread
 
 if TYPE_CHECKING:
     from guiapp.workspace import Workspace
@@ -34,7 +34,7 @@ class Panel(QWidget):
         self.active = False  # its tab is in front, in a dock that is open
         self.menu_actions: list[QAction] = []
         self._own_centre: QWidget | None = None
-        self._own_lanes: list[Lane] = []
+        self._own_workers: list[WorkerThread] = []
 
     # For subclasses to override.
 
@@ -45,7 +45,7 @@ class Panel(QWidget):
         """It went out of sight: stop live work, and clear its overlays."""
 
     def shutdown(self) -> None:
-        """The window is closing. Its jobs and lanes have ended: close engines and stop timers."""
+        """The window is closing. Its jobs and workers have ended: close engines and stop timers."""
 
     def save_state(self) -> dict[str, Any]:
         """JSON values for the next start."""
@@ -59,10 +59,10 @@ class Panel(QWidget):
 
     # For subclasses to call.
 
-    def make_lane(self, name: str, *, newest_wins: bool = False) -> Lane:
-        """A lane that is closed with the window. Long jobs go to `workspace.jobs` instead."""
-        self._own_lanes.append(Lane(name, self, newest_wins=newest_wins))
-        return self._own_lanes[-1]
+    def make_worker(self, name: str, *, newest_wins: bool = False) -> WorkerThread:
+        """A worker that is closed with the window. Long jobs go to `workspace.jobs` instead."""
+        self._own_workers.append(WorkerThread(name, self, newest_wins=newest_wins))
+        return self._own_workers[-1]
 
     def add_action(
         self,
@@ -107,10 +107,10 @@ class Panel(QWidget):
             self.set_centre(self._own_centre)
             (self.activated if active else self.deactivated)()
 
-    def cancel_lanes(self) -> None:
-        for lane in self._own_lanes:
-            lane.cancel_all()
+    def cancel_workers(self) -> None:
+        for worker in self._own_workers:
+            worker.cancel_all()
 
-    def close_lanes(self) -> None:
-        for lane in self._own_lanes:
-            lane.close()
+    def close_workers(self) -> None:
+        for worker in self._own_workers:
+            worker.close()

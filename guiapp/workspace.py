@@ -13,31 +13,31 @@ from PySide6.QtWidgets import QLineEdit, QWidget
 
 from guiapp import registry, theme
 from guiapp.canvas.view import FrameView, Region
-from guiapp.centre import Centre
-from guiapp.engines import EngineList
-from guiapp.folder import FolderWatcher
-from guiapp.index_state import IndexState
-from guiapp.jobs import Jobs
-from guiapp.places import Place, place_in, remember
-from guiapp.player import Player
-from guiapp.selection import Selection
-from guiapp.status import StatusBar
-from guiapp.thumbnails import Thumbnails
+from guiapp.shell.centre import Centre
+from guiapp.shell.status import StatusBar
+from guiapp.state.engines import EngineList
+from guiapp.state.folder import FolderWatcher
+from guiapp.state.index_state import IndexState
+from guiapp.state.jobs import Jobs
+from guiapp.state.places import Place, place_in, remember
+from guiapp.state.player import Player
+from guiapp.state.selection import Selection
+from guiapp.state.thumbnails import Thumbnails
 from guiapp.widgets.timeline import Timeline
 from workers.core import caches
 from workers.core.errors import FramescopeError, InputError, explain
 from workers.core.frames import FrameRef
 from workers.core.progress import Notice
 from workers.core.settings import Settings
-from workers.core.specs import Actual, ModelSpec, Timing
+from workers.core.specs import ModelSpec, RuntimeInfo, Timing
 from workers.media.names import kind_of
-from workers.thread import Lane
+from workers.thread import WorkerThread
 
 
 class Workspace(QObject):
     """One window's state and services. Everything here belongs to the GUI thread."""
 
-    closing = Signal()  # dialogs close their lanes on this
+    closing = Signal()  # dialogs close their workers on this
 
     def __init__(self, window: QWidget, settings: Settings, find_panel: Callable[..., Any]) -> None:
         super().__init__(window)
@@ -60,8 +60,8 @@ class Workspace(QObject):
         self._find_panel = find_panel
         self._wanted: Place | None = None  # where to go once the scan has found it
         self._scan_problem = ""
-        self._lane = Lane("opening", self, newest_wins=True)
-        self._chores = Lane("chores", self, newest_wins=True)
+        self._worker = WorkerThread("opening", self, newest_wins=True)
+        self._chores = WorkerThread("chores", self, newest_wins=True)
         self.watch_cursor(self.view)
         selection.frame_changed.connect(self.view.set_frame)
         selection.sources_changed.connect(self._follow_sources)
@@ -92,7 +92,7 @@ class Workspace(QObject):
             if play:
                 self.player.play()
 
-        self._lane.submit(find, found, on_error=self.report)
+        self._worker.submit(find, found, on_error=self.report)
 
     def open_folder(self, folder: Path | None, source: str = "") -> None:
         """Open it at `source`, or where it was left. Running jobs are cancelled."""
@@ -101,7 +101,7 @@ class Workspace(QObject):
             return
         self.remember_place()
         self.jobs.cancel_all()
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         self.player.show(None)
         self.thumbnails.clear()
         self.centre.banner.clear()
@@ -149,7 +149,7 @@ class Workspace(QObject):
         except FramescopeError as error:
             self.report(error)
 
-    def show_run(self, actual: Actual, timing: Timing | float | None) -> None:
+    def show_run(self, actual: RuntimeInfo, timing: Timing | float | None) -> None:
         """Name in the status bar what really ran, and its time (in ms; None if cached)."""
         self.status.show_run(actual, timing)
 
@@ -184,7 +184,7 @@ class Workspace(QObject):
     def close(self) -> None:
         self.closing.emit()
         viewing = self.watcher, self.player, self.thumbnails, self.index, self.engines
-        for service in (self.jobs, self._lane, self._chores, *viewing):
+        for service in (self.jobs, self._worker, self._chores, *viewing):
             service.close()
 
     def _show_cursor(self, view: FrameView, point: tuple[float, float] | None) -> None:

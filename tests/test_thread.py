@@ -4,44 +4,44 @@ import pytest
 
 from workers.core.errors import InputError
 from workers.core.progress import Progress, report
-from workers.thread import Lane
+from workers.thread import WorkerThread
 
 
 @pytest.fixture
-def lane(qapp):
-    lane = Lane("test", newest_wins=True)
-    yield lane
-    lane.close()
+def worker(qapp):
+    worker = WorkerThread("test", newest_wins=True)
+    yield worker
+    worker.close()
 
 
-def test_the_newest_request_wins_and_callbacks_run_in_the_gui_thread(lane, qtbot):
+def test_the_newest_request_wins_and_callbacks_run_in_the_gui_thread(worker, qtbot):
     began, go, done, ended = threading.Event(), threading.Event(), [], []
 
     def note(value):
         done.append((value, threading.current_thread() is threading.main_thread()))
 
-    lane.submit(lambda: (began.set(), go.wait(), 0)[-1], note)
+    worker.submit(lambda: (began.set(), go.wait(), 0)[-1], note)
     began.wait()
     for number in (1, 2, 3):
-        lane.submit(lambda n=number: n, note, on_end=lambda n=number: ended.append(n))
+        worker.submit(lambda n=number: n, note, on_end=lambda n=number: ended.append(n))
     go.set()
-    qtbot.waitUntil(lambda: not lane.busy)
+    qtbot.waitUntil(lambda: not worker.busy)
     assert done == [(0, True), (3, True)] and ended == [1, 2, 3]
 
 
-def test_events_then_the_error_arrive(lane, qtbot):
+def test_events_then_the_error_arrive(worker, qtbot):
     def job():
         report(Progress("deep"))
         yield "event"
         raise InputError("bad")
 
     seen = []
-    lane.submit(job, on_event=seen.append, on_error=lambda error: seen.append(str(error)))
-    qtbot.waitUntil(lambda: not lane.busy)
+    worker.submit(job, on_event=seen.append, on_error=lambda error: seen.append(str(error)))
+    qtbot.waitUntil(lambda: not worker.busy)
     assert seen == [Progress("deep"), "event", "bad"]
 
 
-def test_cancelling_closes_the_job(lane, qtbot):
+def test_cancelling_closes_the_job(worker, qtbot):
     closed, seen = [], []
 
     def job():
@@ -51,6 +51,6 @@ def test_cancelling_closes_the_job(lane, qtbot):
         finally:
             closed.append(True)
 
-    task = lane.submit(job, seen.append, on_event=lambda _: task.cancel())
-    qtbot.waitUntil(lambda: not lane.busy)
+    task = worker.submit(job, seen.append, on_event=lambda _: task.cancel())
+    qtbot.waitUntil(lambda: not worker.busy)
     assert closed == [True] and seen == []

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Task:
-    """Work handed to a lane. Its callbacks run in the GUI thread."""
+    """Work handed to a worker. Its callbacks run in the GUI thread."""
 
     work: Callable[[], Any]
     on_done: Callable[[Any], object] | None = None  # the return value
@@ -37,7 +37,7 @@ class Task:
         return self.stop.is_set()
 
 
-class Lane(QThread):
+class WorkerThread(QThread):
     """Runs tasks one at a time, off the GUI thread. All methods are for the GUI thread.
 
     With `newest_wins`, a new task replaces those that have not begun; the running one still

@@ -27,10 +27,10 @@ from guiapp.widgets.files import ask_save_file
 from guiapp.widgets.messages import Banner
 from workers.core.errors import FramescopeError, InputError
 from workers.core.specs import ModelInfo
-from workers.jobs import cards
-from workers.jobs.child import run_in_child
+from workers.engine import cards
 from workers.models.cards.draft import Draft, Values
-from workers.thread import Lane
+from workers.rpc.job import run_in_child
+from workers.thread import WorkerThread
 
 _TASKS = {
     "detect": "Detect objects",
@@ -45,12 +45,12 @@ _MOST_TENSORS = 4
 class DraftDialog(QDialog):
     saved = Signal(object)  # the ModelInfo of a card that fits, whose name is its path
 
-    def __init__(self, parent: QWidget, lane: Lane, file: Path) -> None:
+    def __init__(self, parent: QWidget, worker: WorkerThread, file: Path) -> None:
         super().__init__(parent)
         self.setWindowTitle("Describe your model")
         self.draft: Draft | None = None
         self.fields: dict[str, ChoiceField | SizeField] = {}
-        self._lane, self._file = lane, file
+        self._worker, self._file = worker, file
 
         self.task = combo(*_TASKS.values(), tip="What the graph is for")
         self.task.setCurrentIndex(-1)
@@ -81,7 +81,7 @@ class DraftDialog(QDialog):
         layout = column(*parts, buttons, margin=16, gap=10)
         layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
         self.setLayout(layout)
-        self.rejected.connect(lane.cancel_all)
+        self.rejected.connect(worker.cancel_all)
         self._read("")
 
     def _read(self, task: str) -> None:
@@ -89,7 +89,7 @@ class DraftDialog(QDialog):
         self._note.setText("Reading the graph…")
         request = cards.DraftRequest(self._file, task)
         self._submit(
-            lambda: run_in_child("workers.jobs.cards:draft", request), Draft, self._show_draft
+            lambda: run_in_child("workers.engine.cards:draft", request), Draft, self._show_draft
         )
 
     def _show_draft(self, draft: Draft | None) -> None:
@@ -156,7 +156,7 @@ class DraftDialog(QDialog):
         self.banner.clear()
         self._busy.show()
         self._refresh()
-        self._lane.submit(work, on_event=take, on_error=self._fail)
+        self._worker.submit(work, on_event=take, on_error=self._fail)
 
     def _fail(self, error: FramescopeError) -> None:
         self._busy.hide()
@@ -168,7 +168,7 @@ class DraftDialog(QDialog):
 
 def _check_and_save(path: Path, text: str) -> Iterator[Any]:
     try:
-        for event in run_in_child("workers.jobs.cards:check", cards.CheckRequest(path, text)):
+        for event in run_in_child("workers.engine.cards:check", cards.CheckRequest(path, text)):
             if isinstance(event, ModelInfo):
                 cards.save_card(path, text)
             yield event

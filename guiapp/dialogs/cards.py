@@ -12,10 +12,10 @@ from PySide6.QtWidgets import QDialog
 from guiapp.dialogs.card_draft import DraftDialog
 from guiapp.dialogs.card_trust import TrustDialog
 from workers.core.specs import ModelInfo, ModelSpec
-from workers.jobs import cards
-from workers.jobs.child import run_in_child
+from workers.engine import cards
 from workers.models.catalog import is_card
-from workers.thread import Lane
+from workers.rpc.job import run_in_child
+from workers.thread import WorkerThread
 
 if TYPE_CHECKING:
     from guiapp.workspace import Workspace
@@ -34,7 +34,7 @@ class ModelOpener(QObject):
         super().__init__(workspace)
         self.dialog: QDialog | None = None
         self._workspace = workspace
-        self._lane = Lane("model cards", self)
+        self._worker = WorkerThread("model cards", self)
         workspace.closing.connect(self._close)
 
     def open(self, path: Path) -> None:
@@ -49,7 +49,7 @@ class ModelOpener(QObject):
         if card is not None:
             self._open_card(card)
         else:
-            dialog = DraftDialog(self._workspace.window, self._lane, file)
+            dialog = DraftDialog(self._workspace.window, self._worker, file)
             dialog.saved.connect(self._use)
             self._show(dialog)
 
@@ -77,8 +77,8 @@ class ModelOpener(QObject):
 
     def _check(self, card: Path) -> None:
         self._workspace.say(f"Checking {card.name}…")
-        self._lane.submit(
-            lambda: run_in_child("workers.jobs.cards:check", cards.CheckRequest(card)),
+        self._worker.submit(
+            lambda: run_in_child("workers.engine.cards:check", cards.CheckRequest(card)),
             on_event=lambda event: self._use(event) if isinstance(event, ModelInfo) else None,
             on_error=self._workspace.report,
         )
@@ -88,14 +88,14 @@ class ModelOpener(QObject):
         self._workspace.say(f"Using the model card {model.name}")
 
     def _then(self, work: Callable[[], object], done: Callable[..., object]) -> None:
-        self._lane.submit(work, done, on_error=self._workspace.report)
+        self._worker.submit(work, done, on_error=self._workspace.report)
 
     def _show(self, dialog: QDialog) -> None:
         self.dialog = dialog
         dialog.open()
 
     def _dismiss(self) -> None:
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         if self.dialog is not None:
             self.dialog.reject()
             self.dialog.deleteLater()
@@ -103,4 +103,4 @@ class ModelOpener(QObject):
 
     def _close(self) -> None:
         self._dismiss()
-        self._lane.close()
+        self._worker.close()

@@ -24,7 +24,7 @@ from guiapp.widgets.messages import Banner
 from guiapp.workspace import Workspace
 from workers.core import caches
 from workers.core.paths import cache_dir, data_dir, log_dir
-from workers.thread import Lane
+from workers.thread import WorkerThread
 
 _ABOUT_CACHES = (
     "Whatever is cleared is made again when it is needed. Above the cap, the least recently used "
@@ -42,7 +42,7 @@ class SettingsDialog(QDialog):
         self.setWindowTitle("Settings")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._workspace = workspace
-        self._lane = Lane("caches", self)
+        self._worker = WorkerThread("caches", self)
         self.theme = combo(*(mode.capitalize() for mode in theme.MODES))
         self.theme.setCurrentIndex(theme.MODES.index(theme.mode()))
         self.theme.setFixedWidth(130)
@@ -103,7 +103,7 @@ class SettingsDialog(QDialog):
             change()
             return caches.sizes()
 
-        self._lane.submit(work, self._show, on_error=self.banner.show_error)
+        self._worker.submit(work, self._show, on_error=self.banner.show_error)
 
     def _show(self, sizes: list[caches.CacheSize]) -> None:
         known = {size.name: size.bytes for size in sizes}
@@ -112,5 +112,5 @@ class SettingsDialog(QDialog):
         self.total.setText(f"{caches.size_text(sum(known.values()))} in all")
 
     def _finish(self) -> None:
-        self._lane.close()
+        self._worker.close()
         self._workspace.trim_caches()

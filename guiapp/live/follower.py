@@ -12,13 +12,13 @@ from workers.core.errors import EngineError, FramescopeError, NonFiniteError, We
 from workers.core.frames import Frame, FrameRef
 from workers.core.specs import ModelSpec
 from workers.engine.client import Engine, EngineInfo
-from workers.jobs.warm import EngineChoice, WarmEngine
-from workers.thread import Lane
+from workers.engine.warm import EngineChoice, WarmEngine
+from workers.thread import WorkerThread
 
 if TYPE_CHECKING:
     from guiapp.workspace import Workspace
 
-FrameWork = Callable[[Engine, EngineInfo], Any]  # runs in the lane: it must touch no widget
+FrameWork = Callable[[Engine, EngineInfo], Any]  # runs in the worker: it must touch no widget
 
 
 class Subject(Protocol):
@@ -45,15 +45,15 @@ class Follower(QObject):
     failed = Signal(object)  # the FramescopeError
 
     def __init__(
-        self, subject: Subject, workspace: Workspace, lane: Lane, model: ModelSpec
+        self, subject: Subject, workspace: Workspace, worker: WorkerThread, model: ModelSpec
     ) -> None:
-        super().__init__(lane.parent())
+        super().__init__(worker.parent())
         self.choice = EngineChoice(model, workspace.selection.engine)
         self.info: EngineInfo | None = None
         self.halted = False  # by a failure that the next frame would only repeat
         self.following = False
         self.proven = False  # this engine has given a result
-        self._subject, self._lane = subject, lane
+        self._subject, self._worker = subject, worker
         self._selection, self._player = workspace.selection, workspace.player
         self._engine = WarmEngine()
         self._version = 0  # of the settings; answers to older ones are dropped
@@ -69,19 +69,19 @@ class Follower(QObject):
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._worker.busy
 
     def set_following(self, following: bool) -> None:
         if following != self.following:
             self.following = following
             self._player.set_pacer(self._pace if following else None)
             if not following:
-                self._lane.cancel_all()
+                self._worker.cancel_all()
             self.refresh()
 
     def restart(self, model: ModelSpec) -> None:
         """Start afresh, with this model on the toolbar's engine."""
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         self.choice = EngineChoice(model, self._selection.engine)
         self.info, self.halted, self.proven = None, False, False
         self.refresh()
@@ -96,7 +96,7 @@ class Follower(QObject):
         self._follow()
 
     def close(self) -> None:
-        """Call it once the lane has ended."""
+        """Call it once the worker has ended."""
         self.following = False
         self._engine.close()
 
@@ -157,7 +157,7 @@ class Follower(QObject):
             lasting = isinstance(error, EngineError | WeightsError) or self.info is None
             if lasting and not isinstance(error, NonFiniteError):
                 self.halted = True
-                self._lane.cancel_all()
+                self._worker.cancel_all()
             if self.halted or version == self._version:
                 self.failed.emit(error)
 
@@ -168,7 +168,7 @@ class Follower(QObject):
             if then is not None:
                 then()
 
-        self._lane.submit(perform, on_event=heard, on_error=failed, on_end=ended)
+        self._worker.submit(perform, on_event=heard, on_error=failed, on_end=ended)
         self.busy_changed.emit(True)
 
     def _show(self, answer: _Answer | None) -> None:

@@ -14,7 +14,7 @@ from guiapp.live.curve import RunCurve
 from guiapp.live.follower import Follower, FrameWork
 from guiapp.live.runs import RunBar
 from guiapp.panel import Panel
-from guiapp.selection import Scope
+from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from guiapp.widgets.controls import MARGIN, ElidedLabel, action_button, column, row
 from guiapp.widgets.messages import Banner, EmptyState
@@ -25,7 +25,7 @@ from workers.core.progress import Notice, Progress
 from workers.core.specs import ModelSpec, Task
 from workers.core.text import file_stem
 from workers.engine.client import EngineInfo
-from workers.jobs.predict import Predictor, PredictRequest
+from workers.engine.predict import Predictor, PredictRequest
 from workers.media.naming import frame_stem
 from workers.models import catalog
 
@@ -38,7 +38,7 @@ Advice = tuple[str, str]  # a title and a hint, shown in place of the results
 class LivePanel(Panel):
     """A subclass builds its widgets after `super().__init__`, and ends with `set_content`.
 
-    Whatever it returns for a lane or a job must hold copies of the settings, never widgets.
+    Whatever it returns for a worker or a job must hold copies of the settings, never widgets.
     """
 
     task: ClassVar[Task]
@@ -52,8 +52,8 @@ class LivePanel(Panel):
         self.empty = EmptyState(self.empty_icon, "")
         self.activity = ElidedLabel(role="muted")
         self.curve = RunCurve(workspace, self.curve_name, self)
-        lane = self.make_lane(self.task, newest_wins=True)
-        self.follower = Follower(self, workspace, lane, self.models.model)
+        worker = self.make_worker(self.task, newest_wins=True)
+        self.follower = Follower(self, workspace, worker, self.models.model)
         tip = "Run the model on each frame that is shown"
         self.live = self.add_action(
             "Follow the frame", self._update, icon="flash-outline", tip=tip, checkable=True
@@ -76,7 +76,7 @@ class LivePanel(Panel):
         return {}
 
     def frame_work(self, frame: Frame) -> FrameWork | None:
-        """What the lane runs for a frame; None if there is nothing to do, as with no prompt.
+        """What the worker runs for a frame; None if there is nothing to do, as with no prompt.
 
         If its result has `actual` and `timing`, the status bar shows them.
         """

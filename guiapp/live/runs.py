@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu, QWidget
 
-from guiapp.jobs import Job
+from guiapp.state.jobs import Job
 from guiapp.widgets.controls import button, column, row
 from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QMenu
 from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.picker import Picker, add_choice
 from workers.core.errors import FramescopeError
-from workers.thread import Lane
+from workers.thread import WorkerThread
 
 
 class TruthPicker(Picker):
@@ -27,15 +27,15 @@ class TruthPicker(Picker):
     folder_choice: ClassVar[str]
     purpose: ClassVar[str]  # the tooltip while there is none
 
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, worker: WorkerThread) -> None:
         super().__init__()
         self.setAccessibleName("Ground truth")
         self.truth: Any = None
-        self._lane = lane
+        self._worker = worker
         self._name()
 
     def reader(self, path: Path) -> Callable[[], Any]:
-        """What the lane runs."""
+        """What the worker runs."""
         raise NotImplementedError
 
     def fill(self, menu: QMenu) -> None:
@@ -50,12 +50,12 @@ class TruthPicker(Picker):
             self.load(path)
 
     def load(self, path: Path) -> None:
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         self.set_title(f"Reading {path.name}…")
-        self._lane.submit(self.reader(path), self._use, on_error=self._fail)
+        self._worker.submit(self.reader(path), self._use, on_error=self._fail)
 
     def clear(self) -> None:
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         self._use(None)
 
     def _ask_folder(self) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from PySide6.QtWidgets import QPlainTextEdit, QProgressBar, QWidget
 
 from guiapp import theme
-from guiapp.jobs import Job
 from guiapp.panel import Panel
+from guiapp.state.jobs import Job
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from guiapp import theme
-from guiapp.jobs import Job
+from guiapp.state.jobs import Job
 from guiapp.widgets.controls import ElidedLabel, button, column, row
 
 

@@ -8,7 +8,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QStandardItemModel
 from PySide6.QtWidgets import QWidget
 
-from guiapp.selection import Scope, ScopeKind, Selection
+from guiapp.state.selection import Scope, ScopeKind, Selection
 from guiapp.widgets.controls import combo, row
 from workers.core.frames import Sampling, count_frames
 

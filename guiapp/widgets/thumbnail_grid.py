@@ -19,7 +19,7 @@ from PySide6.QtGui import QColor, QPainter, QPen, QResizeEvent
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from guiapp import theme
-from guiapp.thumbnails import Thumbnails
+from guiapp.state.thumbnails import Thumbnails
 from guiapp.widgets.controls import plain_tip, set_role
 from workers.core.frames import FrameRef
 

@@ -13,14 +13,14 @@ from PIL import Image
 
 from tests import doubles
 from tests.doubles.atc import offline_model
+from tests.support import EXAMPLE_CARDS
 from tests.support.comparing import colour_card, colour_folder, colour_frames
 from tests.support.matchers import panning_frames, tiny_superpoint_lightglue
 from tests.support.sshd import SshServer
-from workers.core.paths import RESOURCES
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.builder import Builder
 from workers.engine.loaded import LoadedEngine
-from workers.engine.variants.saved import SavedVariant, save_variant
+from workers.graph.variants.saved import SavedVariant, save_variant
 from workers.media.images import read_image
 
 
@@ -124,7 +124,7 @@ def test_three_input_grounding_dino_on_ascend(double, own_builds, tmp_path):
     import torch
 
     double("ascend")
-    graph, text = three_input_graph(), (RESOURCES / "cards" / "grounding-dino-three-input.toml")
+    graph, text = three_input_graph(), (EXAMPLE_CARDS["grounding-dino-three-input.toml"])
     onnx.save(graph, tmp_path / "grounding_dino.onnx")
     sizes = {"text_embeddings": [4, 8], "image": [1, 3, 1280, 1280], "mask": [1, 1280, 1280]}
     (tmp_path / "grounding_dino.om").write_bytes(offline_model(graph, sizes))

@@ -8,12 +8,12 @@ import numpy as np
 
 from tests.benchmarks.harness import Figure, PeakMemory
 from tests.support import SHARED
+from workers.compare import saved
+from workers.compare.plan import Contender, Plan
+from workers.compare.report import write_report
+from workers.compare.sweep import Saved, SweepRequest, sweep
 from workers.core.frames import FrameSet
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.jobs.compare import saved
-from workers.jobs.compare.plan import Contender, Plan
-from workers.jobs.compare.report import write_report
-from workers.jobs.compare.sweep import Saved, SweepRequest, sweep
 from workers.media.inputs import open_source
 
 QUICK = bool(os.environ.get("BENCH_QUICK"))

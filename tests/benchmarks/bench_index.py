@@ -16,11 +16,11 @@ from tests.support import REPOSITORY, SHARED
 from tests.support.indexing import stored
 from tests.support.siglip import tiny_siglip
 from workers.core.frames import Sampling
-from workers.jobs.index.job import index_folder
-from workers.jobs.index.requests import EmbedSetup, IndexRequest
 from workers.media.inputs import resolve_input
 from workers.models.catalog import model_spec
 from workers.search.chunks import unit
+from workers.search.indexing.job import index_folder
+from workers.search.indexing.requests import EmbedSetup, IndexRequest
 
 QUICK = os.environ.get("BENCH_QUICK") == "1"
 CLIPS = SHARED / "data" / "clips"

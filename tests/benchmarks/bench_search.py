@@ -120,16 +120,16 @@ def map_figures(scratch, query):
     from PySide6.QtGui import QWheelEvent
     from PySide6.QtWidgets import QApplication
 
-    from guiapp.application import GuiThreadFirst, open_window
+    from guiapp.shell.application import GuiThreadFirst, open_window
     from tests.e2e.driver import Driver
     from workers.search import folders
-    from workers.thread import Lane
+    from workers.thread import WorkerThread
 
     application, manners = QApplication.instance() or QApplication([]), GuiThreadFirst()
     sources = [made_up_source(number, FRAMES, scratch) for number in range(SOURCES)]
     logging.disable(logging.WARNING)  # their thumbnails cannot be made
     folders.remember(scratch, "large", sources)
-    app, lane, answers = Driver(open_window(None)), Lane("opening"), []
+    app, worker, answers = Driver(open_window(None)), WorkerThread("opening"), []
     try:
         gc.freeze()  # as `run_window` does
         app.window.resize(1280, 720)
@@ -139,7 +139,7 @@ def map_figures(scratch, query):
             app.selection.set_folder(scratch)
             app.workspace.watcher.close()  # the sources are made up
             app.selection.set_sources(sources, (), scanning=False)
-            lane.submit(lambda: open_index("large").top(query, 100), answers.append)
+            worker.submit(lambda: open_index("large").top(query, 100), answers.append)
             app.wait(lambda: answers and app.workspace.index.status)
         yield Figure("Longest stall while the large index opens", stall.ms, "ms", at_most=100)
 
@@ -159,10 +159,10 @@ def map_figures(scratch, query):
                 application.sendEvent(canvas, wheel)
                 app.pause(0.05)
         detail = f"made in {seconds:.0f} s; then recoloured, lassoed and zoomed"
-        name = f"Longest stall with a map of {len(tabs.atlas):,} frames"
+        name = f"Longest stall with a map of {len(tabs.frame_map):,} frames"
         yield Figure(name, stall.ms, "ms", at_most=100, detail=detail)
     finally:
-        lane.close()
+        worker.close()
         app.window.close()
         manners.stop()
         gc.unfreeze()

@@ -13,9 +13,9 @@ from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
 from workers.media.images import read_image
 from workers.models.catalog import presets
-from workers.models.clicks import Example, mask_from_examples, patches_of
-from workers.models.masks import segmentation_from_logits
 from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD
+from workers.tasks.segment.clicks import Example, mask_from_examples, patches_of
+from workers.tasks.segment.decoding import segmentation_from_logits
 
 
 def run():

@@ -62,7 +62,7 @@ def _refresher(app, folder, steps):
 def run():
     from PySide6.QtWidgets import QApplication
 
-    from guiapp.application import GuiThreadFirst, open_window
+    from guiapp.shell.application import GuiThreadFirst, open_window
     from tests.e2e.driver import Driver
 
     _ = QApplication.instance() or QApplication([])

@@ -113,7 +113,7 @@ def many_sources(app, folder):
 def run():
     from PySide6.QtWidgets import QApplication
 
-    from guiapp.application import GuiThreadFirst, open_window
+    from guiapp.shell.application import GuiThreadFirst, open_window
     from tests.e2e.driver import Driver
 
     yield start_up()

@@ -6,8 +6,8 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.support.media import write_images, write_video
 from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
-from workers.jobs.detect import detector_spec
 from workers.media.inputs import open_source
+from workers.tasks.detect.job import detector_spec
 
 REFERENCE_MAP = 0.625  # DETR through transformers, on the same photographs
 

@@ -8,7 +8,7 @@ from tests import doubles
 from tests.support.bare_python import bare_python
 from tests.support.comparing import colour_card, colour_folder
 from workers.backends import REGISTRY, load_backend
-from workers.backends.onnx_runtime import OnnxRuntimeSession
+from workers.backends.onnxruntime import OnnxRuntimeSession
 from workers.core.specs import EngineSpec
 from workers.engine.self_test import trial
 

@@ -13,12 +13,12 @@ from tests.support.comparing import colour_card, colour_folder
 from tests.support.faults import plant_overflow, scale_constant
 from tests.support.siglip import tiny_siglip
 from workers.cli.sample import calibration_near
+from workers.compare.tracing import tracer
+from workers.compare.tracing.job import TraceRequest, trace
+from workers.compare.tracing.pairing import layer_name
 from workers.core.specs import EngineSpec
-from workers.engine import onnx_graph
-from workers.engine.tracing import tracer
-from workers.engine.tracing.pairing import layer_name
-from workers.engine.variants import int8
-from workers.jobs.trace import TraceRequest, trace
+from workers.graph import onnx_graph
+from workers.graph.variants import int8
 from workers.media.inputs import parse_frame
 from workers.models.catalog import model_spec
 

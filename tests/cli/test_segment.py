@@ -6,7 +6,7 @@ from tests.support.media import write_video
 from tests.support.segmenters import random_deeplab, tiny_dinov2, two_squares
 from workers.core.palette import voc_palette
 from workers.media.inputs import open_source
-from workers.media.mask_files import write_mask
+from workers.tasks.segment.mask_files import write_mask
 
 
 def ids(path):

@@ -9,9 +9,9 @@ import pytest
 from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication, QFileDialog
 
-from guiapp.application import GuiThreadFirst, open_window
+from guiapp.shell.application import GuiThreadFirst, open_window
 from tests.e2e.driver import Driver
-from workers.thread import Lane
+from workers.thread import WorkerThread
 
 GRACE_SECONDS = 15
 
@@ -51,16 +51,21 @@ def start_app(qtbot, home):
         for driver in drivers:
             driver.window.close()
     finally:
-        lanes = [lane for d in drivers for lane in d.window.findChildren(Lane) if lane.isRunning()]
-        running = [lane.objectName() for lane in lanes]
-        for lane in lanes:
-            lane.close()
+        workers = [
+            worker
+            for d in drivers
+            for worker in d.window.findChildren(WorkerThread)
+            if worker.isRunning()
+        ]
+        running = [worker.objectName() for worker in workers]
+        for worker in workers:
+            worker.close()
         for driver in drivers:
             driver.window.deleteLater()
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         gc.collect()
         manners.stop()
-    assert not running, f"lanes outlived the window: {running}"
+    assert not running, f"workers outlived the window: {running}"
     deadline = time.monotonic() + GRACE_SECONDS
     while leaks() and time.monotonic() < deadline:
         time.sleep(0.05)

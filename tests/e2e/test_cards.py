@@ -100,7 +100,7 @@ def test_a_file_that_is_no_graph_and_quitting_while_it_is_read(opened, tmp_path)
 def test_the_window_side_loads_no_runtime(tmp_path):
     card = write_card(colour_segmenter(tmp_path / "a.onnx"), "segment")
     script = (
-        "import sys, pathlib, guiapp.dialogs.cards, workers.jobs.cards as cards\n"
+        "import sys, pathlib, guiapp.dialogs.cards, workers.engine.cards as cards\n"
         "card = pathlib.Path(sys.argv[1])\n"
         "assert cards.card_beside(card.with_suffix('.onnx')) == card\n"
         "assert not cards.factories_of(card)\n"

@@ -10,15 +10,15 @@ from PySide6.QtCore import Qt
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import MaskLayer
 from guiapp.canvas.matches import MatchLines
-from guiapp.panels.compare.parts import clearest_elision
+from guiapp.panels.compare.charts import clearest_elision
 from guiapp.panels.compare.scene import make_scene
 from tests.support.comparing import colour_card, colour_folder, colour_frames, spoil_dark_frames
 from tests.support.media import write_video
+from workers.compare.difference import COLOURS
+from workers.compare.live import Compared, Side
+from workers.compare.plan import Contender, Plan
 from workers.core.results import Detections, Matches
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.jobs.compare.difference import COLOURS
-from workers.jobs.compare.live import Compared, Side
-from workers.jobs.compare.plan import Contender, Plan
 
 DARK = [*range(20, 30)]
 
@@ -36,10 +36,10 @@ def set_up(app, model, other):
 
 
 def scene_of(app, panel):
-    stage = panel.frame.stage
-    app.wait(lambda: stage.scene and stage.scene.compared.frames[0].ref == app.selection.position)
-    app.wait(lambda: not panel.frame.lane.busy)  # a later reply would redraw it under the test
-    return stage.scene
+    viewer = panel.frame.viewer
+    app.wait(lambda: viewer.scene and viewer.scene.compared.frames[0].ref == app.selection.position)
+    app.wait(lambda: not panel.frame.worker.busy)  # a later reply would redraw it under the test
+    return viewer.scene
 
 
 def shown(view, kind):
@@ -71,7 +71,7 @@ def test_sweep_look_report_and_reopen(start_app, card, tmp_path, answer_dialog):
     app.click_item(panel.worst.grid, 1)
     assert app.selection.position == panel.worst.grid.tiles[1].ref
     assert scene_of(app, panel).agreements[1].value < 0.1
-    left, right = panel.frame.stage.views
+    left, right = panel.frame.viewer.views
     app.wait(lambda: right.isVisible() and abs(left.width() - right.width()) <= 1)
     left.zoom_by(2)
     app.wait(lambda: right.zoom == pytest.approx(left.zoom, rel=0.02))
@@ -80,7 +80,7 @@ def test_sweep_look_report_and_reopen(start_app, card, tmp_path, answer_dialog):
     a, b = ([colour_at(view, *point) for point in points] for view in (left, right))
     assert a[0] != b[0] and a[1] != b[1]
     app.keys("Alt+2")
-    app.wait(lambda: not right.isVisible() and left.size() == panel.frame.stage.size())
+    app.wait(lambda: not right.isVisible() and left.size() == panel.frame.viewer.size())
     app.wait(lambda: [colour_at(left, 24, 36), colour_at(left, 56, 36)] == [a[1], b[1]])
     app.drag_frame((32, 30), (61, 30), left)
     app.wait(lambda: colour_at(left, 56, 36) == a[1])
@@ -91,7 +91,7 @@ def test_sweep_look_report_and_reopen(start_app, card, tmp_path, answer_dialog):
     assert shown(left, MaskLayer)[0].classes.mean() > 0.9
 
     app.go("clip.mp4", 3)  # the sweep kept nothing of it, so the engines run
-    assert not shown(left, MaskLayer) or panel.frame.stage.scene.compared.frames[0].ref.index == 3
+    assert not shown(left, MaskLayer) or panel.frame.viewer.scene.compared.frames[0].ref.index == 3
     assert scene_of(app, panel).agreements[1].value == 1
     assert panel.frame.verdict.text() == "Agreement 1.000"
 
@@ -171,7 +171,7 @@ def test_cancel_continue_and_quit(app, card, tmp_path):
 
     app.keys("Ctrl+R")
     app.wait(judged)
-    app.wait(lambda: "paused" in panel.frame.note.text() or panel.frame.stage.scene)
+    app.wait(lambda: "paused" in panel.frame.note.text() or panel.frame.viewer.scene)
     app.click(panel.progress.cancel)
     assert app.wait_for_jobs().state == "cancelled"
     app.wait(lambda: app.workspace.jobs.all[-1].summary)
@@ -199,14 +199,14 @@ def test_an_absent_runtime_is_explained_in_place(app, card, tmp_path):
 
 def test_boxes_and_matches_show_their_fates(app, tmp_path):
     frame = app.open(colour_folder(tmp_path, 2)).wait_for_frame()
-    stage = app.panel("compare").frame.stage
-    stage.set_mode("difference")
+    viewer = app.panel("compare").frame.viewer
+    viewer.set_mode("difference")
 
     def show(task, frames, *results):
         contenders = (Contender(ModelSpec(task, "model"), EngineSpec("onnxruntime")),) * 2
         compared = Compared(Plan(task, contenders, ()), frames, tuple(map(Side, results)))
-        stage.show_scene(make_scene(compared, 1, 0.5))
-        return stage.views[0]
+        viewer.show_scene(make_scene(compared, 1, 0.5))
+        return viewer.views[0]
 
     boxes = [[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]]
     before = Detections(boxes, [0.9, 0.9, 0.1], [0, 0, 0], ("cat", "dog"))

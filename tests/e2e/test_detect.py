@@ -78,7 +78,7 @@ def test_boxes_are_only_ever_on_their_own_frame(app, footage, calls):
     def check():
         if "detect" in view.visible_overlays():
             assert panel.result.frame.ref == view.ref
-            wanted = panel.sieve.kept(panel.result.result).boxes.tolist()
+            wanted = panel.box_filter.kept(panel.result.result).boxes.tolist()
             assert [list(mark.box) for mark in panel.boxes.marks] == wanted
             return True
         return False

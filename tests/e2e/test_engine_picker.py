@@ -42,7 +42,7 @@ class Network:
 @pytest.fixture
 def network(app, monkeypatch):
     found = Network()
-    monkeypatch.setattr("workers.engine.offers.list_runtimes", found.list_runtimes)
+    monkeypatch.setattr("workers.engine.probes.list_runtimes", found.list_runtimes)
     yield found
     found.answering.set()
 

@@ -16,14 +16,14 @@ from tests.support.sshd import ALIAS, SshServer
 from workers.backends.base import Probe
 from workers.core import hosts
 from workers.core.specs import EngineSpec
-from workers.engine import offers
+from workers.engine import probes
 
 
 @pytest.fixture
 def dialog(app, monkeypatch):
     """This computer's own probe imports torch, and other tests cover it."""
     here = {"tensorrt": Probe(False, "<b>Install</b> it.")}
-    monkeypatch.setattr(offers, "_probe_here", lambda: here)
+    monkeypatch.setattr(probes, "_probe_here", lambda: here)
     app.keys("Ctrl+Shift+M")
     found = opened(app, EnginesDialog)
     app.wait(lambda: not found.busy)

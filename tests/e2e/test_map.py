@@ -9,7 +9,7 @@ from guiapp.panels.search.map_tabs import DUPLICATES, MAP, OUTLIERS
 from tests.e2e.steps import lay_out
 from tests.support.indexing import ENGINE, noise, run_index, tiny
 from tests.support.media import write_images, write_video
-from workers.search.atlas import Atlas
+from workers.search.embedding_map import EmbeddingMap
 
 
 @pytest.fixture
@@ -52,19 +52,19 @@ def test_from_the_map_to_frames(app, footage, answer_dialog, tmp_path, cli):
     app.wait(tabs.empty.button.isVisible)
     app.click(tabs.empty.button)
     canvas = tabs.canvas
-    atlas = app.wait(lambda: canvas.shading).atlas
-    assert len(atlas) == 36
+    frame_map = app.wait(lambda: canvas.shading).frame_map
+    assert len(frame_map) == 36
 
     app.wait_for_jobs()
     app.wait(lambda: hover(app, canvas, 17))
     app.click(canvas, canvas.place_of(17).toPoint())
-    assert app.wait_for_frame().ref == atlas.ref(17)
+    assert app.wait_for_frame().ref == frame_map.ref(17)
 
     lay_out()
     half, bottom = canvas.width() // 2, canvas.height() - 2
     lasso(app, canvas, [(2, 2), (half, 2), (half, bottom), (2, bottom)])
     picked = app.wait(lambda: app.selection.picked)
-    left = {atlas.ref(row) for row in range(36) if canvas.place_of(row).x() < half}
+    left = {frame_map.ref(row) for row in range(36) if canvas.place_of(row).x() < half}
     assert {(s.source, i) for s in picked for i in s.indices} == {(r.source, r.index) for r in left}
     assert app.selection.scope("picked").title == f"{len(left)} picked frames"
     answer_dialog(tmp_path / "picked.csv")
@@ -79,7 +79,7 @@ def test_from_the_map_to_frames(app, footage, answer_dialog, tmp_path, cli):
     app.selection.set_picked(())
     app.wait(lambda: "Search for" in tabs.hint.text())
     app.selection.set_engine(ENGINE)
-    app.panel("search").search_like(atlas.ref(17))
+    app.panel("search").search_like(frame_map.ref(17))
     app.wait(lambda: canvas.shading.limits)
     assert canvas.shading.values.argmax() == 17
 
@@ -93,11 +93,11 @@ def test_from_the_map_to_frames(app, footage, answer_dialog, tmp_path, cli):
     assert [tile.ref.index for tile in tabs.duplicates.tiles[:2]] == [0, 5]
     open_tab(app, tabs, OUTLIERS)
     app.click_item(tabs.outliers, 0)
-    assert app.wait_for_frame().ref == atlas.outliers[0].ref
+    assert app.wait_for_frame().ref == frame_map.outliers[0].ref
 
     write_video(footage / "clip.mp4", noise(20, seed=4))
     app.workspace.watcher.rescan()
-    app.wait(lambda: tabs.atlas is None)
+    app.wait(lambda: tabs.frame_map is None)
 
 
 def test_a_large_map_draws_a_sample_but_picks_every_frame(app, footage):
@@ -105,7 +105,7 @@ def test_a_large_map_draws_a_sample_but_picks_every_frame(app, footage):
     points = np.random.default_rng(0).random((count, 2), np.float32)
     zeros = np.zeros(count, np.int32)
     source = app.selection.source_at("clip.mp4")
-    tabs.show_atlas(Atlas("m", (source,), zeros, np.arange(count), points, np.uint8(zeros)))
+    tabs.show_map(EmbeddingMap("m", (source,), zeros, np.arange(count), points, np.uint8(zeros)))
     open_tab(app, tabs, MAP)
     canvas = app.wait(lambda: tabs.canvas.shading and tabs.canvas)
     lay_out()

@@ -25,7 +25,7 @@ import sys
 from pathlib import Path
 from PySide6.QtWidgets import QApplication
 from guiapp import registry
-from guiapp.application import open_window
+from guiapp.shell.application import open_window
 from tests.e2e.driver import Driver
 from workers.core.specs import EngineSpec, ModelSpec
 

@@ -12,7 +12,7 @@ from tests.support.media import write_video
 from tests.support.segmenters import tiny_dinov2, two_squares
 from workers.core.specs import ModelSpec
 from workers.media.inputs import open_source
-from workers.media.mask_files import read_mask, write_mask
+from workers.tasks.segment.mask_files import read_mask, write_mask
 
 
 def legend(panel):

@@ -107,7 +107,7 @@ def test_a_home_that_cannot_be_written_is_named_and_browsing_works(
 ):
     (tmp_path / "blocked").write_text("permissions would not stop root")
     monkeypatch.setenv("FRAMESCOPE_HOME", str(tmp_path / "blocked"))
-    monkeypatch.setattr("guiapp.window._SAVE_MS", 50)
+    monkeypatch.setattr("guiapp.shell.window._SAVE_MS", 50)
     app = start_app(footage)
     app.wait_for_frame()
     message = app.workspace.centre.banner.text

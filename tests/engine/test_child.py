@@ -13,10 +13,10 @@ from tests.support.comparing import colour_card
 from tests.support.processes import wait_until_ended
 from workers.core.errors import EngineCrashedError, InputError
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.engine import child
 from workers.engine.client import Engine
-from workers.jobs import child as job_child
-from workers.jobs.child import run_in_child
+from workers.rpc import child
+from workers.rpc import job as job_child
+from workers.rpc.job import run_in_child
 
 JOBS = "tests.engine.jobs_for_tests"
 IMAGE = np.zeros((8, 8, 3), np.uint8)
@@ -52,7 +52,7 @@ def test_a_stuck_job_is_ended_by_force(monkeypatch):
 
 def test_a_child_does_not_outlive_a_killed_parent(tmp_path):
     script = (
-        "from workers.jobs.child import run_in_child\n"
+        "from workers.rpc.job import run_in_child\n"
         f"for pid in run_in_child('{JOBS}:endless', {str(tmp_path / 'mark')!r}):\n"
         "    print(pid, flush=True)"
     )

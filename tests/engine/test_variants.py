@@ -10,15 +10,16 @@ from tests.support.comparing import colour_card, colour_folder, colour_frames
 from tests.support.siglip import tiny_siglip_spec
 from workers.core.errors import EngineUnavailableError, InputError, NewerFormatError, UsageError
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.engine import binding, onnx_graph
-from workers.engine.graph_files import describe
+from workers.engine import binding
+from workers.engine.calibration import calibration_from, spread
+from workers.engine.edited_graphs import run_exactly
 from workers.engine.loaded import LoadedEngine
-from workers.engine.variants import saved
-from workers.engine.variants.ranges import load_ranges
-from workers.engine.variants.recipe import Recipe, matching
-from workers.engine.variants.rewrite import rewrite
-from workers.engine.workbench import run_exactly
-from workers.jobs.calibration import calibration_from, spread
+from workers.graph import onnx_graph
+from workers.graph.graph_files import describe
+from workers.graph.variants import saved
+from workers.graph.variants.ranges import load_ranges
+from workers.graph.variants.recipe import Recipe, matching
+from workers.graph.variants.rewrite import rewrite
 from workers.media.inputs import resolve_input
 from workers.models.base import Graph
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from workers.core.specs import EngineSpec
-from workers.engine import records, wire
+from workers.rpc import records, wire
 
 SHAPES = arrays.array_shapes(min_dims=0, min_side=0, max_side=3)
 ARRAYS = arrays.arrays(st.sampled_from(["?", "u1", "<i8", "<f2", ">f4"]), SHAPES)
@@ -56,7 +56,7 @@ def test_damaged_bytes_give_a_message_or_a_wire_error(damage):
 
 
 def test_only_our_own_records_are_rebuilt():
-    for flat in (("subprocess", "Popen", {"args": "x"}), ("workers.engine.child", "Child", {})):
+    for flat in (("subprocess", "Popen", {"args": "x"}), ("workers.rpc.child", "Child", {})):
         with pytest.raises(wire.WireError):
             wire.read_message(io.BytesIO(encoded(object(), lambda _, f=flat: f)), records.restore)
     with pytest.raises(TypeError):

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.media.pairs import PairLayout, warped_blend
+from workers.tasks.match.layout import PairLayout, warped_blend
 
 sizes = st.tuples(st.integers(1, 20000), st.integers(1, 20000))
 

@@ -10,10 +10,10 @@ from PIL import Image
 from tests.support.vectors import made_up_source
 from workers.core.errors import UsageError
 from workers.core.frames import FrameRef, FrameSet
-from workers.jobs.search import Query
 from workers.media.inputs import open_source
 from workers.search.export import save_frames, write_hits_csv
 from workers.search.hits import Hit, group_moments
+from workers.search.queries import Query
 
 VIDEO = made_up_source(1, 1000)  # 2 frames a second
 

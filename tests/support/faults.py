@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from workers.engine import onnx_graph
+from workers.graph import onnx_graph
 
 
 def scale_constant(source, target, name, factor):

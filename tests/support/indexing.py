@@ -10,9 +10,9 @@ from tests.support.siglip import tiny_siglip, tiny_siglip_spec
 from workers.core.frames import Sampling
 from workers.core.progress import Notice, listening
 from workers.core.specs import EngineSpec
-from workers.jobs.index.job import index_folder
-from workers.jobs.index.requests import EmbedSetup, IndexRequest
 from workers.media.scan import scan_all
+from workers.search.indexing.job import index_folder
+from workers.search.indexing.requests import EmbedSetup, IndexRequest
 from workers.search.status import FolderIndex
 
 ENGINE = EngineSpec("onnxruntime")

@@ -9,13 +9,13 @@ from contextlib import suppress
 
 import psutil
 
-from workers.jobs.index.ray_link import loopback_only
+from workers.search.indexing.ray_link import loopback_only
 
 
 def is_embedding(node):
     with suppress(psutil.Error):
         raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-        return any("workers.engine.host" in child.cmdline() for child in raylet.children(True))
+        return any("workers.engine.process" in child.cmdline() for child in raylet.children(True))
     return False
 
 

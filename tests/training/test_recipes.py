@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tests.training.helpers import sets
 from workers.core.errors import FramescopeError, InputError, NewerFormatError
 from workers.training import recipes
-from workers.training.drafts import split_command
 from workers.training.instancev import flags
 from workers.training.settings import as_flags, parse_flags
+from workers.training.trainers import split_command
 
 RECIPE = 'trainer = "instancev"\n\n[settings]\nlearning_rate = 2e-5\nwandb_project = "café"\n'
 

@@ -9,11 +9,11 @@ from workers.core.errors import UsageError
 
 REGISTRY = {
     "torch": "torch_eager:TorchBackend",
-    "onnxruntime": "onnx_runtime:OnnxRuntimeBackend",
-    "openvino": "open_vino:OpenVinoBackend",
-    "tensorrt": "tensor_rt.backend:TensorRtBackend",
-    "torch-tensorrt": "torch_tensor_rt:TorchTensorRtBackend",
-    "migraphx": "migraph_x:MigraphxBackend",
+    "onnxruntime": "onnxruntime:OnnxRuntimeBackend",
+    "openvino": "openvino:OpenVinoBackend",
+    "tensorrt": "tensorrt.backend:TensorRtBackend",
+    "torch-tensorrt": "torch_tensorrt:TorchTensorRtBackend",
+    "migraphx": "migraphx:MigraphxBackend",
     "ascend": "ascend.backend:AscendBackend",
 }
 

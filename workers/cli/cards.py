@@ -16,7 +16,7 @@ from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core.errors import InputError, UsageError
 from workers.core.paths import RESOURCES
 from workers.core.specs import TASKS, ModelSpec
-from workers.jobs import cards
+from workers.engine import cards
 from workers.models.cards import trust
 from workers.models.cards.reading import read_card
 from workers.models.cards.schema import READY_SUFFIXES
@@ -128,7 +128,10 @@ def example(
     force: Force = False,
 ) -> None:
     """Print or save an example card."""
-    texts = {f.stem: f.read_text("utf-8") for f in sorted((RESOURCES / "cards").glob("*.toml"))}
+    texts = {
+        f.stem: f.read_text("utf-8")
+        for f in sorted(RESOURCES.parent.glob("workers/tasks/*/examples/*.toml"))
+    }
     if not name:
         rows = ((key, text.partition("\n")[0].removeprefix("# ")) for key, text in texts.items())
         print_table(("Example", "For"), rows)

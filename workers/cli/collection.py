@@ -12,10 +12,10 @@ from workers.cli import options
 from workers.cli.output import Reporter, print_json, print_table
 from workers.cli.search import Folder, named_model
 from workers.core.frames import FrameRef
-from workers.jobs.collection import MapRequest, map_collection
 from workers.media.readers import open_reader
 from workers.media.scan import absolute, scan_all
-from workers.search.atlas import Atlas
+from workers.search.embedding_map import EmbeddingMap
+from workers.search.mapping import MapRequest, map_collection
 
 app = typer.Typer()
 
@@ -35,32 +35,32 @@ def map_folder(
     root = absolute(folder)
     with Reporter() as reporter:
         request = MapRequest(root, tuple(scan_all(root)[0]), named_model(model, weights), top)
-        (atlas,) = reporter.follow(map_collection(request))
+        (frame_map,) = reporter.follow(map_collection(request))
         if output:
-            atlas.write_csv(output)
+            frame_map.write_csv(output)
         if json:
-            print_json(_fields(atlas))
+            print_json(_fields(frame_map))
             return
-        print(f"{len(atlas):,} frames in {atlas.clusters.max() + 1} clusters.\n")
+        print(f"{len(frame_map):,} frames in {frame_map.clusters.max() + 1} clusters.\n")
         pairs = [
             (f"{d.cosine:.4f}" if d.cosine else "skipped", _name(d.first), _name(d.second))
-            for d in atlas.duplicates
+            for d in frame_map.duplicates
         ]
         print_table(("cosine", "frame", "near-duplicate"), pairs)
         print()
-        outliers = [(f"{o.distance:.4f}", _name(o.ref)) for o in atlas.outliers]
+        outliers = [(f"{o.distance:.4f}", _name(o.ref)) for o in frame_map.outliers]
         print_table(("distance", "outlier"), outliers)
 
 
-def _fields(atlas: Atlas) -> dict[str, Any]:
+def _fields(frame_map: EmbeddingMap) -> dict[str, Any]:
     return {
-        "frames": len(atlas),
-        "clusters": np.bincount(atlas.clusters).tolist(),
+        "frames": len(frame_map),
+        "clusters": np.bincount(frame_map.clusters).tolist(),
         "duplicates": [
             {"first": _frame(d.first), "second": _frame(d.second), "cosine": d.cosine}
-            for d in atlas.duplicates
+            for d in frame_map.duplicates
         ],
-        "outliers": [_frame(o.ref) | {"distance": o.distance} for o in atlas.outliers],
+        "outliers": [_frame(o.ref) | {"distance": o.distance} for o in frame_map.outliers],
     }
 
 

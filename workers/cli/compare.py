@@ -14,16 +14,16 @@ import typer
 from workers.cli import options, sample
 from workers.cli.footage import protect_inputs, read_input
 from workers.cli.output import Reporter, print_json, print_table, say
+from workers.compare import saved
+from workers.compare.plan import Contender, Plan
+from workers.compare.report import write_report
+from workers.compare.summary import Gate, summarise, summary_json
+from workers.compare.sweep import Event, ResumeRequest, SweepRequest, resume, sweep
+from workers.compare.wording import figure, milliseconds
+from workers.core.agreement import DEFAULT_THRESHOLD, describe_counts
 from workers.core.errors import UsageError
 from workers.core.progress import Notice
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.jobs.compare import saved
-from workers.jobs.compare.plan import Contender, Plan
-from workers.jobs.compare.report import write_report
-from workers.jobs.compare.summary import Gate, summarise, summary_json
-from workers.jobs.compare.sweep import Event, ResumeRequest, SweepRequest, resume, sweep
-from workers.jobs.compare.wording import figure, milliseconds
-from workers.metrics.agreement import DEFAULT_THRESHOLD, describe_counts
 
 app = typer.Typer()
 

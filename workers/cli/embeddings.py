@@ -11,10 +11,10 @@ import typer
 from workers.cli import options
 from workers.cli.output import Reporter, print_json, say
 from workers.cli.search import Devices, Folder, Ray, device_names, named_model
-from workers.jobs.index.embed_files import EmbedRequest, embed_folders
-from workers.jobs.index.import_files import ImportRequest, import_embeddings
-from workers.jobs.index.requests import EmbedSetup
 from workers.models.catalog import model_spec
+from workers.search.indexing.embed_files import EmbedRequest, embed_folders
+from workers.search.indexing.import_files import ImportRequest, import_embeddings
+from workers.search.indexing.requests import EmbedSetup
 
 app = typer.Typer()
 

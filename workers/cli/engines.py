@@ -16,7 +16,7 @@ from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core import hosts
 from workers.core.errors import EngineError, EngineUnavailableError, UsageError
 from workers.core.progress import Notice, report
-from workers.engine.offers import list_runtimes
+from workers.engine.probes import list_runtimes
 from workers.engine.self_test import Check, self_test
 
 app = typer.Typer(add_completion=False)

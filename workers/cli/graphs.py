@@ -10,8 +10,8 @@ import typer
 
 from workers.cli import options, sample
 from workers.cli.output import Reporter, print_json, print_table, say
-from workers.engine.variants import saved
-from workers.jobs.graphs import ExportRequest, export_onnx, save_raw
+from workers.engine.export import ExportRequest, export_onnx, save_raw
+from workers.graph.variants import saved
 from workers.models.catalog import presets
 
 app = typer.Typer()

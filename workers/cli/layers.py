@@ -12,16 +12,16 @@ import typer
 from workers.cli import options, sample
 from workers.cli.footage import read_input
 from workers.cli.output import Reporter, print_json, print_table, say
+from workers.compare.mixed_precision import MEND_JOB, Mended, MendRequest, Trial
+from workers.compare.tracing.job import NODE_JOB, TRACE_JOB, NodeRequest, TraceRequest
+from workers.compare.tracing.results import NodeDetail, Trace
+from workers.compare.wording import figure, milliseconds
+from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import UsageError
 from workers.core.specs import EngineSpec
 from workers.core.storage import write_json
-from workers.core.traces import NodeDetail, Trace
-from workers.jobs.child import run_in_child
-from workers.jobs.compare.wording import figure, milliseconds
-from workers.jobs.mend import MEND_JOB, Mended, MendRequest, Trial
-from workers.jobs.trace import NODE_JOB, TRACE_JOB, NodeRequest, TraceRequest
 from workers.media.inputs import parse_frame
-from workers.metrics.agreement import DEFAULT_THRESHOLD
+from workers.rpc.job import run_in_child
 
 app = typer.Typer()
 

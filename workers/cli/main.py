@@ -20,10 +20,10 @@ COMMANDS = {
     "map": ("collection", "Project an index to 2-D; list near-duplicates and outliers"),
     "embed": ("embeddings", "Write per-video .pt files of embeddings"),
     "import-embeddings": ("embeddings", "Make per-video .pt files searchable"),
-    "detect": ("detect", "Detect objects"),
-    "segment": ("segment", "Segment frames"),
-    "match": ("match", "Match keypoints between frames"),
-    "features": ("match", "Export keypoints and descriptors"),
+    "detect": ("tasks.detect.command", "Detect objects"),
+    "segment": ("tasks.segment.command", "Segment frames"),
+    "match": ("tasks.match.command", "Match keypoints between frames"),
+    "features": ("tasks.match.command", "Export keypoints and descriptors"),
     "card": ("cards", "Draft or check a model card for an ONNX file"),
     "compare": ("compare", "Find the frames on which engines disagree"),
     "comparisons": ("compare", "List, continue or report on the saved comparisons"),
@@ -64,7 +64,9 @@ def main(arguments: Sequence[str]) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # file names need not be valid text
     try:
-        module = importlib.import_module(f"workers.cli.{COMMANDS[arguments[0]][0]}")
+        module = importlib.import_module(
+            f"workers.{'' if '.' in (m := COMMANDS[arguments[0]][0]) else 'cli.'}{m}"
+        )
         module.app.rich_markup_mode = None
         typer.main.get_group(module.app).main(list(arguments), prog_name="framescope")
     except SystemExit as end:

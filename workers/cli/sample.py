@@ -8,17 +8,17 @@ from typing import Annotated, Any
 
 import typer
 
+from workers.compare.holdout import apart_from
+from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import UsageError
 from workers.core.frames import FrameRef
 from workers.core.specs import TASKS, ModelSpec
+from workers.engine.calibration import calibration_from, calibration_sets
 from workers.engine.client import Calibration
-from workers.jobs.calibration import calibration_from, calibration_sets
-from workers.jobs.detect import detect_settings, detector_spec
-from workers.jobs.holdout import apart_from
 from workers.media.inputs import frame_sets, parse_frame
-from workers.metrics.agreement import DEFAULT_THRESHOLD
 from workers.models.catalog import model_spec
-from workers.models.matching.settings import MatchSettings
+from workers.tasks.detect.job import detect_settings, detector_spec
+from workers.tasks.match.settings import MatchSettings
 
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help=", ".join(TASKS))]
 Frames = Annotated[

@@ -14,12 +14,12 @@ from workers.core.errors import InputError, UsageError
 from workers.core.frames import Pixels, Sampling
 from workers.core.specs import ModelSpec
 from workers.core.text import clock, read_text
-from workers.jobs.index.requests import DEFAULT_FPS, EmbedSetup, IndexRequest, IndexSummary
-from workers.jobs.search import Found, Query, Searcher
 from workers.media.inputs import parse_frame, read_frame
 from workers.media.scan import absolute, scan_all
 from workers.models.catalog import model_spec
 from workers.search.export import hit_fields, save_hit_images, write_hits_csv
+from workers.search.indexing.requests import DEFAULT_FPS, EmbedSetup, IndexRequest, IndexSummary
+from workers.search.queries import Found, Query, Searcher
 from workers.search.status import FolderIndex
 
 app = typer.Typer()
@@ -65,7 +65,7 @@ def index(
     json: options.Json = False,
 ) -> None:
     """Embed what is new or changed: 2 frames a second of video, and every image."""
-    from workers.jobs.index.job import index_folder
+    from workers.search.indexing.job import index_folder
 
     sampling = Sampling(DEFAULT_FPS if fps is None and every is None else fps, every)
     spec = options.engine_spec(engine, batch_size, engine_option)

@@ -15,7 +15,7 @@ import typer
 
 from workers.cli.output import print_json, print_table, say
 from workers.core.errors import CancelledError, UsageError
-from workers.training.launch import Plan
+from workers.training.launch import LaunchPlan
 from workers.training.machines import Machine
 from workers.training.reading import log_text
 from workers.training.reading.watcher import Snapshot, Watcher
@@ -42,7 +42,7 @@ def print_runs(known: Sequence[Run], as_json: bool) -> None:
         say("There are no runs. Try `framescope train start instancev-tiny`.")
 
 
-def see_through(plan: Plan, background: bool, as_json: bool) -> None:
+def see_through(plan: LaunchPlan, background: bool, as_json: bool) -> None:
     """Report a run that has just started. Unless in the background, wait; exit 1 if it fails."""
     run = plan.run
     for note in plan.notes:

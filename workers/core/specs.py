@@ -64,7 +64,7 @@ class EngineSpec:
 
 
 @dataclass(frozen=True)
-class Actual:
+class RuntimeInfo:
     """What really ran."""
 
     runtime: str

@@ -8,7 +8,7 @@ import numpy as np
 
 from workers.backends.checks import spec_fits
 from workers.core.errors import InputError, NonFiniteError
-from workers.engine.graph_files import GraphFile
+from workers.graph.graph_files import GraphFile
 from workers.models.base import Arrays, Graph
 
 

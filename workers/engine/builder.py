@@ -1,4 +1,4 @@
-"""Turns a model's graphs into sessions, as a plan says."""
+"""Turns a model's graphs into sessions, as a setup says."""
 
 from __future__ import annotations
 
@@ -12,20 +12,21 @@ from workers.core.errors import EngineError, EngineUnavailableError, StorageErro
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import Progress, report
 from workers.core.storage import content_key
-from workers.engine import binding, graph_files
+from workers.engine import binding
 from workers.engine.calibrator import Calibrator, calibration_key
 from workers.engine.client import Calibration
-from workers.engine.graph_files import GraphFile
-from workers.engine.plan import Plan
-from workers.engine.serve import slow_step
-from workers.engine.variants.ranges import GraphRanges, load_ranges, save_ranges
+from workers.engine.setup import EngineSetup
+from workers.graph import graph_files
+from workers.graph.graph_files import GraphFile
+from workers.graph.variants.ranges import GraphRanges, load_ranges, save_ranges
 from workers.models.base import Arrays, Graph, Model
+from workers.rpc.serve import slow_step
 
 _LOOKUP_MS = 20  # longer than finding a build that exists, shorter than making one
 
 
 @dataclass
-class Built:
+class CompiledGraph:
     """A graph that is ready to run."""
 
     graph: Graph
@@ -57,11 +58,11 @@ class Built:
 
 class Builder:
     def __init__(
-        self, model: Model, plan: Plan, calibration: Calibration | None, threads: int | None
+        self, model: Model, setup: EngineSetup, calibration: Calibration | None, threads: int | None
     ) -> None:
         self.threads = threads
         self._model = model
-        self._plan = plan
+        self._setup = setup
         self._calibrator = Calibrator(model, self.source, threads)
         self.use(calibration)
 
@@ -72,11 +73,11 @@ class Builder:
 
     @property
     def _wants_calibration(self) -> bool:
-        plan = self._plan
-        if plan.spec.file and plan.spec.file.suffix.lower() != ".onnx":
+        setup = self._setup
+        if setup.spec.file and setup.spec.file.suffix.lower() != ".onnx":
             return False
-        static = plan.recipe is not None and plan.recipe.needs_ranges
-        return plan.backend_calibrates or (static and plan.saved is None)
+        static = setup.recipe is not None and setup.recipe.needs_ranges
+        return setup.backend_calibrates or (static and setup.saved is None)
 
     @property
     def needs_calibration(self) -> bool:
@@ -84,27 +85,27 @@ class Builder:
 
     @property
     def calibration_key(self) -> str:
-        if self._plan.saved is not None:
-            return self._plan.saved.ranges_file
+        if self._setup.saved is not None:
+            return self._setup.saved.ranges_file
         if self._calibration is None:
             return ""
-        file = self._plan.spec.file
+        file = self._setup.spec.file
         graph = (self._model.info.fingerprint, graph_files.fingerprint(file) if file else "")
         return content_key(graph, calibration_key(self._calibration))
 
     @property
     def ranges_path(self) -> Path:
-        saved = self._plan.saved
+        saved = self._setup.saved
         return saved.ranges_path if saved else graph_cache_dir() / f"{self.calibration_key}.npz"
 
     def ranges(self) -> GraphRanges:
         if self._ranges is None:
             self._ranges = load_ranges(self.ranges_path)
         if self._ranges is None:
-            if self._plan.saved is not None:
+            if self._setup.saved is not None:
                 raise StorageError(
                     f"{self.ranges_path} is missing or damaged.",
-                    f"Mend again to remake the variant {self._plan.saved.name}.",
+                    f"Mend again to remake the variant {self._setup.saved.name}.",
                 )
             self._ranges = self._calibrator.ranges(self._given_calibration())
             save_ranges(self.ranges_path, self._ranges)
@@ -116,7 +117,7 @@ class Builder:
 
     def file(self, graph: Graph) -> GraphFile:
         """The file that the backend is given."""
-        source, recipe = self.source(graph), self._plan.recipe
+        source, recipe = self.source(graph), self._setup.recipe
         if recipe is None or graph.always_fp32 or not source.is_onnx:
             return source
         if not recipe.needs_ranges:
@@ -129,8 +130,8 @@ class Builder:
         ranges = self.ranges()[graph.name]
         return graph_files.variant_file(source, graph, recipe, ranges, self.calibration_key)
 
-    def build(self, graph: Graph) -> Built:
-        if self._plan.backend.runs_modules:
+    def build(self, graph: Graph) -> CompiledGraph:
+        if self._setup.backend.runs_modules:
             return self._build_module(graph)
         file = self.file(graph)
         try:
@@ -140,15 +141,17 @@ class Builder:
                 raise
         return self.build_file(graph, self.file(graph))
 
-    def build_file(self, graph: Graph, file: GraphFile, *, cache_dir: Path | None = None) -> Built:
+    def build_file(
+        self, graph: Graph, file: GraphFile, *, cache_dir: Path | None = None
+    ) -> CompiledGraph:
         """Build this file in the graph's place: the variant's own, or an edited copy of it."""
-        plan = self._plan
-        if not file.is_onnx and file.path.suffix.lower() not in plan.backend.ready_suffixes:
+        setup = self._setup
+        if not file.is_onnx and file.path.suffix.lower() not in setup.backend.ready_suffixes:
             raise EngineUnavailableError(
-                f"{plan.spec.backend} cannot load {file.path}.",
+                f"{setup.spec.backend} cannot load {file.path}.",
                 "Give an .onnx file, or choose the engine that this file was built for.",
             )
-        rewritten = plan.recipe is not None and not graph.always_fp32 and file.is_onnx
+        rewritten = setup.recipe is not None and not graph.always_fp32 and file.is_onnx
         request = replace(
             self._request(graph, file.key, cache_dir),
             path=str(file.path),
@@ -156,16 +159,16 @@ class Builder:
             outputs=file.outputs,
             rewritten=rewritten,
         )
-        if plan.backend_calibrates and file.is_onnx and not graph.always_fp32:
+        if setup.backend_calibrates and file.is_onnx and not graph.always_fp32:
             feeds = self._calibration_feeds(graph)
             request = replace(request, calibration=feeds, key=file.key + self.calibration_key)
         return self._open(graph, file, request)
 
-    def _build_module(self, graph: Graph) -> Built:
+    def _build_module(self, graph: Graph) -> CompiledGraph:
         file = self._replacement(graph) or (graph.file if graph.module is None else None)
         if file is not None:
             raise EngineUnavailableError(
-                f"{self._plan.spec.backend} runs torch modules, and cannot load {file}.",
+                f"{self._setup.spec.backend} runs torch modules, and cannot load {file}.",
                 "Use onnxruntime or openvino.",
             )
         assert graph.example is not None
@@ -180,7 +183,7 @@ class Builder:
             inputs=tuple(inputs),
             outputs=graph.outputs,
         )
-        if self._plan.backend_calibrates and not graph.always_fp32:
+        if self._setup.backend_calibrates and not graph.always_fp32:
             request = replace(request, calibration=self._calibration_feeds(graph))
         return self._open(graph, GraphFile(Path(graph.name), graph.key), request)
 
@@ -190,41 +193,41 @@ class Builder:
         return tuple(self._feeds.get(graph.name, ()))
 
     def _request(self, graph: Graph, key: str, cache_dir: Path | None) -> BuildRequest:
-        spec = self._plan.spec
+        spec = self._setup.spec
         return BuildRequest(
             key=key,
             cache_dir=str(cache_dir or graph_cache_dir() / spec.backend),
             device=spec.device,
-            precision="fp32" if graph.always_fp32 else self._plan.precision,
+            precision="fp32" if graph.always_fp32 else self._setup.precision,
             axes=graph.axes,
             batch_size=spec.batch_size,
             threads=self.threads,
             options=spec.options,
         )
 
-    def _open(self, graph: Graph, file: GraphFile, request: BuildRequest) -> Built:
-        plan = self._plan
-        report(Progress(f"Loading the {graph.name} graph on {plan.spec.backend}"))
-        session = plan.backend.open(request)
+    def _open(self, graph: Graph, file: GraphFile, request: BuildRequest) -> CompiledGraph:
+        setup = self._setup
+        report(Progress(f"Loading the {graph.name} graph on {setup.spec.backend}"))
+        session = setup.backend.open(request)
         precision = session.precision
-        if plan.recipe is not None and request.rewritten and precision == request.precision:
-            precision = plan.recipe.label
+        if setup.recipe is not None and request.rewritten and precision == request.precision:
+            precision = setup.recipe.label
         elif precision == "fp32" and file.stored_as != "fp32":
-            upcast = file.stored_as == "fp16" and plan.spec.device == "cpu"
+            upcast = file.stored_as == "fp16" and setup.spec.device == "cpu"
             precision = "fp32 (from a half-precision file)" if upcast else file.stored_as
         details = session.details()
         if request.precision == "int8" and self._calibration is not None:
             details["calibration"] = [str(ref) for ref in self._calibration.frames]
-        if plan.saved is not None and request.rewritten:
-            details |= {"variant": plan.saved.name, "calibration": list(plan.saved.calibration)}
-        return Built(graph, file, session, precision, details)
+        if setup.saved is not None and request.rewritten:
+            details |= {"variant": setup.saved.name, "calibration": list(setup.saved.calibration)}
+        return CompiledGraph(graph, file, session, precision, details)
 
     def _replacement(self, graph: Graph) -> Path | None:
-        return self._plan.spec.file if graph.name == self._model.main_graph else None
+        return self._setup.spec.file if graph.name == self._model.main_graph else None
 
     def _given_calibration(self) -> Calibration:
         if self._calibration is None:
             raise UsageError(
-                f"{self._plan.spec} needs frames to calibrate on.", "Give --calibration FOLDER."
+                f"{self._setup.spec} needs frames to calibrate on.", "Give --calibration FOLDER."
             )
         return self._calibration

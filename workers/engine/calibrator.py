@@ -13,11 +13,12 @@ from workers.core.errors import InputError
 from workers.core.frames import Pixels
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.storage import content_key
-from workers.engine import binding, graph_files
+from workers.engine import binding
 from workers.engine.client import Calibration
-from workers.engine.graph_files import GraphFile
-from workers.engine.variants import ranges as ranges_format
-from workers.engine.variants.ranges import GraphRanges
+from workers.graph import graph_files
+from workers.graph.graph_files import GraphFile
+from workers.graph.variants import ranges as ranges_format
+from workers.graph.variants.ranges import GraphRanges
 from workers.models.base import Arrays, Graph, Model
 
 
@@ -94,7 +95,7 @@ class Calibrator:
     def _open(self, file: GraphFile, instrumented: bool) -> Session:
         if not instrumented:
             return reference_session(file, self._threads)
-        from workers.engine import onnx_graph
+        from workers.graph import onnx_graph
 
         with tempfile.TemporaryDirectory() as folder:
             model, path = onnx_graph.load(file.path), Path(folder) / "ranges.onnx"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from workers.core.frames import FrameRef, Pixels
-from workers.core.specs import Actual, EngineSpec, ModelInfo, ModelSpec, Timing
-from workers.engine.child import Child, Pending
+from workers.core.specs import EngineSpec, ModelInfo, ModelSpec, RuntimeInfo, Timing
+from workers.rpc.child import Child, Pending
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class EngineInfo:
 class Reply:
     value: Any
     requested: EngineSpec
-    actual: Actual
+    actual: RuntimeInfo
     timing: Timing
     peak_memory: int  # of the engine's process so far, in bytes
 
 
 class Engine:
-    """A model on an engine. Its methods block, so the window calls them from a `Lane`.
+    """A model on an engine. Its methods block, so the window calls them from a `WorkerThread`.
 
     While a method waits, it passes on the child's progress and obeys cancellation. After
     `EngineCrashedError`, the next request starts a new child. With `spec=None` the best fp32
@@ -122,7 +122,7 @@ class Engine:
                 self.close()
                 self._info = None
                 label = f"The {self._spec or self.model.task} engine"
-                self._child = Child("workers.engine.host", label)
+                self._child = Child("workers.engine.process", label)
                 try:
                     self._info = self._child.request(
                         "load",

@@ -14,16 +14,17 @@ from workers.core.errors import EngineCrashedError, EngineUnavailableError, Usag
 from workers.core.frames import Pixels
 from workers.core.progress import Notice, report
 from workers.core.settings import number_from_environment
-from workers.core.specs import Actual, EngineSpec, ModelSpec, Timing
+from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
 from workers.core.storage import content_key
-from workers.engine import binding, graph_files
-from workers.engine.builder import Builder, Built
+from workers.engine import binding
+from workers.engine.builder import Builder, CompiledGraph
 from workers.engine.choice import choose
 from workers.engine.client import Calibration, EngineInfo, Reply
-from workers.engine.plan import make_plan
-from workers.engine.serve import slow_step
-from workers.models.base import Arrays, Graph, Model, Run
+from workers.engine.setup import set_up
+from workers.graph import graph_files
+from workers.models.base import Arrays, Graph, Model, RunGraph
 from workers.models.catalog import load_model
+from workers.rpc.serve import slow_step
 
 _MAX_SESSIONS = 6  # size buckets come and go
 
@@ -36,27 +37,27 @@ class LoadedEngine:
         calibration: Calibration | None = None,
         threads: int | None = None,
     ) -> None:
-        self.plan = make_plan(choose(model, spec))
+        self.setup = set_up(choose(model, spec))
         try:
             self.model: Model = load_model(model)
             self._check_saved_variant(model)
             threads = threads or int(number_from_environment("FRAMESCOPE_THREADS", 0)) or None
-            self.builder = Builder(self.model, self.plan, calibration, threads)
-            file = self.plan.spec.file
+            self.builder = Builder(self.model, self.setup, calibration, threads)
+            file = self.setup.spec.file
             self._weights = graph_files.fingerprint(file) if file else self.model.info.fingerprint
         except BaseException:
-            self.plan.backend.close()
+            self.setup.backend.close()
             raise
-        self._built: OrderedDict[str, Built] = OrderedDict()
-        self._main: Built | None = None
+        self._built: OrderedDict[str, CompiledGraph] = OrderedDict()
+        self._main: CompiledGraph | None = None
 
     @property
     def info(self) -> EngineInfo:
-        plan, model = self.plan, self.model.info
-        spec = plan.spec
+        setup, model = self.setup, self.model.info
+        spec = setup.spec
         key = content_key(
-            *(model.fingerprint, self._weights, spec.backend, plan.probe.version, spec.options),
-            *(plan.probe.devices[spec.device], plan.precision, plan.recipe),
+            *(model.fingerprint, self._weights, spec.backend, setup.probe.version, spec.options),
+            *(setup.probe.devices[spec.device], setup.precision, setup.recipe),
             self.builder.calibration_key,
         )
         model = replace(model, batch_size=spec.batch_size or model.batch_size)
@@ -75,7 +76,7 @@ class LoadedEngine:
     def raw(self, images: Sequence[Pixels], **settings: Any) -> Reply:
         runs: list[tuple[str, Arrays, Arrays]] = []
 
-        def work(run: Run) -> object:
+        def work(run: RunGraph) -> object:
             def recording(graph: Graph, inputs: Arrays) -> Arrays:
                 runs.append((graph.name, inputs, run(graph, inputs)))
                 return runs[-1][2]
@@ -90,15 +91,15 @@ class LoadedEngine:
         return self._timed(work, check=False)
 
     def export(self, images: Sequence[Pixels], **settings: Any) -> dict[str, tuple[Path, Path]]:
-        plan = self.plan
-        if plan.recipe is None and plan.precision != "fp32":
+        setup = self.setup
+        if setup.recipe is None and setup.precision != "fp32":
             raise EngineUnavailableError(
-                f"{plan.spec.backend} applies {plan.spec.variant} itself, so it has no ONNX.",
+                f"{setup.spec.backend} applies {setup.spec.variant} itself, so it has no ONNX.",
                 "Export a variant of onnxruntime or openvino.",
             )
         files = {}
 
-        def work(run: Run) -> object:
+        def work(run: RunGraph) -> object:
             def noting(graph: Graph, inputs: Arrays) -> Arrays:
                 with slow_step():
                     whole = graph_files.self_contained(self.builder.file(graph))
@@ -128,7 +129,7 @@ class LoadedEngine:
 
     def close(self) -> None:
         self.release()
-        self.plan.backend.close()
+        self.setup.backend.close()
 
     def __enter__(self) -> Self:
         return self
@@ -136,9 +137,9 @@ class LoadedEngine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _timed(self, work: Callable[[Run], Any], *, check: bool = True) -> Reply:
+    def _timed(self, work: Callable[[RunGraph], Any], *, check: bool = True) -> Reply:
         spent = dict.fromkeys(("pre", "inference", "transfer", "build", "post"), 0.0)
-        used: list[Built] = []
+        used: list[CompiledGraph] = []
         mark = time.perf_counter()
 
         def lap(phase: str) -> None:
@@ -167,24 +168,24 @@ class LoadedEngine:
             raise
         lap("post")
         timing = Timing(**{f"{phase}_ms": ms for phase, ms in spent.items()})
-        return Reply(value, self.plan.spec, self.actual(used), timing, _peak_memory())
+        return Reply(value, self.setup.spec, self.actual(used), timing, _peak_memory())
 
-    def actual(self, used: Sequence[Built] = ()) -> Actual:
-        plan, info = self.plan, self.model.info
+    def actual(self, used: Sequence[CompiledGraph] = ()) -> RuntimeInfo:
+        setup, info = self.setup, self.model.info
         lowered = [built for built in used if not built.graph.always_fp32]
         shown = next(iter([*lowered, *used]), self._main)
         if shown is None:  # no graph has run: the model did the work itself
             runtime = info.details.get("also_ran", info.name).removesuffix(" on CPU")
-            return Actual(runtime, "", "cpu", "fp32", self._weights)
-        details = {"device_name": plan.probe.devices[plan.spec.device], **shown.details}
+            return RuntimeInfo(runtime, "", "cpu", "fp32", self._weights)
+        details = {"device_name": setup.probe.devices[setup.spec.device], **shown.details}
         if "also_ran" in info.details:
             details["also_ran"] = info.details["also_ran"]
-        return Actual(
-            *(plan.spec.backend, plan.probe.version, plan.spec.device, shown.precision),
-            *(self._weights, plan.spec.host, details),
+        return RuntimeInfo(
+            *(setup.spec.backend, setup.probe.version, setup.spec.device, shown.precision),
+            *(self._weights, setup.spec.host, details),
         )
 
-    def _session(self, graph: Graph) -> Built:
+    def _session(self, graph: Graph) -> CompiledGraph:
         if graph.key not in self._built:
             if len(self._built) >= _MAX_SESSIONS:
                 self._built.popitem(last=False)[1].close()
@@ -196,7 +197,7 @@ class LoadedEngine:
         return self._built[graph.key]
 
     def _check_saved_variant(self, model: ModelSpec) -> None:
-        saved = self.plan.saved
+        saved = self.setup.saved
         if saved is None or saved.model_fingerprint == self.model.info.fingerprint:
             return
         if saved.model != model.name:

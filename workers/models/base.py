@@ -38,7 +38,7 @@ class Graph:
     allows_minus_infinity: bool = False  # as masked logits do; NaN always fails the frame
 
 
-Run = Callable[[Graph, Arrays], Arrays]
+RunGraph = Callable[[Graph, Arrays], Arrays]
 
 
 class Model(ABC):
@@ -52,5 +52,5 @@ class Model(ABC):
     images_per_sample = 1  # 2 for a matcher
 
     @abstractmethod
-    def predict(self, run: Run, images: Sequence[Pixels], **settings: Any) -> Sequence[Result]:
+    def predict(self, run: RunGraph, images: Sequence[Pixels], **settings: Any) -> Sequence[Result]:
         """One result per sample. Calibration, comparison and tracing all go through this."""

@@ -21,7 +21,7 @@ from workers.models import weights
 from workers.models.base import Model
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_CARD_LOADER = "cards.loader:load_card_model"
+_CARD_LOADER = "models.cards.loader:load_card_model"
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class ResolvedModel:
 def presets(task: Task | None = None) -> tuple[Preset, ...]:
     tables = [
         table
-        for file in sorted((RESOURCES / "presets").glob("*.toml"))
+        for file in sorted((RESOURCES.parent / "workers/tasks").glob("*/presets.toml"))
         for table in tomllib.loads(file.read_text("utf-8"))["preset"]
     ]
     return tuple(Preset(**with_tuples(table)) for table in tables if task in (None, table["task"]))
@@ -103,7 +103,7 @@ def load_model(spec: ModelSpec) -> Model:
             model: Model = _import(_CARD_LOADER)(spec)
         else:
             resolved = _resolve(spec)
-            model = _import(resolved.preset.family)(resolved)
+            model = _import(f"tasks.{spec.task}.{resolved.preset.family}")(resolved)
     except WeightsError as error:
         others = [p.name for p in presets(spec.task) if p.name != spec.name and p.at_hand()]
         offer = f" At hand: {', '.join(others)}." if others else ""
@@ -115,7 +115,7 @@ def load_model(spec: ModelSpec) -> Model:
 
 def _import(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    return getattr(importlib.import_module(f"workers.models.{module}"), attribute)
+    return getattr(importlib.import_module(f"workers.{module}"), attribute)
 
 
 def _resolve(spec: ModelSpec) -> ResolvedModel:

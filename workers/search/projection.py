@@ -19,7 +19,7 @@ from workers.core.errors import StorageError
 from workers.core.frames import FrameRef, Source
 from workers.core.progress import Progress, check_cancelled, report
 from workers.core.results import Floats
-from workers.search.atlas import Atlas, NearDuplicate, Outlier
+from workers.search.embedding_map import EmbeddingMap, NearDuplicate, Outlier
 from workers.search.store import Store
 
 LANDMARKS = 2500
@@ -33,7 +33,7 @@ _PAIRS_OF_TWO_VIDEOS = 3  # a fixed camera repeats itself without end
 _BUCKET_ROWS = 500
 
 
-def make_atlas(store: Store, sources: Sequence[Source], listed: int = 50) -> Atlas:
+def make_embedding_map(store: Store, sources: Sequence[Source], listed: int = 50) -> EmbeddingMap:
     """The map of those of `sources` that are in the store. At least one must be."""
     import faiss
 
@@ -50,7 +50,7 @@ def make_atlas(store: Store, sources: Sequence[Source], listed: int = 50) -> Atl
     squared, nearest = faiss.knn(vectors, landmarks, count)
     points = _settle(_lay_out(sample), squared, nearest, random, chosen)
     clusters = _cluster(sample)[nearest[:, 0]]
-    atlas = Atlas(store.fingerprint, rows.sources, rows.owners, frames, points, clusters)
+    frame_map = EmbeddingMap(store.fingerprint, rows.sources, rows.owners, frames, points, clusters)
 
     report(Progress("Looking for near-duplicates and outliers"))
     is_landmark = np.isin(np.arange(len(rows)), chosen)
@@ -58,11 +58,11 @@ def make_atlas(store: Store, sources: Sequence[Source], listed: int = 50) -> Atl
     if count > 1:
         others = np.where(is_landmark[:, None], squared[:, 1:], squared[:, :-1])
         distances = others.mean(axis=1) / 2
-    duplicates = itertools.chain(_duplicates(atlas, rows, vectors, landmarks), skipped)
+    duplicates = itertools.chain(_duplicates(frame_map, rows, vectors, landmarks), skipped)
     return replace(
-        atlas,
+        frame_map,
         duplicates=tuple(itertools.islice(duplicates, listed)),
-        outliers=tuple(itertools.islice(_outliers(atlas, distances), listed)),
+        outliers=tuple(itertools.islice(_outliers(frame_map, distances), listed)),
     )
 
 
@@ -180,25 +180,30 @@ def _cluster(sample: Floats) -> NDArray[np.uint8]:
     return rank[labels].astype(np.uint8)
 
 
-def _events_apart(atlas: Atlas) -> NDArray[np.float64]:
+def _events_apart(frame_map: EmbeddingMap) -> NDArray[np.float64]:
     """A number for each row, in which rows that are closer than 1 belong to one event."""
-    steps = [s.duration / s.frames / _APART_SECONDS if s.duration else 2 for s in atlas.sources]
-    lengths = [step * source.frames + 2 for step, source in zip(steps, atlas.sources, strict=True)]
-    return np.cumsum([0, *lengths])[atlas.owners] + np.array(steps)[atlas.owners] * atlas.frames
+    steps = [s.duration / s.frames / _APART_SECONDS if s.duration else 2 for s in frame_map.sources]
+    lengths = [
+        step * source.frames + 2 for step, source in zip(steps, frame_map.sources, strict=True)
+    ]
+    return (
+        np.cumsum([0, *lengths])[frame_map.owners]
+        + np.array(steps)[frame_map.owners] * frame_map.frames
+    )
 
 
-def _outliers(atlas: Atlas, distances: NDArray[Any]) -> Iterator[Outlier]:
-    events, taken = _events_apart(atlas), list[float]()
+def _outliers(frame_map: EmbeddingMap, distances: NDArray[Any]) -> Iterator[Outlier]:
+    events, taken = _events_apart(frame_map), list[float]()
     for row in np.argsort(-distances, kind="stable")[: np.count_nonzero(distances > 1e-4)]:
         if all(abs(events[row] - other) >= 1 for other in taken):
             taken.append(events[row])
-            yield Outlier(atlas.ref(row), float(distances[row]))
+            yield Outlier(frame_map.ref(row), float(distances[row]))
 
 
 def _duplicates(
-    atlas: Atlas, rows: _Rows, vectors: Floats, landmarks: Floats
+    frame_map: EmbeddingMap, rows: _Rows, vectors: Floats, landmarks: Floats
 ) -> Iterator[NearDuplicate]:
-    events, found = _events_apart(atlas), []
+    events, found = _events_apart(frame_map), []
     for bucket in _buckets(vectors, landmarks):
         check_cancelled()
         cosines = vectors[bucket] @ vectors[bucket].T
@@ -214,9 +219,9 @@ def _duplicates(
     listed: dict[tuple[int, int], list[NDArray[np.float64]]] = {}
     for at in np.argsort(-exact, kind="stable")[: np.count_nonzero(exact >= DUPLICATE_COSINE)]:
         pair = [first[at], second[at]]
-        a, b = map(atlas.ref, pair)
+        a, b = map(frame_map.ref, pair)
         if "video" in (a.source.kind, b.source.kind):
-            earlier = listed.setdefault(tuple(atlas.owners[pair]), [])
+            earlier = listed.setdefault(tuple(frame_map.owners[pair]), [])
             repeats = any((np.abs(events[pair] - other) < 1).all() for other in earlier)
             if repeats or len(earlier) == _PAIRS_OF_TWO_VIDEOS:
                 continue

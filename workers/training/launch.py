@@ -12,13 +12,13 @@ from typing import Any
 
 from workers.core.errors import UsageError
 from workers.training import runs
-from workers.training.drafts import Draft, sampling_draft, split_command, watched_folders
 from workers.training.instancev import flags
 from workers.training.machines import Machine
 from workers.training.node.folder import RUN
 from workers.training.recipes import TRAINERS, Recipe
 from workers.training.runs import Run, Standing
 from workers.training.settings import unknown_key
+from workers.training.trainers import Draft, sampling_draft, split_command, watched_folders
 
 OUR_TRAINERS = ("instancev", "instancev-tiny")
 
@@ -39,7 +39,7 @@ class Request:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class LaunchPlan:
     run: Run
     record: dict[str, Any]  # what run.json will hold
     problems: dict[str, str]  # by setting; also "name", "resume", and "" for the rest
@@ -57,7 +57,7 @@ def recipe_of(standing: Standing) -> Recipe:
     return recipe.changed(kept | ({"rebuild": False} if "rebuild" in kept else {}))
 
 
-def make_plan(request: Request, machine: Machine) -> Plan:
+def make_plan(request: Request, machine: Machine) -> LaunchPlan:
     """Work out and check everything. Nothing is written."""
     draft = Draft(request.recipe, machine)
     run = _choose_run(request, draft)
@@ -71,7 +71,7 @@ def make_plan(request: Request, machine: Machine) -> Plan:
     )
     if afresh:
         draft.notes.append("The folder's checkpoints will be moved to a subfolder, earlier-DATE.")
-    return Plan(run, _record(run, draft, checkpoint), draft.problems, draft.notes, afresh)
+    return LaunchPlan(run, _record(run, draft, checkpoint), draft.problems, draft.notes, afresh)
 
 
 def _record(run: Run, draft: Draft, checkpoint: str) -> dict[str, Any]:
@@ -176,13 +176,13 @@ def _choose_checkpoint(request: Request, draft: Draft, run: Run, before: Standin
     return ""
 
 
-def start(request: Request) -> Plan:
+def start(request: Request) -> LaunchPlan:
     """Returns once the supervisor is running."""
     with Machine(request.host) as machine, runs.changing_runs():
         return _launch(make_plan(request, machine), machine)
 
 
-def _launch(plan: Plan, machine: Machine) -> Plan:
+def _launch(plan: LaunchPlan, machine: Machine) -> LaunchPlan:
     if plan.problems:
         raise UsageError("\n".join(plan.problems.values()), "Nothing was started.")
     record = {**plan.record, "id": uuid.uuid4().hex, "created": time.time()}
@@ -200,7 +200,7 @@ def resume_request(run: Run, resume: Resume | str, changes: Mapping[str, object]
     return Request(recipe, run.name, run.host, resume, again=True)
 
 
-def start_sampling(run: Run, checkpoint: str, asked: Mapping[str, object]) -> Plan:
+def start_sampling(run: Run, checkpoint: str, asked: Mapping[str, object]) -> LaunchPlan:
     """Sample from a checkpoint (the newest, if empty), as a short run of its own.
 
     The clip goes among the samples of `run`.
@@ -223,4 +223,4 @@ def start_sampling(run: Run, checkpoint: str, asked: Mapping[str, object]) -> Pl
         sampling = Run(name, _default_folder(name, machine), run.host)
         draft = sampling_draft(recipe, machine, sampling.folder, values)
         record = _record(sampling, draft, "") | {"trainer": "sampling", "recipe": "sampling"}
-        return _launch(Plan(sampling, record, finder.problems | draft.problems), machine)
+        return _launch(LaunchPlan(sampling, record, finder.problems | draft.problems), machine)

@@ -31,9 +31,9 @@ from workers.core import hosts
 from workers.core.errors import FramescopeError
 from workers.core.specs import EngineSpec
 from workers.core.text import counted
-from workers.engine.offers import list_runtimes
+from workers.engine.probes import list_runtimes
 from workers.engine.self_test import Check, engines_to_check, self_test
-from workers.thread import Lane, Task
+from workers.thread import Task, WorkerThread
 
 _HINT = "Select a runtime to see its devices or what to install, or a precision to use it."
 
@@ -56,7 +56,7 @@ class EnginesDialog(QDialog):
         self.setWindowTitle("Engines and hosts")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._workspace = workspace
-        self._lane = Lane("engines dialog", self)
+        self._worker = WorkerThread("engines dialog", self)
         self._task: Task | None = None
         self._hosts: list[hosts.Host | None] = [None]  # None is this interpreter
         self._findings: dict[str, Findings] = {}
@@ -65,7 +65,7 @@ class EnginesDialog(QDialog):
         self.host_list.currentRowChanged.connect(self._host_chosen)
         self.tree.currentItemChanged.connect(self._update)
         self.tree.itemActivated.connect(self._use)
-        self.finished.connect(self._lane.close)
+        self.finished.connect(self._worker.close)
         workspace.closing.connect(self.reject)
         self._list_hosts("")
 
@@ -166,7 +166,7 @@ class EnginesDialog(QDialog):
         self._findings.pop(name, None)
         self.tree.show_runtimes(name, {})
         work = partial(list_runtimes, name, refresh=refresh)
-        task = self._lane.submit(work, found, on_error=self._failed)
+        task = self._worker.submit(work, found, on_error=self._failed)
         self._begin(task, f"Connecting to {name}…" if name else "Looking for runtimes…")
 
     def _test(self) -> None:
@@ -187,7 +187,7 @@ class EnginesDialog(QDialog):
         findings.checks.clear()
         self._show_findings()
         work = partial(self_test, findings.runtimes, self._name)
-        task = self._lane.submit(work, done, on_event=checked, on_error=self._failed)
+        task = self._worker.submit(work, done, on_event=checked, on_error=self._failed)
         self._begin(task, "Testing…", len(engines_to_check(findings.runtimes)))
 
     def _begin(self, task: Task, text: str, steps: int = 0) -> None:
@@ -199,7 +199,7 @@ class EnginesDialog(QDialog):
         self._update()
 
     def _stop(self) -> None:
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         self._task = None
         self._update()
 

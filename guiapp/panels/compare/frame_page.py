@@ -11,19 +11,19 @@ from PySide6.QtWidgets import QLabel, QWidget
 from guiapp import theme
 from guiapp.panel import Panel
 from guiapp.panels.compare.scene import Scene, make_scene
-from guiapp.panels.compare.stage import Mode, Stage
 from guiapp.panels.compare.state import CompareState, runs_alike
+from guiapp.panels.compare.viewer import Mode, Viewer
 from guiapp.widgets import controls
 from guiapp.widgets.controls import STRETCH, ElidedLabel, action_button, column, label, row
 from guiapp.widgets.messages import Banner
+from workers.compare.difference import COLOURS
+from workers.compare.live import Compared, LiveEngines, from_comparison, with_partner
+from workers.compare.summary import BAD_BELOW
+from workers.compare.wording import figure, letter
+from workers.core.agreement import Agreement
 from workers.core.errors import FramescopeError
 from workers.core.progress import Notice, Progress
 from workers.core.specs import Task
-from workers.jobs.compare.difference import COLOURS
-from workers.jobs.compare.live import Compared, LiveEngines, from_comparison, with_partner
-from workers.jobs.compare.summary import BAD_BELOW
-from workers.jobs.compare.wording import figure, letter
-from workers.metrics.agreement import Agreement
 
 _MODES: dict[Mode, tuple[str, str, str]] = {
     "side": ("Side by side", "view-split-vertical", "Every engine, with linked zoom"),
@@ -38,11 +38,11 @@ class FramePage(QWidget):
         super().__init__()
         self._panel, self._state, self._workspace = panel, state, panel.workspace
         self.engines = LiveEngines()
-        self.lane = panel.make_lane("compare")  # the rankings use it too: one engine at a time
+        self.worker = panel.make_worker("compare")  # the rankings use it too: one engine at a time
         self._last: Compared | None = None
         self._running = self._again = False
         self._turn = 0  # counts the changes that make a reply stale
-        self.stage = Stage(self._workspace)
+        self.viewer = Viewer(self._workspace)
         self.live = panel.add_action(
             "Live",
             self._live_toggled,
@@ -70,7 +70,7 @@ class FramePage(QWidget):
         top = row(*buttons, STRETCH, action_button(self.live, with_text=True), margin=4, gap=2)
         bottom = row(self.verdict, self._counts, self.note, STRETCH, margin=6, gap=12)
         layout = column(top, self.banner, gap=0)
-        layout.addWidget(self.stage, 1)
+        layout.addWidget(self.viewer, 1)
         layout.addLayout(bottom)
         self.setLayout(layout)
         panel.selection.frame_changed.connect(self.refresh)
@@ -82,7 +82,7 @@ class FramePage(QWidget):
 
     def set_mode(self, mode: Mode) -> None:
         self.modes[mode].setChecked(True)
-        self.stage.set_mode(mode)
+        self.viewer.set_mode(mode)
 
     def set_live(self, on: bool) -> None:
         self.live.setChecked(on)
@@ -92,21 +92,21 @@ class FramePage(QWidget):
         """End the engines. They start again when a frame needs them."""
         self._last = None
         self._turn += 1
-        self.lane.cancel_all()
-        self.lane.submit(self.engines.close)
+        self.worker.cancel_all()
+        self.worker.submit(self.engines.close)
 
     def recalibrate(self) -> None:
         self.engines.forget_calibration(self._state.calibration)
         self._retry()
 
     def refresh(self) -> None:
-        frame, scene = self._panel.selection.frame, self.stage.scene
+        frame, scene = self._panel.selection.frame, self.viewer.scene
         if not self._panel.active:
             return
         playing = self._workspace.player.playing and self.live.isChecked() and not self._state.busy
         current = scene is not None and frame is not None and scene.compared.frames[0] is frame
         if not (current or (playing and scene)):  # in playback, finished frames follow each other
-            self.stage.show_frame(frame, self._state.setup.labels)
+            self.viewer.show_frame(frame, self._state.setup.labels)
             self._describe(None)
         if self._running:
             self._again = True
@@ -135,11 +135,11 @@ class FramePage(QWidget):
             current = frame is self._panel.selection.frame or self._workspace.player.playing
             if scene is not None and current and turn == self._turn:
                 self._last = scene.compared
-                self.stage.show_scene(scene)
+                self.viewer.show_scene(scene)
                 self._describe(scene)
 
         self._running, self._again = True, False
-        self.lane.submit(
+        self.worker.submit(
             work, done, on_event=self._noted, on_error=self._failed, on_end=self._ended
         )
 
@@ -166,13 +166,13 @@ class FramePage(QWidget):
     def _invalidate(self) -> None:
         self._turn += 1
         self.banner.clear()
-        scene = self.stage.scene
+        scene = self.viewer.scene
         if scene is not None and not runs_alike(scene.compared.plan, self._state.setup):
-            self.stage.show_frame(None, ())
+            self.viewer.show_frame(None, ())
         self.refresh()
 
     def _results_changed(self) -> None:
-        if self.stage.scene is None:  # the sweep may have kept this frame
+        if self.viewer.scene is None:  # the sweep may have kept this frame
             self.refresh()
 
     def _live_toggled(self) -> None:

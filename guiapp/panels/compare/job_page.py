@@ -7,14 +7,14 @@ from typing import Any
 
 from PySide6.QtWidgets import QWidget
 
-from guiapp.jobs import Job
 from guiapp.panel import Panel
 from guiapp.panels.compare.state import CompareState
+from guiapp.state.jobs import Job
 from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
+from workers.compare.live import LiveEngines
 from workers.core.frames import FrameRef
 from workers.engine.client import Calibration
-from workers.jobs.compare.live import LiveEngines
 from workers.media.inputs import frame_sets
 
 

@@ -15,20 +15,20 @@ from PySide6.QtWidgets import QLineEdit, QSplitter, QTreeWidgetItem, QWidget
 
 from guiapp import theme
 from guiapp.panel import Panel
+from guiapp.panels.compare.charts import ORDER, SHARE, Row, Table, clearest_elision, make_plot
 from guiapp.panels.compare.job_page import JobPage
 from guiapp.panels.compare.node_view import NodeView, percent
-from guiapp.panels.compare.parts import ORDER, SHARE, Row, Table, clearest_elision, make_plot
 from guiapp.panels.compare.state import CompareState
 from guiapp.widgets.controls import ElidedLabel, button, column, combo, plain_tip, row
 from guiapp.widgets.files import ask_folder
 from guiapp.widgets.messages import EmptyState
+from workers.compare.live import LiveEngines
+from workers.compare.tracing.job import NODE_JOB, TRACE_JOB, NodeRequest, TraceRequest
+from workers.compare.tracing.results import NodeDetail, NodeError, Trace
+from workers.compare.wording import figure
 from workers.core.errors import UsageError
 from workers.core.text import file_stem
-from workers.core.traces import NodeDetail, NodeError, Trace
-from workers.jobs.child import run_in_child
-from workers.jobs.compare.live import LiveEngines
-from workers.jobs.compare.wording import figure
-from workers.jobs.trace import NODE_JOB, TRACE_JOB, NodeRequest, TraceRequest
+from workers.rpc.job import run_in_child
 
 _LOWEST, _HIGHEST = -5, 1  # the plot's powers of ten
 _TICKS = [(-4, "0.01%"), (-2, "1%"), (0, "100%")]

@@ -20,10 +20,10 @@ from PySide6.QtWidgets import (
 
 from guiapp import theme
 from guiapp.panel import Panel
+from guiapp.panels.compare.charts import Table, make_plot
 from guiapp.panels.compare.job_page import JobPage
-from guiapp.panels.compare.parts import Table, make_plot
 from guiapp.panels.compare.state import CompareState
-from guiapp.selection import Scope
+from guiapp.state.selection import Scope
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,
@@ -36,17 +36,17 @@ from guiapp.widgets.controls import (
 )
 from guiapp.widgets.files import ask_save_file
 from guiapp.widgets.messages import EmptyState
+from workers.compare.live import LiveEngines
+from workers.compare.mixed_precision import MEND_JOB, Mended, MendRequest, Trial
+from workers.compare.plan import model_title
+from workers.compare.plots import agreement_floor
+from workers.compare.summary import BAD_BELOW
+from workers.compare.wording import figure, letter, milliseconds
 from workers.core.specs import Task
 from workers.core.text import counted, file_stem
-from workers.engine.variants import saved_variants
-from workers.jobs.child import run_in_child
-from workers.jobs.compare.live import LiveEngines
-from workers.jobs.compare.plan import model_title
-from workers.jobs.compare.plots import agreement_floor
-from workers.jobs.compare.summary import BAD_BELOW
-from workers.jobs.compare.wording import figure, letter, milliseconds
-from workers.jobs.graphs import ExportRequest, export_onnx
-from workers.jobs.mend import MEND_JOB, Mended, MendRequest, Trial
+from workers.engine.export import ExportRequest, export_onnx
+from workers.graph.variants import saved_variants
+from workers.rpc.job import run_in_child
 
 
 class MendPage(JobPage):

@@ -8,9 +8,9 @@ import numpy as np
 import pyqtgraph as pg
 
 from guiapp import theme
-from guiapp.panels.compare.parts import make_plot
+from guiapp.panels.compare.charts import make_plot
 from guiapp.widgets.controls import ElidedLabel, button, plain_tip
-from workers.core.traces import NodeDetail
+from workers.compare.tracing.results import NodeDetail
 
 
 def percent(error: float) -> str:

@@ -10,10 +10,10 @@ from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
 
 from guiapp import theme
 from guiapp.panel import Panel
+from guiapp.panels.compare.charts import badge
 from guiapp.panels.compare.frame_page import FramePage
 from guiapp.panels.compare.layers_page import LayersPage
 from guiapp.panels.compare.mend_page import MendPage
-from guiapp.panels.compare.parts import badge
 from guiapp.panels.compare.rankings_page import RankingsPage
 from guiapp.panels.compare.results_page import ResultsPage
 from guiapp.panels.compare.setup import SetupForm
@@ -26,10 +26,10 @@ from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.scope_picker import ScopePicker
 from guiapp.workspace import Workspace
+from workers.compare.mixed_precision import Mended
+from workers.compare.plan import Plan
 from workers.core.frames import FrameRef
 from workers.core.specs import ModelSpec
-from workers.jobs.compare.plan import Plan
-from workers.jobs.mend import Mended
 
 _APART = " No judged frame played a part in the mend."
 
@@ -101,7 +101,7 @@ class ComparePanel(Panel):
 
     def deactivated(self) -> None:
         self.sweeps.plot()
-        self.frame.lane.cancel_all()
+        self.frame.worker.cancel_all()
 
     def shutdown(self) -> None:
         self.sweeps.stop()
@@ -111,7 +111,7 @@ class ComparePanel(Panel):
         self.form.use_model(model)
 
     def save_state(self) -> dict[str, Any]:
-        return {"setup": self.state.setup.to_json(), "mode": self.frame.stage.mode}
+        return {"setup": self.state.setup.to_json(), "mode": self.frame.viewer.mode}
 
     def restore_state(self, state: dict[str, Any]) -> None:
         if state:

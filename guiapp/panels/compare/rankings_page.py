@@ -7,15 +7,15 @@ from PySide6.QtWidgets import QLineEdit, QWidget
 from guiapp.panel import Panel
 from guiapp.panels.compare.frame_page import FramePage
 from guiapp.panels.compare.state import CompareState
-from guiapp.selection import Scope
+from guiapp.state.selection import Scope
 from guiapp.widgets.controls import ElidedLabel, button, column, row
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
+from workers.compare.live import Rankings
+from workers.compare.wording import letter
 from workers.core.progress import Notice, Progress
 from workers.core.text import MAX_PROMPT_CHARACTERS
-from workers.jobs.calibration import spread
-from workers.jobs.compare.live import Rankings
-from workers.jobs.compare.wording import letter
+from workers.engine.calibration import spread
 from workers.media.inputs import frame_sets
 
 POOL = 40  # frames to rank
@@ -65,7 +65,7 @@ class RankingsPage(QWidget):
 
         self.banner.clear()
         self.note.setText("Ranking…")
-        self._live.lane.submit(
+        self._live.worker.submit(
             work, done, on_event=self._noted, on_error=self.banner.show_error, on_end=self._show
         )
 

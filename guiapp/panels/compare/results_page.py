@@ -7,14 +7,14 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from guiapp import theme
-from guiapp.panels.compare.parts import SHARE, Table, badge, engine_colour, make_plot
+from guiapp.panels.compare.charts import SHARE, Table, badge, engine_colour, make_plot
 from guiapp.panels.compare.state import CompareState
 from guiapp.widgets.controls import ElidedLabel, button, column, plain_tip, row
 from guiapp.widgets.messages import Banner, EmptyState
-from workers.jobs.compare.plots import agreement_floor
-from workers.jobs.compare.summary import BAD_BELOW, EngineSummary, Gate, Group, speed_points
-from workers.jobs.compare.wording import STAGE_TITLES, facts_of, figure, letter, milliseconds
-from workers.metrics.agreement import describe_counts
+from workers.compare.plots import agreement_floor
+from workers.compare.summary import BAD_BELOW, EngineSummary, Gate, Group, speed_points
+from workers.compare.wording import STAGE_TITLES, facts_of, figure, letter, milliseconds
+from workers.core.agreement import describe_counts
 
 
 class ResultsPage(QWidget):

@@ -1,4 +1,4 @@
-"""What to draw for a compared frame. It is worked out in a lane, and drawn in the GUI thread."""
+"""What to draw for a compared frame. It is worked out in a worker, and drawn in the GUI thread."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from PySide6.QtWidgets import QGraphicsItem
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import MaskLayer
 from guiapp.canvas.matches import MatchLines
+from workers.compare.difference import changed_mask, paired_marks, paired_matches
+from workers.compare.live import Compared
+from workers.core.agreement import Agreement
 from workers.core.frames import Pixels
 from workers.core.marks import BoxMark, box_marks
 from workers.core.palette import Colours, confidence_colours
 from workers.core.results import Detections, Matches, Result, Segmentation
-from workers.jobs.compare.difference import changed_mask, paired_marks, paired_matches
-from workers.jobs.compare.live import Compared
-from workers.media.pairs import PairLayout
-from workers.metrics.agreement import Agreement
+from workers.tasks.match.layout import PairLayout
 
 Lines = tuple[np.ndarray, np.ndarray, Colours]
 Layer = list[BoxMark] | Segmentation | Lines | None

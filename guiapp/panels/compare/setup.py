@@ -13,7 +13,7 @@ from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QDoubleSpinBox, QLineEdit, QMenu, QWidget
 
 from guiapp import theme
-from guiapp.panels.compare.parts import badge
+from guiapp.panels.compare.charts import badge
 from guiapp.panels.compare.state import CompareState
 from guiapp.widgets import controls
 from guiapp.widgets.controls import STRETCH, Section, button, column, combo, form, row, tool_button
@@ -22,14 +22,14 @@ from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.model_picker import ModelPicker
 from guiapp.widgets.picker import Picker, add_choice
 from guiapp.workspace import Workspace
+from workers.compare.plan import Contender, Plan
+from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import FramescopeError
 from workers.core.specs import TASKS, EngineSpec, ModelSpec, Task
 from workers.core.text import MAX_PROMPT_CHARACTERS
-from workers.engine.variants.recipe import BUILT_IN_NAMES
-from workers.jobs.compare.plan import Contender, Plan
-from workers.jobs.detect import detect_settings
-from workers.metrics.agreement import DEFAULT_THRESHOLD
+from workers.graph.variants.recipe import BUILT_IN_NAMES
 from workers.models.catalog import is_card
+from workers.tasks.detect.job import detect_settings
 
 MOST_ENGINES = 6
 _USUAL = (EngineSpec("onnxruntime"), EngineSpec("onnxruntime", "int8-static"))

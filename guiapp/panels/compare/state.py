@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 
+from workers.compare.plan import Contender, Plan
+from workers.compare.saved import Comparison
+from workers.compare.summary import EngineSummary, worst_frames
 from workers.core.frames import FrameRef
-from workers.jobs.compare.plan import Contender, Plan
-from workers.jobs.compare.saved import Comparison
-from workers.jobs.compare.summary import EngineSummary, worst_frames
 
 
 @dataclass(frozen=True, eq=False)

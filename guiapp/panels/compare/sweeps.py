@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from guiapp.jobs import Job
 from guiapp.panel import Panel
 from guiapp.panels.compare.state import CompareState, Results
-from guiapp.selection import Scope
+from guiapp.state.jobs import Job
+from guiapp.state.selection import Scope
+from workers.compare import saved
+from workers.compare.plan import Plan
+from workers.compare.plots import agreement_floor
+from workers.compare.report import write_html
+from workers.compare.saved import Comparison, Entry, Status
+from workers.compare.summary import summarise
+from workers.compare.sweep import RESUME_JOB, SWEEP_JOB, ResumeRequest, SweepRequest
+from workers.compare.wording import figure, letter
 from workers.core.errors import FramescopeError
 from workers.core.frames import Source
-from workers.jobs.child import run_in_child
-from workers.jobs.compare import saved
-from workers.jobs.compare.plan import Plan
-from workers.jobs.compare.plots import agreement_floor
-from workers.jobs.compare.report import write_html
-from workers.jobs.compare.saved import Comparison, Entry, Status
-from workers.jobs.compare.summary import summarise
-from workers.jobs.compare.sweep import RESUME_JOB, SWEEP_JOB, ResumeRequest, SweepRequest
-from workers.jobs.compare.wording import figure, letter
+from workers.rpc.job import run_in_child
 
 _RELOAD_MS = 700  # at least; a long journal is read less often
 
@@ -41,7 +41,7 @@ class Sweeps(QObject):
         super().__init__(panel)
         self._panel, self._state, self._workspace = panel, state, panel.workspace
         self.entries: list[Entry] = []
-        self._lane = panel.make_lane("comparisons")
+        self._worker = panel.make_worker("comparisons")
         self._folder: Path | None = None
         self._curves: list[str] = []
         self._reload = QTimer(self, singleShot=True, interval=_RELOAD_MS)
@@ -87,7 +87,7 @@ class Sweeps(QObject):
     def delete(self) -> None:
         if (folder := self._folder) is not None:
             self.close()
-            self._lane.submit(lambda: saved.delete_comparison(folder), on_error=self.failed.emit)
+            self._worker.submit(lambda: saved.delete_comparison(folder), on_error=self.failed.emit)
             self.list()
 
     def list(self) -> None:
@@ -95,7 +95,7 @@ class Sweeps(QObject):
             self.entries = entries
             self.listed.emit()
 
-        self._lane.submit(saved.list_entries, found, on_error=self.failed.emit)
+        self._worker.submit(saved.list_entries, found, on_error=self.failed.emit)
 
     def save_report(self, path: Path) -> None:
         if (results := self._state.results) is None:
@@ -175,7 +175,7 @@ class Sweeps(QObject):
                 self.failed.emit(error)
 
         if folder is not None:
-            self._lane.submit(lambda: _read(folder, sources), done, on_error=failed)
+            self._worker.submit(lambda: _read(folder, sources), done, on_error=failed)
 
 
 def _read(folder: Path, sources: tuple[Source, ...]) -> Results:

@@ -16,11 +16,11 @@ from guiapp.widgets.messages import EmptyState
 from guiapp.widgets.picker import Picker, add_choice
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
 from guiapp.workspace import Workspace
+from workers.compare.plan import model_title
+from workers.compare.saved import Entry
+from workers.compare.summary import worst_frames
+from workers.compare.wording import figure, letter
 from workers.core.text import clock, counted
-from workers.jobs.compare.plan import model_title
-from workers.jobs.compare.saved import Entry
-from workers.jobs.compare.summary import worst_frames
-from workers.jobs.compare.wording import figure, letter
 
 LISTED = 300
 _IN_MENU = 25

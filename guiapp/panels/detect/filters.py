@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QMenu, QSlider, 
 
 from guiapp.widgets.controls import menu_text, plain_tip, row
 from guiapp.widgets.picker import Picker, add_choice
-from workers.models.boxes import SCORE_FLOOR
+from workers.tasks.detect.decoding import SCORE_FLOOR
 
 _SHORT_MENU = 12  # longer lists of classes are split by their first letters
 

@@ -13,7 +13,7 @@ from guiapp import theme
 from guiapp.widgets.controls import plain_tip
 from workers.core.marks import BoxMark
 from workers.core.results import Detections
-from workers.metrics.detection import MISS, Verdict
+from workers.tasks.detect.accuracy import MISS, Verdict
 
 _HEADINGS = ("Object", "Score", "Size", "Verdict")
 _WIDTHS = (50, 82, 82)  # of all but the first

@@ -17,18 +17,18 @@ from guiapp.panels.detect.filters import ClassFilter, ThresholdSlider
 from guiapp.panels.detect.objects import ObjectList
 from guiapp.panels.detect.sweeps import Sweeps
 from guiapp.panels.detect.truth import BoxTruthPicker, fates_text
-from guiapp.selection import Scope
+from guiapp.state.selection import Scope
 from guiapp.widgets.controls import ElidedLabel, column, form, plain_tip
 from workers.core.errors import InputError
 from workers.core.frames import Frame, Pixels
 from workers.core.results import Detections
 from workers.core.text import MAX_PROMPT_CHARACTERS, counted
 from workers.engine.client import EngineInfo
-from workers.jobs.detect import DEFAULT_THRESHOLD, Sieve, detect_settings, marks_of
-from workers.jobs.overlays import export_overlays
-from workers.jobs.predict import Prediction, ResultCache
-from workers.metrics.detection import FALSE_ALARM, HIT, MISS, Verdict, require_shared_classes
-from workers.models.boxes import split_phrases
+from workers.engine.painting import export_overlays
+from workers.engine.predict import Prediction, ResultCache
+from workers.tasks.detect.accuracy import FALSE_ALARM, HIT, MISS, Verdict, require_shared_classes
+from workers.tasks.detect.decoding import split_phrases
+from workers.tasks.detect.job import DEFAULT_THRESHOLD, DetectionFilter, detect_settings, marks_of
 
 if TYPE_CHECKING:
     from guiapp.workspace import Workspace
@@ -46,10 +46,10 @@ class DetectPanel(LivePanel):
         self.prompt.setToolTip(plain_tip("What to find, separated by commas. Enter applies it"))
         self.threshold = ThresholdSlider(DEFAULT_THRESHOLD)
         self.classes = ClassFilter()
-        self.truth = BoxTruthPicker(self.make_lane("ground truth"))
+        self.truth = BoxTruthPicker(self.make_worker("ground truth"))
         self.summary = ElidedLabel()
         self.objects = ObjectList()
-        self.sweeps = Sweeps(self, lambda: self.sieve)
+        self.sweeps = Sweeps(self, lambda: self.box_filter)
         self._phrases: tuple[str, ...] = ()  # as last applied
         self._drawn: Prediction | None = None
         self._form = form(
@@ -63,8 +63,8 @@ class DetectPanel(LivePanel):
         self.set_content(column(self._form, self.sweeps.accuracy, self.summary), self.objects)
 
     @property
-    def sieve(self) -> Sieve:
-        return Sieve(self.threshold.value, self.classes.chosen, self.truth.truth)
+    def box_filter(self) -> DetectionFilter:
+        return DetectionFilter(self.threshold.value, self.classes.chosen, self.truth.truth)
 
     @property
     def takes_prompt(self) -> bool:
@@ -107,7 +107,7 @@ class DetectPanel(LivePanel):
             assert isinstance(prediction.result, Detections)
             found = prediction.result
             self.classes.set_labels(found.labels)
-        kept = self.sieve.kept(found)
+        kept = self.box_filter.kept(found)
         if prediction is not None and self.truth.truth is not None:
             verdict, remark = self._judge(prediction.frame, kept)
         marks, before = marks_of(kept, verdict), self.boxes.selected
@@ -129,7 +129,7 @@ class DetectPanel(LivePanel):
             return "What should be found?", "Type phrases, separated by commas, and press Enter."
         if self.result is None or self.boxes.marks:
             return None
-        candidates = self.sieve.of_classes(self.result.result)
+        candidates = self.box_filter.of_classes(self.result.result)
         if not len(candidates):
             return "No objects", "Nothing of these classes was found in this frame."
         best = int(candidates.scores.argmax())
@@ -142,12 +142,12 @@ class DetectPanel(LivePanel):
     def export_overlays(self, scope: Scope, path: Path) -> None:
         from workers.media.drawing import draw_boxes
 
-        request, sieve, labelled = self.request(scope), self.sieve, self.boxes.show_labels
+        request, box_filter, labelled = self.request(scope), self.box_filter, self.boxes.show_labels
 
         def paint(prediction: Prediction) -> Pixels:
             assert isinstance(prediction.result, Detections)
-            kept = sieve.kept(prediction.result)
-            marks = marks_of(kept, sieve.verdict(prediction.frame, kept))
+            kept = box_filter.kept(prediction.result)
+            marks = marks_of(kept, box_filter.verdict(prediction.frame, kept))
             if not labelled:
                 marks = [replace(mark, text="") for mark in marks]
             return draw_boxes(prediction.frame.pixels, marks)
@@ -179,9 +179,9 @@ class DetectPanel(LivePanel):
 
     def _connect(self) -> None:
         self.prompt.editingFinished.connect(self._apply_prompt)
-        self.threshold.changed.connect(self._sieve_changed)
+        self.threshold.changed.connect(self._filter_changed)
         for picker in (self.classes, self.truth):
-            picker.changed.connect(self._sieve_changed)
+            picker.changed.connect(self._filter_changed)
             picker.changed.connect(self.sweeps.accuracy.hide)
         self.truth.changed.connect(self.runs.banner.clear)
         self.truth.failed.connect(self.runs.banner.show_error)
@@ -205,7 +205,7 @@ class DetectPanel(LivePanel):
         self.boxes.show_labels = not self.boxes.show_labels
         self.boxes.update()
 
-    def _sieve_changed(self) -> None:
+    def _filter_changed(self) -> None:
         self.show_result()
         self.sweeps.measure()
 
@@ -213,7 +213,7 @@ class DetectPanel(LivePanel):
         assert self.truth.truth is not None
         try:
             require_shared_classes(self.truth.truth, kept.labels)
-            verdict = self.sieve.verdict(frame, kept)
+            verdict = self.box_filter.verdict(frame, kept)
         except InputError as error:
             return None, str(error)
         if verdict is None:

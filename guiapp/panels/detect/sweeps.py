@@ -10,21 +10,27 @@ import numpy as np
 
 from guiapp.live import LivePanel
 from guiapp.panels.detect.truth import accuracy_text
-from guiapp.selection import Scope
+from guiapp.state.selection import Scope
 from guiapp.widgets.controls import label, plain_tip
 from guiapp.widgets.files import ask_folder
 from workers.core.text import counted
-from workers.jobs.detect import DetectRequest, DetectSummary, FrameDetected, Sieve, detect
-from workers.media.annotations.writers import Format
+from workers.tasks.detect.job import (
+    DetectionFilter,
+    DetectRequest,
+    DetectSummary,
+    FrameDetected,
+    detect,
+)
+from workers.tasks.detect.writers import Format
 
 # What the curve keeps of a box, so that it can follow the threshold and the class filter.
 _SAMPLE = np.dtype([("score", np.float32), ("class_id", np.int32)])
 
 
 class Sweeps:
-    def __init__(self, panel: LivePanel, sieve: Callable[[], Sieve]) -> None:
+    def __init__(self, panel: LivePanel, box_filter: Callable[[], DetectionFilter]) -> None:
         self.accuracy = label(wrap=True)
-        self._panel, self._sieve = panel, sieve
+        self._panel, self._filter = panel, box_filter
         self._labels: tuple[str, ...] = ()
 
     def run(self, scope: Scope) -> None:
@@ -42,25 +48,25 @@ class Sweeps:
             self._start(scope, f"Export {path.name}", (path, kind))
 
     def measure(self) -> None:
-        """Count each frame's boxes again, through the present sieve."""
-        sieve = self._sieve()
-        wanted = sieve.wanted(self._labels)
+        """Count each frame's boxes again, through the present filter."""
+        box_filter = self._filter()
+        wanted = box_filter.wanted(self._labels)
         self._panel.curve.measure = lambda boxes: float(
-            np.count_nonzero(wanted[boxes["class_id"]] & (boxes["score"] >= sieve.threshold))
+            np.count_nonzero(wanted[boxes["class_id"]] & (boxes["score"] >= box_filter.threshold))
         )
         self._panel.curve.replot()
 
     def _start(self, scope: Scope, title: str, *outputs: tuple[Path, Format]) -> None:
-        request, sieve = self._panel.request(scope), self._sieve()
+        request, box_filter = self._panel.request(scope), self._filter()
         self.measure()
         self._panel.start_job(
             title,
-            lambda: detect(DetectRequest(request(), sieve, outputs)),
-            partial(self._heard, sieve),
+            lambda: detect(DetectRequest(request(), box_filter, outputs)),
+            partial(self._heard, box_filter),
             done=f"Saved {outputs[0][0]}" if outputs else "",
         )
 
-    def _heard(self, used: Sieve, event: FrameDetected | DetectSummary) -> None:
+    def _heard(self, used: DetectionFilter, event: FrameDetected | DetectSummary) -> None:
         if isinstance(event, FrameDetected):
             if event.found.labels != self._labels:
                 self._labels = event.found.labels
@@ -72,7 +78,7 @@ class Sweeps:
         if (job := self._panel.runs.job) is not None:
             objects = counted(sum(event.objects.values()), "object")
             job.summary = f"{objects} in {counted(event.frames, 'frame')}, by {event.actual}"
-        now = self._sieve()
+        now = self._filter()
         if event.accuracy is not None and (used.truth, used.classes) == (now.truth, now.classes):
             text, tip = accuracy_text(event.accuracy)
             self.accuracy.setText(text)

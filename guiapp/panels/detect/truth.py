@@ -10,7 +10,7 @@ from guiapp.live.truth import TruthPicker
 from workers.core.text import counted
 from workers.media.annotations import read_ground_truth
 from workers.media.annotations.truth import GroundTruth
-from workers.metrics.detection import Accuracy
+from workers.tasks.detect.accuracy import Accuracy
 
 
 class BoxTruthPicker(TruthPicker):

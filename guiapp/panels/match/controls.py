@@ -22,10 +22,10 @@ from guiapp.widgets.controls import (
     row,
 )
 from workers.core.frames import FrameRef
-from workers.jobs.match.looks import View
-from workers.jobs.match.pair import Pairing
-from workers.models.matching.ransac import GeometryKind, Ransac
-from workers.models.matching.settings import MAX_KEYPOINTS, NATIVE, MatchSettings
+from workers.tasks.match.pair import Pairing
+from workers.tasks.match.ransac import GeometryKind, Ransac
+from workers.tasks.match.settings import MAX_KEYPOINTS, NATIVE, MatchSettings
+from workers.tasks.match.views import View
 
 VIEWS: dict[View, str] = {
     "confidence": "Matches, by confidence",
@@ -63,7 +63,7 @@ class PairingBar(QWidget):
         self.pinned: FrameRef | None = None
         self.wanted_gap = 10  # the box shows less while the source is shorter
         self._panel, self._selection = panel, panel.selection
-        self._lane = panel.make_lane("pinning", newest_wins=True)
+        self._worker = panel.make_worker("pinning", newest_wins=True)
         tip = "Match each frame with the one this far on; below 0, with an earlier one"
         self.gap = _spin(QSpinBox(suffix=" frames on"), -1, 1, 1, 1, tip)
         tip = "Keep this frame, and match it with any frame that you go to, in any source"
@@ -123,7 +123,7 @@ class PairingBar(QWidget):
             return FrameRef(open_source(path), 0)
 
         if path := files.ask_open_file(self, "Pin an image"):
-            self._lane.submit(
+            self._worker.submit(
                 lambda: read(path), self.set_pinned, on_error=self._panel.banner.show_error
             )
 

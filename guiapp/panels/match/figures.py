@@ -9,9 +9,9 @@ from guiapp import theme
 from guiapp.widgets.colour_key import ColourKey
 from guiapp.widgets.controls import STRETCH, column, label
 from workers.core.palette import confidence_colours
-from workers.jobs.match.looks import INLIER_COLOUR, OUTLIER_COLOUR, View
-from workers.jobs.match.pair import Matched
-from workers.models.matching.ransac import LEAST_MATCHES
+from workers.tasks.match.pair import Matched
+from workers.tasks.match.ransac import LEAST_MATCHES
+from workers.tasks.match.views import INLIER_COLOUR, OUTLIER_COLOUR, View
 
 _NAMES = {"homography": "homography", "fundamental": "fundamental matrix"}
 _CONFIDENCES = (0, 0.25, 0.5, 0.75, 1)

@@ -11,14 +11,14 @@ from PySide6.QtWidgets import QApplication
 from guiapp.live import Advice, FrameWork, LivePanel
 from guiapp.panels.match.controls import MatchControls, PairingBar, frame_name
 from guiapp.panels.match.figures import Figures
-from guiapp.panels.match.stage import PairView, Partners
-from guiapp.selection import Scope
+from guiapp.panels.match.viewer import PairView, Partners
+from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from workers.core.frames import Frame, FrameRef
-from workers.jobs.features import export_features
-from workers.jobs.match.along import FrameMatched, MatchRequest, match_along
-from workers.jobs.match.looks import Scene, bare_scene, scene_of
-from workers.jobs.match.pair import Matched, PairMatcher
+from workers.tasks.match.features import export_features
+from workers.tasks.match.job import FrameMatched, MatchRequest, match_along
+from workers.tasks.match.pair import Matched, PairMatcher
+from workers.tasks.match.views import Scene, bare_scene, scene_of
 
 if TYPE_CHECKING:
     from guiapp.workspace import Workspace
@@ -33,7 +33,7 @@ class MatchPanel(LivePanel):
         super().__init__(workspace)
         self.pairing_bar = PairingBar(self)
         self.controls = MatchControls(self.pairing_bar)
-        self.view = PairView(self.make_lane("pair view", newest_wins=True))
+        self.view = PairView(self.make_worker("pair view", newest_wins=True))
         self.figures = Figures()
         self._partners = Partners()
         self._shown: Matched | None = None  # it outlives `result` while a setting is worked out
@@ -128,7 +128,7 @@ class MatchPanel(LivePanel):
         between = "warped onto" if view == "blend" else "  |  "
         caption = f"A: {frame_name(refs[0])} {between} B: {frame_name(refs[1])}"
         make = bare if found is None else partial(scene_of, found, view, share)
-        self.view.stage(frame.ref, make, found, caption)
+        self.view.present(frame.ref, make, found, caption)
 
     def _next_view(self) -> None:
         views = self.controls.views

@@ -9,7 +9,7 @@ from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QIcon, QPixmap
 from PySide6.QtWidgets import QMenu, QPushButton, QWidget
 
-from guiapp.thumbnails import to_image
+from guiapp.state.thumbnails import to_image
 from guiapp.widgets.controls import button, row
 from guiapp.widgets.picker import add_choice
 from workers.core.frames import Pixels

@@ -8,7 +8,7 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QLineEdit, QMessageBox, QWidget
 
-from guiapp.jobs import Job
+from guiapp.state.jobs import Job
 from guiapp.widgets.controls import (
     ElidedLabel,
     button,
@@ -25,13 +25,19 @@ from guiapp.workspace import Workspace
 from workers.core.frames import Sampling
 from workers.core.settings import like
 from workers.core.text import counted
-from workers.jobs.index.requests import DEFAULT_FPS, EmbedSetup, Indexed, IndexRequest, IndexSummary
+from workers.search.indexing.requests import (
+    DEFAULT_FPS,
+    EmbedSetup,
+    Indexed,
+    IndexRequest,
+    IndexSummary,
+)
 
 
 def _index(request: IndexRequest) -> object:
-    from workers.jobs.child import run_in_child
+    from workers.rpc.job import run_in_child
 
-    return run_in_child("workers.jobs.index.job:index_folder", request)
+    return run_in_child("workers.search.indexing.job:index_folder", request)
 
 
 class IndexControls(QWidget):

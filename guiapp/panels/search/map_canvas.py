@@ -20,7 +20,7 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from guiapp import theme
 from guiapp.panels.search.map_colours import Shading, paint_legend, palette
-from guiapp.thumbnails import Thumbnails
+from guiapp.state.thumbnails import Thumbnails
 
 _MOST_DRAWN = 30_000
 _MOST_ROUND = 1500  # more points than this are set as plain pixels
@@ -37,7 +37,7 @@ class MapCanvas(QWidget):
     def __init__(self, thumbnails: Thumbnails) -> None:
         super().__init__()
         self.shading: Shading | None = None
-        self.hovered: int | None = None  # a row of the atlas
+        self.hovered: int | None = None  # a row of the map
         self._thumbnails = thumbnails
         self._picked: NDArray[np.bool_] | None = None
         self._marked: int | None = None
@@ -56,7 +56,11 @@ class MapCanvas(QWidget):
         theme.signals.changed.connect(self._redraw)
 
     def set_shading(self, shading: Shading | None) -> None:
-        if shading is None or self.shading is None or shading.atlas is not self.shading.atlas:
+        if (
+            shading is None
+            or self.shading is None
+            or shading.frame_map is not self.shading.frame_map
+        ):
             self._picked = self._marked = None
             self.fit()
         self.shading = shading
@@ -78,7 +82,7 @@ class MapCanvas(QWidget):
 
     def place_of(self, row: int) -> QPointF:
         assert self.shading is not None
-        return QPointF(*self._to_widget(self.shading.atlas.points[row]))
+        return QPointF(*self._to_widget(self.shading.frame_map.points[row]))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
@@ -141,7 +145,7 @@ class MapCanvas(QWidget):
         if len(outline) > 2:
             self.lassoed.emit(self._to_map(outline))
         elif (row := self._row_at(event.position())) is not None:
-            self.chosen.emit(self.shading.atlas.ref(row))
+            self.chosen.emit(self.shading.frame_map.ref(row))
         else:
             self.lassoed.emit(None)
 
@@ -184,7 +188,7 @@ class MapCanvas(QWidget):
         x, y = shading.columns
         visible = np.flatnonzero((x > left) & (x < right) & (y > top) & (y < bottom))
         self._drawn = shading.order[visible[:_MOST_DRAWN]]
-        self._places = self._to_widget(shading.atlas.points[self._drawn])
+        self._places = self._to_widget(shading.frame_map.points[self._drawn])
         colours = palette(shading)[shading.levels[self._drawn]]
         if self._picked is not None:
             colours[~self._picked[self._drawn]] = theme.colour("outline").rgba()
@@ -211,7 +215,7 @@ class MapCanvas(QWidget):
         return picture
 
     def _paint_preview(self, painter: QPainter, shading: Shading, row: int) -> None:
-        ref, at, metrics = shading.atlas.ref(row), self.place_of(row), self.fontMetrics()
+        ref, at, metrics = shading.frame_map.ref(row), self.place_of(row), self.fontMetrics()
         card = _PREVIEW.adjusted(0, 0, 8, 12 + 2 * metrics.height())
         above = at.y() > self.height() / 2
         left = min(max(at.x() - card.width() / 2, 2), self.width() - card.width() - 2)

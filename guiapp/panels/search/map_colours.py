@@ -12,7 +12,7 @@ from PySide6.QtGui import QColor, QLinearGradient, QPainter
 
 from guiapp import theme
 from workers.core.results import Floats
-from workers.search.atlas import Atlas
+from workers.search.embedding_map import EmbeddingMap
 
 Kind = Literal["source", "cluster", "score", "agreement"]
 TITLES: dict[Kind, str] = {
@@ -27,9 +27,9 @@ _ALWAYS_DRAWN = 3000  # the best scores and the worst agreements are never sampl
 
 @dataclass(frozen=True, eq=False)
 class Shading:
-    """An atlas, ready to draw."""
+    """An embedding map, ready to draw."""
 
-    atlas: Atlas
+    frame_map: EmbeddingMap
     kind: Kind
     levels: NDArray[np.uint8]  # by row: an index into `palette`
     order: NDArray[np.intp]  # rows, such that any first few are a fair sample
@@ -39,33 +39,38 @@ class Shading:
 
     def caption(self, row: int) -> str:
         if self.values is None:
-            return f"cluster {self.atlas.clusters[row]}"
+            return f"cluster {self.frame_map.clusters[row]}"
         return "" if np.isnan(self.values[row]) else f"{self.values[row]:.3f}"
 
 
-def shade(atlas: Atlas, kind: Kind, query: Floats | None) -> Shading:
-    """It may read the whole index, so call it in a lane."""
-    from workers.jobs.collection import engine_agreement, query_scores
+def shade(frame_map: EmbeddingMap, kind: Kind, query: Floats | None) -> Shading:
+    """It may read the whole index, so call it in a worker."""
+    from workers.search.mapping import engine_agreement, query_scores
 
-    order = np.random.default_rng(0).permutation(len(atlas))
+    order = np.random.default_rng(0).permutation(len(frame_map))
     values, limits = None, None
     if kind in ("source", "cluster"):
-        levels = atlas.clusters if kind == "cluster" else (atlas.owners % 255).astype(np.uint8)
+        levels = (
+            frame_map.clusters if kind == "cluster" else (frame_map.owners % 255).astype(np.uint8)
+        )
     else:
-        values = np.full(len(atlas), np.nan, np.float32)
+        values = np.full(len(frame_map), np.nan, np.float32)
         if kind == "agreement":
-            values = engine_agreement(atlas)
+            values = engine_agreement(frame_map)
         elif query is not None:
-            values = query_scores(atlas, query)
-        levels, known = np.full(len(atlas), _UNKNOWN, np.uint8), np.flatnonzero(~np.isnan(values))
+            values = query_scores(frame_map, query)
+        levels, known = (
+            np.full(len(frame_map), _UNKNOWN, np.uint8),
+            np.flatnonzero(~np.isnan(values)),
+        )
         if len(known):
             low, high = limits = float(values[known].min()), float(values[known].max())
             share = (values[known] - low) / (high - low) if high > low else np.ones(len(known))
             levels[known] = share * (_UNKNOWN - 1)
             first = known[np.argsort(-share if kind == "score" else share)[:_ALWAYS_DRAWN]]
             order = np.concatenate([first, order[~np.isin(order, first)]])
-    columns = np.ascontiguousarray(atlas.points[order].T)
-    return Shading(atlas, kind, levels, order, columns, values, limits)
+    columns = np.ascontiguousarray(frame_map.points[order].T)
+    return Shading(frame_map, kind, levels, order, columns, values, limits)
 
 
 def palette(shading: Shading) -> NDArray[np.uint32]:

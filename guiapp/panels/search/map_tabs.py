@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from PySide6.QtWidgets import QMenu, QStackedWidget, QTabBar, QWidget
 
 from guiapp.frame_export import export_frames
-from guiapp.jobs import Job
 from guiapp.panel import Panel
 from guiapp.panels.search.map_canvas import MapCanvas
 from guiapp.panels.search.map_colours import TITLES, Kind, Shading, shade
 from guiapp.panels.search.session import SearchSession
+from guiapp.state.jobs import Job
 from guiapp.widgets.controls import column, combo, label, plain_tip, row, tool_button
 from guiapp.widgets.files import ask_folder, ask_save_file
 from guiapp.widgets.messages import Banner, EmptyState
@@ -24,7 +24,7 @@ from workers.core.errors import FramescopeError
 from workers.core.frames import FrameRef, FrameSet, count_frames
 from workers.core.results import Floats
 from workers.core.text import counted
-from workers.search.atlas import Atlas, inside_polygon
+from workers.search.embedding_map import EmbeddingMap, inside_polygon
 
 HITS, MAP, DUPLICATES, OUTLIERS = range(4)
 _TABS = {
@@ -48,13 +48,13 @@ class CollectionTabs(QWidget):
         super().__init__()
         self._workspace, self._selection = panel.workspace, panel.selection
         self._session = session
-        self.atlas: Atlas | None = None
+        self.frame_map: EmbeddingMap | None = None
         self._job: Job | None = None
         self._made_from: object = None
         self._query: Floats | None = None
         self._picked: NDArray[np.bool_] | None = None
-        self._shading_lane = panel.make_lane("map colours", newest_wins=True)
-        self._lasso_lane = panel.make_lane("map lasso", newest_wins=True)
+        self._shading_worker = panel.make_worker("map colours", newest_wins=True)
+        self._lasso_worker = panel.make_worker("map lasso", newest_wins=True)
 
         self.bar = QTabBar(expanding=False, drawBase=False)
         for title, tip in _TABS.items():
@@ -81,8 +81,8 @@ class CollectionTabs(QWidget):
         self._refresh()
 
     def make_map(self) -> None:
-        from workers.jobs.child import run_in_child
-        from workers.jobs.collection import MapRequest
+        from workers.rpc.job import run_in_child
+        from workers.search.mapping import MapRequest
 
         root, index = self._selection.folder, self._workspace.index
         if root is None or self._busy or not self._indexed():
@@ -92,35 +92,37 @@ class CollectionTabs(QWidget):
         request = MapRequest(root, self._selection.sources, index.model)
         self._job = self._workspace.jobs.start(
             f"Map of {root.name}",
-            partial(run_in_child, "workers.jobs.collection:map_collection", request),
-            on_event=self.show_atlas,
+            partial(run_in_child, "workers.search.mapping:map_collection", request),
+            on_event=self.show_map,
             on_error=self._failed,
             on_end=self._refresh,
         )
         self._job.changed.connect(self._refresh)
         self._refresh()
 
-    def show_atlas(self, atlas: Atlas | None) -> None:
-        self._lasso_lane.cancel_all()
-        self.atlas, self._picked = atlas, None
+    def show_map(self, frame_map: EmbeddingMap | None) -> None:
+        self._lasso_worker.cancel_all()
+        self.frame_map, self._picked = frame_map, None
         self.canvas.set_shading(None)
         pairs = [
             _tile(ref, f"{pair.cosine:.3f}" if pair.cosine else "same", f"pair {number}")
-            for number, pair in enumerate(atlas.duplicates if atlas else (), 1)
+            for number, pair in enumerate(frame_map.duplicates if frame_map else (), 1)
             for ref in (pair.first, pair.second)
         ]
         self.duplicates.set_tiles(pairs)
-        unusual = atlas.outliers if atlas else ()
+        unusual = frame_map.outliers if frame_map else ()
         self.outliers.set_tiles([_tile(item.ref, f"{item.distance:.3f}") for item in unusual])
         self._shade()
 
     def export_csv(self) -> None:
         """The picked frames, or else all."""
-        atlas, picked = self.atlas, self._picked
-        if atlas and (path := ask_save_file(self, "Export the map", "map.csv", "CSV (*.csv)")):
+        frame_map, picked = self.frame_map, self._picked
+        if frame_map and (path := ask_save_file(self, "Export the map", "map.csv", "CSV (*.csv)")):
             self._workspace.jobs.start(
                 f"Export to {path.name}",
-                lambda: atlas.write_csv(path, None if picked is None else np.flatnonzero(picked)),
+                lambda: frame_map.write_csv(
+                    path, None if picked is None else np.flatnonzero(picked)
+                ),
                 lambda _: self._workspace.say(f"Saved {path}"),
                 on_error=self.banner.show_error,
             )
@@ -168,17 +170,17 @@ class CollectionTabs(QWidget):
         return status and (status.model, status.frames, self._selection.sources)
 
     def _tab_changed(self, tab: int) -> None:
-        if tab != HITS and self.atlas is None:
+        if tab != HITS and self.frame_map is None:
             self.make_map()
         elif tab == MAP and self._kind() in _NO_VALUES:
             self._shade()  # there may be a new query, or a new comparison
         self._index_changed()
 
     def _index_changed(self) -> None:
-        atlas, selection = self.atlas, self._selection
-        if atlas and not selection.scanning and self._made_from != self._index_state():
-            if any(selection.source_at(source.path) != source for source in atlas.sources):
-                self.show_atlas(None)  # its points would open other frames
+        frame_map, selection = self.frame_map, self._selection
+        if frame_map and not selection.scanning and self._made_from != self._index_state():
+            if any(selection.source_at(source.path) != source for source in frame_map.sources):
+                self.show_map(None)  # its points would open other frames
             elif self.bar.currentIndex() != HITS and not self._busy and self._made_from:
                 self.banner.show_info("The index has changed.", "", "Update the map", self.make_map)
         if self.bar.currentIndex() == HITS:
@@ -199,10 +201,10 @@ class CollectionTabs(QWidget):
         return list(TITLES)[self.colours.currentIndex()]
 
     def _shade(self) -> None:
-        self._shading_lane.cancel_all()
-        if self.atlas is not None:
-            work = partial(shade, self.atlas, self._kind(), self._query)
-            self._shading_lane.submit(work, self._shaded, on_error=self.banner.show_error)
+        self._shading_worker.cancel_all()
+        if self.frame_map is not None:
+            work = partial(shade, self.frame_map, self._kind(), self._query)
+            self._shading_worker.submit(work, self._shaded, on_error=self.banner.show_error)
         self._refresh()
 
     def _shaded(self, shading: Shading) -> None:
@@ -211,11 +213,11 @@ class CollectionTabs(QWidget):
         self._refresh()
 
     def _lasso(self, corners: NDArray[np.float64] | None) -> None:
-        self._lasso_lane.cancel_all()
-        if corners is None or self.atlas is None:
+        self._lasso_worker.cancel_all()
+        if corners is None or self.frame_map is None:
             self._selection.set_picked(())
         else:
-            self._lasso_lane.submit(partial(_pick, self.atlas, corners), self._lassoed)
+            self._lasso_worker.submit(partial(_pick, self.frame_map, corners), self._lassoed)
 
     def _lassoed(self, picked: Picked) -> None:
         self._picked, sets = picked
@@ -231,11 +233,11 @@ class CollectionTabs(QWidget):
 
     def _mark(self) -> None:
         shading, position = self.canvas.shading, self._selection.position
-        self.canvas.set_marked(shading.atlas.row_of(position) if shading and position else None)
+        self.canvas.set_marked(shading.frame_map.row_of(position) if shading and position else None)
 
     def _forget(self) -> None:
         self._job = self._made_from = None
-        self.show_atlas(None)
+        self.show_map(None)
         self.bar.setCurrentIndex(HITS)
 
     def _failed(self, error: FramescopeError) -> None:
@@ -255,17 +257,17 @@ class CollectionTabs(QWidget):
         else:
             blank = shading is not None and shading.limits is None
             self.hint.setText(_NO_VALUES.get(shading.kind, _HOW) if shading and blank else _HOW)
-        self._exports[0].setEnabled(self.atlas is not None)
+        self._exports[0].setEnabled(self.frame_map is not None)
         self._exports[1].setEnabled(count > 0)
 
     def _advice(self, tab: int) -> Sequence[Any]:
         """What to show in place of the tab's view, as arguments of `EmptyState.set_text`."""
         if tab == HITS:
             return ()
-        if self.atlas is not None:
-            if tab == DUPLICATES and not self.atlas.duplicates:
+        if self.frame_map is not None:
+            if tab == DUPLICATES and not self.frame_map.duplicates:
                 return "No near-duplicates", "No two separate moments look nearly the same."
-            return ("No outliers", "") if tab == OUTLIERS and not self.atlas.outliers else ()
+            return ("No outliers", "") if tab == OUTLIERS and not self.frame_map.outliers else ()
         if self._job is not None and self._busy:
             return "Making the map…", self._job.progress.stage
         if not self._indexed():
@@ -277,7 +279,7 @@ def _tile(ref: FrameRef, badge: str, note: str = "") -> Tile:
     return Tile(ref, ref.source.name, f"#{ref.index}", badge, note, f"{ref}")
 
 
-def _pick(atlas: Atlas, corners: NDArray[np.float64]) -> Picked:
-    rows, picked = inside_polygon(atlas.points, corners), np.zeros(len(atlas), bool)
+def _pick(frame_map: EmbeddingMap, corners: NDArray[np.float64]) -> Picked:
+    rows, picked = inside_polygon(frame_map.points, corners), np.zeros(len(frame_map), bool)
     picked[rows] = True
-    return picked, atlas.frame_sets(rows)
+    return picked, frame_map.frame_sets(rows)

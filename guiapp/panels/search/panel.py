@@ -32,7 +32,7 @@ from workers.core.specs import ModelSpec
 from workers.media.names import kind_of
 
 if TYPE_CHECKING:
-    from workers.jobs.search import Query
+    from workers.search.queries import Query
 
 _TYPING_MS = 350
 _AGAIN_MS = 1500  # between searches while the index grows
@@ -42,7 +42,7 @@ _HOW = (
 
 
 def _query(text: str, examples: tuple[Example, ...]) -> Query:
-    from workers.jobs.search import Query
+    from workers.search.queries import Query
 
     return replace(
         Query.parse(text),
@@ -67,13 +67,13 @@ def _read_image(path: Path) -> Pixels:
 class SearchPanel(Panel):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.session = SearchSession(workspace, self.make_lane("search"), self)
+        self.session = SearchSession(workspace, self.make_worker("search"), self)
         self.indexing = IndexControls(workspace)
         self.banner = Banner()
         self.examples = ExampleBar()
         self.results = Results(workspace)
         self.empty = EmptyState("image-search-outline", "")
-        self._pictures = self.make_lane("search pictures", newest_wins=True)
+        self._pictures = self.make_worker("search pictures", newest_wins=True)
         self._open_best = False  # when the answer comes
         self._stage = ""
         self._timer = QTimer(self, singleShot=True)

@@ -21,7 +21,7 @@ from workers.core.text import clock, counted
 from workers.search.hits import Hit, Moment
 
 if TYPE_CHECKING:
-    from workers.jobs.search import Found
+    from workers.search.queries import Found
 
 COUNTS = (10, 30, 100, 300, 1000)
 _GROUP_TIP = "Show one tile for each moment, or every frame"

@@ -1,4 +1,4 @@
-"""Runs queries in a lane, on an engine that stays warm between them."""
+"""Runs queries in a worker, on an engine that stays warm between them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtCore import QObject, Signal
 
 from guiapp.workspace import Workspace
-from workers.thread import Lane, Task
+from workers.thread import Task, WorkerThread
 
 if TYPE_CHECKING:
-    from workers.jobs.search import Found, Query, Searcher
+    from workers.search.queries import Found, Query, Searcher
 
 CURVE = "Search score"
 
@@ -26,29 +26,29 @@ class SearchSession(QObject):
     failed = Signal(object)  # a FramescopeError
     reported = Signal(object)  # a Progress or a Notice
 
-    def __init__(self, workspace: Workspace, lane: Lane, parent: QObject) -> None:
+    def __init__(self, workspace: Workspace, worker: WorkerThread, parent: QObject) -> None:
         super().__init__(parent)
-        self._workspace, self._selection, self._lane = workspace, workspace.selection, lane
+        self._workspace, self._selection, self._worker = workspace, workspace.selection, worker
         self.found: Found | None = None
         self.busy = False
         self._waiting: tuple[Callable[[], Query], int] | None = None
         self._era = 0  # an answer from before the last `clear` is dropped
         self._curve_task: Task | None = None
-        self._searcher: Searcher | None = None  # these two belong to the lane
+        self._searcher: Searcher | None = None  # these two belong to the worker
         self._searcher_key: object = None
         self._selection.folder_changed.connect(self._let_go)
         self._selection.source_changed.connect(self._plot)
 
     def search(self, make_query: Callable[[], Query], top: int) -> None:
-        """`make_query` is called in the lane."""
+        """`make_query` is called in the worker."""
         self._waiting = make_query, top
         if not self.busy:
             self._next()
 
     def warm_up(self) -> None:
-        if self._searcher is None and not self._lane.busy and self._selection.folder is not None:
+        if self._searcher is None and not self._worker.busy and self._selection.folder is not None:
             searcher, sources = self._opener(), self._selection.sources
-            self._lane.submit(lambda: searcher().warm_up(sources), on_event=self.reported.emit)
+            self._worker.submit(lambda: searcher().warm_up(sources), on_event=self.reported.emit)
 
     def clear(self) -> None:
         self._era += 1
@@ -57,13 +57,13 @@ class SearchSession(QObject):
         self.changed.emit()
 
     def close(self) -> None:
-        """In the lane, or once the lane is closed."""
+        """In the worker, or once the worker is closed."""
         searcher, self._searcher = self._searcher, None
         if searcher is not None:
             searcher.close()
 
     def _opener(self) -> Callable[[], Searcher]:
-        """A function for the lane, which gives the searcher of what is chosen now."""
+        """A function for the worker, which gives the searcher of what is chosen now."""
         root, model, engine = (
             self._selection.folder,
             self._workspace.index.model,
@@ -72,7 +72,7 @@ class SearchSession(QObject):
         assert root is not None
 
         def opened() -> Searcher:
-            from workers.jobs.search import Searcher
+            from workers.search.queries import Searcher
 
             if self._searcher is None or self._searcher_key != (root, model, engine):
                 self.close()
@@ -88,7 +88,7 @@ class SearchSession(QObject):
         if waiting is not None:
             (make_query, top), era = waiting, self._era
             searcher, sources = self._opener(), self._selection.sources
-            self._lane.submit(
+            self._worker.submit(
                 lambda: searcher().search(make_query(), sources, top),
                 lambda found: self._accept(found) if era == self._era else None,
                 on_event=self.reported.emit,
@@ -119,12 +119,12 @@ class SearchSession(QObject):
                 limits = float(scores.min(initial=best)), float(best)
                 timeline.set_curve(CURVE, source, frames, scores, limits=limits, series=4)
 
-        self._curve_task = self._lane.submit(
+        self._curve_task = self._worker.submit(
             lambda: self._searcher.curve(found.vector, source) if self._searcher else None, draw
         )
 
     def _let_go(self) -> None:
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         self.clear()
-        if self._lane.isRunning():
-            self._lane.submit(self.close)
+        if self._worker.isRunning():
+            self._worker.submit(self.close)

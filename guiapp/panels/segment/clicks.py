@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QWidget
 from guiapp.panel import Panel
 from guiapp.widgets.controls import action_button, label, row
 from workers.core.text import counted
-from workers.jobs.segment import Clicks
-from workers.models.clicks import Click
+from workers.tasks.segment.clicks import Click
+from workers.tasks.segment.job import Clicks
 
 _OVERLAY = "clicks"
 _HINT = "Click the object. Right-click the background."

@@ -13,13 +13,14 @@ from guiapp.live.sliders import percent_slider
 from guiapp.panels.segment.clicks import ClickBar
 from guiapp.panels.segment.legend import Legend
 from guiapp.panels.segment.truth import MaskTruthPicker
-from guiapp.selection import Scope
+from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from guiapp.widgets.colour_key import ColourKey
 from guiapp.widgets.controls import column, form, label, plain_tip, row
 from workers.core.frames import Frame
 from workers.core.text import counted
-from workers.jobs.segment import (
+from workers.tasks.segment.accuracy import ERROR_LABELS, ERROR_PALETTE, class_name
+from workers.tasks.segment.job import (
     FrameSegmented,
     Look,
     Segmented,
@@ -28,7 +29,6 @@ from workers.jobs.segment import (
     SegmentSummary,
     segment,
 )
-from workers.metrics.segmentation import ERROR_LABELS, ERROR_PALETTE, class_name
 
 if TYPE_CHECKING:
     from guiapp.workspace import Workspace
@@ -47,7 +47,7 @@ class SegmentPanel(LivePanel):
         self.outlines.setChecked(True)
         self.outlines.setToolTip("Outline each class")
         self.click_bar = ClickBar(self)
-        self.truth = MaskTruthPicker(self.make_lane("ground truth"), self.selection)
+        self.truth = MaskTruthPicker(self.make_worker("ground truth"), self.selection)
         self.errors = QCheckBox("Error map")
         self.errors.setToolTip("Paint where the mask and the truth differ")
         self.errors.setEnabled(False)

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from guiapp.live.truth import TruthPicker
-from guiapp.selection import Selection
-from workers.media.mask_truth import MaskTruth, read_mask_truth
-from workers.thread import Lane
+from guiapp.state.selection import Selection
+from workers.tasks.segment.mask_truth import MaskTruth, read_mask_truth
+from workers.thread import WorkerThread
 
 
 class MaskTruthPicker(TruthPicker):
@@ -18,8 +18,8 @@ class MaskTruthPicker(TruthPicker):
     folder_choice = "Folder of palette PNGs…"
     purpose = "Load labels to see each class's IoU, and an error map"
 
-    def __init__(self, lane: Lane, selection: Selection) -> None:
-        super().__init__(lane)
+    def __init__(self, worker: WorkerThread, selection: Selection) -> None:
+        super().__init__(worker)
         self._selection = selection
 
     def reader(self, path: Path) -> Callable[[], MaskTruth]:

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QWidget
 
 from guiapp.panels.training.form_dialog import FormDialog
 from guiapp.panels.training.launch_dialog import LaunchDialog
-from workers.thread import Lane
+from workers.thread import WorkerThread
 from workers.training import launch, runs
 from workers.training.instancev import flags
 from workers.training.launch import Request, Resume
@@ -34,27 +34,27 @@ class Controller(QObject):
     began = Signal()  # some work, which disables some actions
     ended = Signal()  # some work, which may have changed the runs
     failed = Signal(object)
-    started = Signal(object)  # the Plan of a run that is new or resumed
-    sampling = Signal(object)  # the Plan of a sampling run
+    started = Signal(object)  # the LaunchPlan of a run that is new or resumed
+    sampling = Signal(object)  # the LaunchPlan of a sampling run
     attached = Signal(object)  # the Run
 
-    def __init__(self, parent: QWidget, make_lane: Callable[[str], Lane]) -> None:
+    def __init__(self, parent: QWidget, make_worker: Callable[[str], WorkerThread]) -> None:
         """Dialogs open over the window that `parent` is in."""
         super().__init__(parent)
-        self._parent, self._make_lane = parent, make_lane
-        self._lane = make_lane("training actions")
-        self._stopper = make_lane("stopping runs")  # a stop can take its 10 s of grace
+        self._parent, self._make_worker = parent, make_worker
+        self._worker = make_worker("training actions")
+        self._stopper = make_worker("stopping runs")  # a stop can take its 10 s of grace
         self._launcher: LaunchDialog | None = None
         self.stopping: set[str] = set()  # names of runs
 
     @property
     def busy(self) -> bool:
-        return self._lane.busy
+        return self._worker.busy
 
     @property
     def launcher(self) -> LaunchDialog:
         if self._launcher is None:
-            self._launcher = LaunchDialog(self._parent, self._make_lane("training checks"))
+            self._launcher = LaunchDialog(self._parent, self._make_worker("training checks"))
             self._launcher.started.connect(self.started)
         return self._launcher
 
@@ -86,7 +86,7 @@ class Controller(QObject):
     def ask_attach(self) -> None:
         FormDialog(
             self._parent,
-            self._lane,
+            self._worker,
             title="Attach to a run",
             explanation="Watch a run that was started elsewhere. Its files are only read.",
             verb="Attach",
@@ -98,7 +98,7 @@ class Controller(QObject):
     def ask_sample(self, snapshot: Snapshot, checkpoint: str) -> None:
         FormDialog(
             self._parent,
-            self._lane,
+            self._worker,
             title="Sample a clip",
             explanation=f"From {Path(checkpoint).name}, with the masks of a line of the metadata.",
             verb="Sample",
@@ -112,7 +112,7 @@ class Controller(QObject):
         deletes = runs.is_stored_here(run)
         FormDialog(
             self._parent,
-            self._lane,
+            self._worker,
             title="Remove the run",
             explanation=(
                 f"Delete {run.name}, with its log, checkpoints and samples? This cannot be undone."
@@ -125,5 +125,5 @@ class Controller(QObject):
         ).open()
 
     def _perform(self, work: Callable[[], Any], done: Callable[[Any], object]) -> None:
-        self._lane.submit(work, done, on_error=self.failed.emit, on_end=self.ended.emit)
+        self._worker.submit(work, done, on_error=self.failed.emit, on_end=self.ended.emit)
         self.began.emit()

@@ -32,14 +32,14 @@ class Details(QWidget):
 
     def __init__(self, panel: Panel, buttons: Sequence[QWidget]) -> None:
         super().__init__()
-        lane = panel.make_lane
-        drawer = lane("training masks", newest_wins=True)
-        self.viewer = InstanceViewer(panel.workspace, lane("training clips"), drawer, self)
+        worker = panel.make_worker
+        drawer = worker("training masks", newest_wins=True)
+        self.viewer = InstanceViewer(panel.workspace, worker("training clips"), drawer, self)
         self.curves = Curves()
-        self.log = LogView(lane("log search"), lane("log pages"))
+        self.log = LogView(worker("log search"), worker("log pages"))
         self.checkpoints = pages.Checkpoints()
         self.samples = pages.Samples(self.viewer)
-        self.data = pages.Data(self.viewer, lane("training data"))
+        self.data = pages.Data(self.viewer, worker("training data"))
         self.command = pages.Command()
 
         self.state = label()

@@ -1,4 +1,4 @@
-"""Polls the runs. Each host has a lane, so one that does not answer holds up no other."""
+"""Polls the runs. Each host has a worker, so one that does not answer holds up no other."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from workers.thread import Lane
+from workers.thread import WorkerThread
 from workers.training.reading.monitor import Monitor, Update, Wanted
 from workers.training.reading.watcher import Drawing, Snapshot
 from workers.training.runs import Run, list_runs
@@ -19,16 +19,16 @@ class Feed(QObject):
     changed = Signal()
     troubled = Signal(object)  # a Notice or an error, each once
 
-    def __init__(self, make_lane: Callable[[str], Lane], parent: QObject) -> None:
+    def __init__(self, make_worker: Callable[[str], WorkerThread], parent: QObject) -> None:
         super().__init__(parent)
         self.runs: dict[str, Run] = {}
         self._ever_listed = False
         self.snapshots: dict[str, Snapshot] = {}
         self.drawings: dict[str, dict[str, Drawing]] = {}
-        self._make_lane = make_lane
-        self._lister = make_lane("training runs")
-        self._hosts: dict[str, tuple[Lane, Monitor]] = {}
-        self._due: set[str] = set()  # hosts to ask again as soon as their lane is free
+        self._make_worker = make_worker
+        self._lister = make_worker("training runs")
+        self._hosts: dict[str, tuple[WorkerThread, Monitor]] = {}
+        self._due: set[str] = set()  # hosts to ask again as soon as their worker is free
         self._wanted = Wanted()
         self._told: set[str] = set()
         self._timer = QTimer(self, interval=POLL_MS)
@@ -36,10 +36,10 @@ class Feed(QObject):
 
     @property
     def busy(self) -> bool:
-        return self._lister.busy or any(lane.busy for lane, _ in self._hosts.values())
+        return self._lister.busy or any(worker.busy for worker, _ in self._hosts.values())
 
     def monitor(self, host: str) -> Monitor:
-        """It belongs to the host's lane, unless the feed is stopped and not busy."""
+        """It belongs to the host's worker, unless the feed is stopped and not busy."""
         return self._hosts[host][1]
 
     def start(self) -> None:
@@ -50,7 +50,7 @@ class Feed(QObject):
         self._timer.stop()
 
     def close(self) -> None:
-        """Call it once the lanes have ended."""
+        """Call it once the workers have ended."""
         self.stop()
         for _, monitor in self._hosts.values():
             monitor.close()
@@ -94,17 +94,17 @@ class Feed(QObject):
     def _ask(self, host: str, *, urgently: bool) -> None:
         if host not in self._hosts:
             self._hosts[host] = (
-                self._make_lane(f"training on {host or 'this machine'}"),
+                self._make_worker(f"training on {host or 'this machine'}"),
                 Monitor(host),
             )
-        lane, monitor = self._hosts[host]
-        if lane.busy:
+        worker, monitor = self._hosts[host]
+        if worker.busy:
             if urgently:
                 self._due.add(host)
             return
         self._due.discard(host)
         runs = [run for run in self.runs.values() if run.host == host]
-        lane.submit(
+        worker.submit(
             partial(monitor.refresh, runs, self._wanted),
             partial(self._updated, host),
             on_error=self._tell,

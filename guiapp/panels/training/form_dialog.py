@@ -13,17 +13,17 @@ from guiapp.panels.training.fields import Form
 from guiapp.widgets.controls import STRETCH, button, column, label, row
 from guiapp.widgets.messages import Banner
 from workers.core.errors import FramescopeError
-from workers.thread import Lane
+from workers.thread import WorkerThread
 from workers.training.settings import Setting, Value
 
 
 class FormDialog(QDialog):
-    """`work` gets the settings' values, on the lane. `done` gets what it returned."""
+    """`work` gets the settings' values, on the worker. `done` gets what it returned."""
 
     def __init__(
         self,
         parent: QWidget,
-        lane: Lane,
+        worker: WorkerThread,
         *,
         title: str,
         explanation: str,
@@ -36,7 +36,7 @@ class FormDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self._lane, self._work, self._on_done = lane, work, done
+        self._worker, self._work, self._on_done = worker, work, done
         self.form = Form(settings, values or {})
         self.banner = Banner()
         self.go = button(verb, self._submit, primary=True)
@@ -60,7 +60,7 @@ class FormDialog(QDialog):
         self.form.show_problems(problems)
         if not problems:
             self._set_busy(True)
-            self._lane.submit(partial(self._work, values), self._done, on_error=self._failed)
+            self._worker.submit(partial(self._work, values), self._done, on_error=self._failed)
 
     def _set_busy(self, busy: bool) -> None:
         self.go.setEnabled(not busy)

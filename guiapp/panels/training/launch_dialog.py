@@ -27,9 +27,9 @@ from guiapp.widgets.messages import Banner
 from workers.core.errors import FramescopeError, UsageError
 from workers.core.hosts import list_hosts
 from workers.core.progress import Notice
-from workers.thread import Lane
+from workers.thread import WorkerThread
 from workers.training import launch, recipes, runs
-from workers.training.launch import Plan, Request, Resume
+from workers.training.launch import LaunchPlan, Request, Resume
 from workers.training.machines import Machine
 from workers.training.recipes import Recipe
 from workers.training.settings import Setting
@@ -45,19 +45,19 @@ _RECIPE_NAME = Setting("name", "", "A recipe of yours with this name is replaced
 
 
 class LaunchDialog(QDialog):
-    """It is kept between uses, with what was typed. Its lane checks, and then launches."""
+    """It is kept between uses, with what was typed. Its worker checks, and then launches."""
 
-    started = Signal(object)  # the Plan
+    started = Signal(object)  # the LaunchPlan
 
-    def __init__(self, parent: QWidget, lane: Lane) -> None:
+    def __init__(self, parent: QWidget, worker: WorkerThread) -> None:
         super().__init__(parent)
-        self._lane = lane
-        self._machines: dict[str, Machine] = {}  # used on the lane only
+        self._worker = worker
+        self._machines: dict[str, Machine] = {}  # used on the worker only
         self._recipe: Recipe | None = None
         self._again = self._launching = False
         self._asked = 0
         self.forms: dict[str, Form] = {}
-        self.plan: Plan | None = None
+        self.plan: LaunchPlan | None = None
 
         self.recipe = combo(tip="Recipes of your own are listed after Framescope's")
         self.recipe.activated.connect(lambda: self._set_recipe(self.recipe.currentData()))
@@ -99,7 +99,7 @@ class LaunchDialog(QDialog):
             widget.setEnabled(not self._again)
         self.banner.clear()
         self.start.setEnabled(False)  # until the form has been filled in and checked again
-        self._lane.submit(
+        self._worker.submit(
             lambda: (recipes.list_recipes(), [host.name for host in list_hosts()]),
             partial(self._offer, recipe, again),
             on_event=self._noticed,
@@ -210,17 +210,17 @@ class LaunchDialog(QDialog):
             self._show_problems(problems)
             return
         asked = self._asked
-        self._lane.submit(
+        self._worker.submit(
             lambda: self._plan(request) if asked == self._asked else None,
             lambda plan: self._checked(plan) if asked == self._asked else None,
             on_error=lambda error: self._refused(error) if asked == self._asked else None,
         )
 
-    def _plan(self, request: Request) -> Plan:
+    def _plan(self, request: Request) -> LaunchPlan:
         machine = self._machines.setdefault(request.host, Machine(request.host))
         return launch.make_plan(request, machine)
 
-    def _checked(self, plan: Plan) -> None:
+    def _checked(self, plan: LaunchPlan) -> None:
         self.plan = plan
         self.name.setPlaceholderText(plan.run.name)
         self.command.setPlainText(runs.command_text(plan.record))
@@ -257,11 +257,11 @@ class LaunchDialog(QDialog):
         self._launching = True
         self.start.setEnabled(False)
         self._say("Starting…", "muted")
-        self._lane.submit(
+        self._worker.submit(
             partial(launch.start, self._request()[0]), self._started, on_error=self._refused
         )
 
-    def _started(self, plan: Plan) -> None:
+    def _started(self, plan: LaunchPlan) -> None:
         self._launching = False
         self.name.clear()
         self.accept()
@@ -270,8 +270,8 @@ class LaunchDialog(QDialog):
     def _closed(self) -> None:
         self._asked += 1
         if not self._launching:
-            self._lane.cancel_all()
-        self._lane.submit(self.close_links)
+            self._worker.cancel_all()
+        self._worker.submit(self.close_links)
 
     def _ask_save(self) -> None:
         request, problems = self._request()
@@ -280,7 +280,7 @@ class LaunchDialog(QDialog):
         recipe = request.recipe
         FormDialog(
             self,
-            self._lane,
+            self._worker,
             title="Save as recipe",
             explanation=f"It is kept in {recipes.recipes_dir()}.",
             verb="Save",

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QLineEdit, QListWidget, QPlainTextEdit, QTextEdit,
 
 from guiapp import theme
 from guiapp.widgets.controls import label, row, tool_button
-from workers.thread import Lane
+from workers.thread import WorkerThread
 from workers.training.reading import log_text
 from workers.training.reading.log_text import Line, Tail
 
@@ -40,9 +40,9 @@ def _first_matches(path: Path, wanted: str) -> Iterator[list[Line]]:
 class LogView(QWidget):
     failed = Signal(object)
 
-    def __init__(self, lane: Lane, pager: Lane) -> None:
+    def __init__(self, worker: WorkerThread, pager: WorkerThread) -> None:
         super().__init__()
-        self._lane, self._pager = lane, pager
+        self._worker, self._pager = worker, pager
         self._path: Path | None = None
         self._tail = Tail()
         self._written: Tail | None = None  # what the box holds, while it follows the end
@@ -110,14 +110,14 @@ class LogView(QWidget):
 
     def _search(self) -> None:
         self._debounce.stop()
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         wanted, self._lines = self.field.text(), []
         self.matches.clear()
         self.matches.setVisible(bool(wanted))
         self.count.setText("Searching…" if wanted and self._path else "")
         self.follow()
         if wanted and self._path is not None:
-            self._lane.submit(
+            self._worker.submit(
                 partial(_first_matches, self._path, wanted),
                 self._searched,
                 on_event=self._found,

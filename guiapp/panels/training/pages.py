@@ -27,7 +27,7 @@ from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.messages import EmptyState
 from workers.core.errors import FramescopeError
 from workers.core.progress import Notice
-from workers.thread import Lane
+from workers.thread import WorkerThread
 from workers.training.instancev.metadata import Row, read_rows
 from workers.training.runs import Checkpoint
 
@@ -157,9 +157,9 @@ class Data(_ClipList):
     opened = Signal()  # a file of the user's choice
     noticed = Signal(object)
 
-    def __init__(self, viewer: InstanceViewer, lane: Lane) -> None:
+    def __init__(self, viewer: InstanceViewer, worker: WorkerThread) -> None:
         super().__init__(viewer)
-        self._lane = lane
+        self._worker = worker
         self._rows: Sequence[Row] = ()
         self._base: Path | None = None
         self._metadata: Path | None = None
@@ -191,7 +191,7 @@ class Data(_ClipList):
             self.viewer.open(partial(preview_row, chosen, self._base), generated=False)
 
     def _load(self, metadata: Path | None, base: Path | None, key: str) -> None:
-        self._lane.cancel_all()
+        self._worker.cancel_all()
         self._metadata, self._base = metadata, base
         self._loaded(())
         hint = "Open a metadata file on this machine to see its clips, masks and phrases."
@@ -200,7 +200,7 @@ class Data(_ClipList):
         )
         if metadata is not None:
             read = partial(read_rows, metadata, key)
-            self._lane.submit(read, self._loaded, on_event=self._noticed, on_error=self._failed)
+            self._worker.submit(read, self._loaded, on_event=self._noticed, on_error=self._failed)
 
     def _loaded(self, rows: Sequence[Row]) -> None:
         self._rows = rows

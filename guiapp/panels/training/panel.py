@@ -21,7 +21,7 @@ from guiapp.workspace import Workspace
 from workers.core.errors import FramescopeError
 from workers.core.progress import Notice
 from workers.core.settings import like
-from workers.training.launch import Plan
+from workers.training.launch import LaunchPlan
 from workers.training.reading.monitor import Wanted
 from workers.training.reading.watcher import Snapshot
 from workers.training.runs import Run
@@ -43,8 +43,8 @@ class TrainingPanel(Panel):
         self._browsing = False  # a metadata file is open, so there is something to show
         self._splitter = QSplitter(childrenCollapsible=False)
         self.frame = Detachable(self._splitter, "Training")
-        self.feed = Feed(self.make_lane, self)
-        self.controller = Controller(self._splitter, self.make_lane)
+        self.feed = Feed(self.make_worker, self)
+        self.controller = Controller(self._splitter, self.make_worker)
         self._add_actions()
 
         self.list = RunList()
@@ -206,13 +206,13 @@ class TrainingPanel(Panel):
         self.details.curves.show_everything()
         self._refresh()
 
-    def _started(self, plan: Plan) -> None:
+    def _started(self, plan: LaunchPlan) -> None:
         self._recipe = plan.record["recipe"]
         self.workspace.say(" ".join([f"Started {plan.run.name}.", *plan.notes]))
         self.details.show_page(self.details.curves)
         self._show(plan.run)
 
-    def _sampling(self, plan: Plan) -> None:
+    def _sampling(self, plan: LaunchPlan) -> None:
         self.workspace.say(f"{plan.run.name} is sampling. The clip will appear under Samples.")
         self.details.show_page(self.details.samples)
         self.feed.refresh()

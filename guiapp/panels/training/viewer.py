@@ -12,7 +12,7 @@ from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import MaskLayer
 from guiapp.workspace import Workspace
 from workers.core.frames import FrameRef
-from workers.thread import Lane
+from workers.thread import WorkerThread
 
 if TYPE_CHECKING:
     from workers.training.instancev.preview import Drawn, Preview
@@ -29,7 +29,9 @@ def _draw(preview: Preview, frames: list[int]) -> Iterator[tuple[int, Drawn]]:
 class InstanceViewer(QObject):
     failed = Signal(object)
 
-    def __init__(self, workspace: Workspace, opener: Lane, drawer: Lane, parent: QObject) -> None:
+    def __init__(
+        self, workspace: Workspace, opener: WorkerThread, drawer: WorkerThread, parent: QObject
+    ) -> None:
         super().__init__(parent)
         self._workspace, self._opener, self._drawer = workspace, opener, drawer
         self.preview: Preview | None = None

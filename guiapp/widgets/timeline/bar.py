@@ -12,9 +12,9 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QFrame, QLineEdit
 
 from guiapp import theme
-from guiapp.player import Player
-from guiapp.selection import Selection
-from guiapp.thumbnails import Thumbnails
+from guiapp.state.player import Player
+from guiapp.state.selection import Selection
+from guiapp.state.thumbnails import Thumbnails
 from guiapp.widgets.controls import ElidedLabel, action_button, column, combo, plain_tip, row
 from guiapp.widgets.timeline.curves import Curve
 from guiapp.widgets.timeline.track import Track

@@ -9,9 +9,9 @@ from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QWh
 from PySide6.QtWidgets import QWidget
 
 from guiapp import theme
-from guiapp.player import Player
-from guiapp.selection import Selection
-from guiapp.thumbnails import Thumbnails
+from guiapp.state.player import Player
+from guiapp.state.selection import Selection
+from guiapp.state.thumbnails import Thumbnails
 from guiapp.widgets.timeline.curves import Curve
 from workers.core.frames import FrameRef, Source
 from workers.core.text import clock

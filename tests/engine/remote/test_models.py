@@ -13,12 +13,12 @@ from tests.support.matchers import panning_frames, tiny_superpoint_lightglue
 from tests.support.processes import wait_until_ended
 from tests.support.siglip import tiny_siglip
 from tests.support.tiny_detectors import tiny_detr
+from workers.compare import journal, saved
+from workers.compare.saved import Status
 from workers.core.hosts import Host, save_host
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
 from workers.engine.loaded import LoadedEngine
-from workers.jobs.compare import journal, saved
-from workers.jobs.compare.saved import Status
 from workers.media.images import read_image
 
 FRAMES = 40

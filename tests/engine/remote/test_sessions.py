@@ -28,10 +28,10 @@ from workers.core.errors import (
     UsageError,
 )
 from workers.core.progress import listening
-from workers.engine.offers import list_runtimes
+from workers.engine.probes import list_runtimes
 from workers.engine.remote import files, link
+from workers.engine.remote.agent import store
 from workers.engine.remote.backend import connect
-from workers.engine.remote.far import store
 
 # A runtime that starts a helper, and then never gives the interpreter's lock back.
 STUCK_RUNTIME = """

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from tests.models.cards.conftest import fed, predict, stripes
-from tests.support import REPOSITORY
+from tests.support import EXAMPLE_CARDS, REPOSITORY
 from tests.support.card_graphs import (
     colour_segmenter,
     constant_graph,
@@ -22,16 +22,16 @@ from tests.support.card_graphs import (
     yolo_graph,
 )
 from workers.core.errors import InputError, UsageError, WeightsError
-from workers.core.paths import RESOURCES, config_dir
+from workers.core.paths import config_dir
 from workers.core.results import Features
 from workers.core.specs import ModelSpec
 from workers.media.images import read_image
 from workers.models.cards import trust
-from workers.models.cards.feeding import Feed
 from workers.models.cards.reading import read_card
 from workers.models.cards.schema import EmbedCard
 from workers.models.cards.tensors import Tensor
 from workers.models.catalog import load_model, model_spec
+from workers.models.preprocessing import Feed
 
 IMAGE = {"x": [1, 3, 64, 64]}
 WIDE = np.zeros((100, 200, 3), np.uint8)
@@ -72,7 +72,7 @@ def test_the_deeplab_example_feeds_plain_opencv_pixels(tmp_path, load):
     logits = np.zeros((1, 21, 65, 65))
     logits[0, 15] = 1
     constant_graph(tmp_path / "deeplabv3.onnx", {"input": [1, 3, 513, 513]}, {"out": logits})
-    engine = load(Path(shutil.copy(RESOURCES / "cards" / "deeplabv3-513.toml", tmp_path)))
+    engine = load(Path(shutil.copy(EXAMPLE_CARDS["deeplabv3-513.toml"], tmp_path)))
     image = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
     expected = cv2.resize(image, (513, 513)).transpose(2, 0, 1) / 255
     assert np.allclose(fed(engine, image)["input"][0], expected)
@@ -183,7 +183,7 @@ def three_input_card(folder, count="n"):
     torch.save(
         {"Person": torch.ones(8), "red car .": torch.full((1, 8), 2.0)}, folder / "phrases.pt"
     )
-    return Path(shutil.copy(RESOURCES / "cards" / "grounding-dino-three-input.toml", folder))
+    return Path(shutil.copy(EXAMPLE_CARDS["grounding-dino-three-input.toml"], folder))
 
 
 @pytest.mark.parametrize("count", ["n", 3])

@@ -6,14 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import REPOSITORY
+from tests.support import EXAMPLE_CARDS, REPOSITORY
 from workers.core.errors import FramescopeError, InputError, NewerFormatError
-from workers.core.paths import RESOURCES
 from workers.models.cards.draft import Draft
 from workers.models.cards.reading import parse_card, read_card
 
 HEAD = 'task = "detect"\nfile = "a.onnx"\n\n'
-EXAMPLES = sorted((RESOURCES / "cards").glob("*.toml"))
+EXAMPLES = list(EXAMPLE_CARDS.values())
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from workers.backends.base import Backend, BuildRequest, Probe, Session
 from workers.core.errors import EngineCrashedError, EngineUnavailableError
 from workers.core.hosts import Host, find_host
 from workers.core.paths import graph_cache_dir
-from workers.engine.child import hang_seconds
 from workers.engine.remote.files import exported_module, send_graph
 from workers.engine.remote.link import Link
+from workers.rpc.child import hang_seconds
 
 if TYPE_CHECKING:
     from workers.backends.base import Arrays, Shapes

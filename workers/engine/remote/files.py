@@ -12,8 +12,8 @@ from workers.backends.checks import failing_as
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import Progress, report
 from workers.core.storage import content_key
-from workers.engine.graph_files import weight_files
 from workers.engine.remote.link import Link
+from workers.graph.graph_files import weight_files
 from workers.models.weights import names_beside
 
 _PIECE_BYTES = 4 << 20
@@ -49,7 +49,7 @@ def _external_data(path: Path) -> dict[str, Path]:
     """The files of weights that a user's ONNX graph names. Our own graphs have none."""
     if path.suffix.lower() != ".onnx" or path.is_relative_to(graph_cache_dir()):
         return {}
-    from workers.engine import onnx_graph
+    from workers.graph import onnx_graph
 
     return weight_files(path, names_beside(onnx_graph.load(path, weights=False), path))
 

@@ -17,9 +17,9 @@ from typing import Any
 from workers.core import errors, host_python, progress
 from workers.core.hosts import Host
 from workers.core.paths import PACKAGE_ROOT
-from workers.engine import wire
-from workers.engine.child import hang_seconds
-from workers.engine.remote.far.watchdog import HEARTBEAT
+from workers.engine.remote.agent.watchdog import HEARTBEAT
+from workers.rpc import wire
+from workers.rpc.child import hang_seconds
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ _SENT = (
     "__init__.py",
     "core/errors.py",
     "core/progress.py",
-    "engine/wire.py",
-    "engine/remote/far/*.py",
+    "rpc/wire.py",
+    "engine/remote/agent/*.py",
     "backends/**/*.py",
 )
 _EVENTS = {"Progress": progress.Progress, "Notice": progress.Notice}
@@ -42,7 +42,9 @@ _END = object()
 @functools.cache
 def sources() -> dict[str, str]:
     """The modules that a host receives, by name."""
-    found = dict.fromkeys(("workers.core", "workers.engine", "workers.engine.remote"), "")
+    found = dict.fromkeys(
+        ("workers.core", "workers.rpc", "workers.engine", "workers.engine.remote"), ""
+    )
     for pattern in _SENT:
         for path in sorted((PACKAGE_ROOT / "workers").glob(pattern)):
             name = ".".join(path.relative_to(PACKAGE_ROOT).with_suffix("").parts)
@@ -60,7 +62,9 @@ class Link:
         self._inbox: queue.Queue[Any] = queue.Queue()
         self._complaints: deque[bytes] = deque(maxlen=50)
         self._heard = time.monotonic()
-        self._process = host_python.start_python(host, sources()["workers.engine.remote.far.boot"])
+        self._process = host_python.start_python(
+            host, sources()["workers.engine.remote.agent.boot"]
+        )
         self._writer, self._reader, self._logger = (
             threading.Thread(target=work, name=f"{host.name} link", daemon=True)
             for work in (self._write, self._read, self._log)

@@ -10,7 +10,7 @@ from workers.backends.base import Probe
 from workers.core.errors import CancelledError, FramescopeError
 from workers.core.progress import Progress, report
 from workers.core.specs import EngineSpec
-from workers.engine.child import Child
+from workers.rpc.child import Child
 
 
 @dataclass(frozen=True)

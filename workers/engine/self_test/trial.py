@@ -11,15 +11,15 @@ import numpy as np
 
 from workers.backends.base import BuildRequest
 from workers.core.specs import EngineSpec
-from workers.engine import onnx_graph
 from workers.engine.calibrator import reference_session
-from workers.engine.graph_files import GraphFile
-from workers.engine.plan import Plan, make_plan
 from workers.engine.self_test import Check, graph
-from workers.engine.serve import Server, slow_step
-from workers.engine.variants import ranges
-from workers.engine.variants.recipe import Recipe
-from workers.engine.variants.rewrite import rewrite
+from workers.engine.setup import EngineSetup, set_up
+from workers.graph import onnx_graph
+from workers.graph.graph_files import GraphFile
+from workers.graph.variants import ranges
+from workers.graph.variants.recipe import Recipe
+from workers.graph.variants.rewrite import rewrite
+from workers.rpc.serve import Server, slow_step
 
 _FP32_ERROR = 2e-5  # TF32 gives about ten times this, and true fp32 a fiftieth
 _MOST_ERROR = {"fp32": _FP32_ERROR, "fp16": 1e-2, "fp16-sim": 1e-2, "bf16": 5e-2, "int8": 1e-1}
@@ -28,8 +28,11 @@ _MOST_ERROR = {"fp32": _FP32_ERROR, "fp16": 1e-2, "fp16-sim": 1e-2, "bf16": 5e-2
 def check(engine: EngineSpec) -> Check:
     inputs = {graph.INPUT.name: graph.IMAGE}
     with slow_step(), tempfile.TemporaryDirectory() as folder:
-        plan = make_plan(engine)
-        with closing(plan.backend), closing(plan.backend.open(_request(plan, folder))) as session:
+        setup = set_up(engine)
+        with (
+            closing(setup.backend),
+            closing(setup.backend.open(_request(setup, folder))) as session,
+        ):
             session.run({graph.INPUT.name: -graph.IMAGE})  # a stale buffer would then show
             found = session.run(inputs)[graph.OUTPUT]
     wanted = graph.in_numpy()
@@ -37,29 +40,29 @@ def check(engine: EngineSpec) -> Check:
         return Check(engine, False, problem="The output has the wrong shape, NaN or infinity.")
     error = float(np.abs(found - wanted).max() / np.abs(wanted).max())
     problem = ""
-    if error > (most := _MOST_ERROR[plan.precision]):
-        problem = f"It is further from NumPy than {plan.precision} should be ({most:.0e})."
-    elif plan.precision != "fp32" and error < _FP32_ERROR:
-        problem = f"It is as exact as fp32, so it did not compute in {plan.precision}."
+    if error > (most := _MOST_ERROR[setup.precision]):
+        problem = f"It is further from NumPy than {setup.precision} should be ({most:.0e})."
+    elif setup.precision != "fp32" and error < _FP32_ERROR:
+        problem = f"It is as exact as fp32, so it did not compute in {setup.precision}."
     return Check(engine, not problem, error, problem)
 
 
-def _request(plan: Plan, folder: str) -> BuildRequest:
+def _request(setup: EngineSetup, folder: str) -> BuildRequest:
     request = BuildRequest(
         "self-test",
         folder,
-        plan.spec.device,
-        plan.precision,
-        rewritten=plan.recipe is not None,
+        setup.spec.device,
+        setup.precision,
+        rewritten=setup.recipe is not None,
         inputs=(graph.INPUT,),
         outputs=(graph.OUTPUT,),
-        calibration=({graph.INPUT.name: graph.IMAGE},) if plan.backend_calibrates else (),
+        calibration=({graph.INPUT.name: graph.IMAGE},) if setup.backend_calibrates else (),
     )
-    if plan.backend.runs_modules:
+    if setup.backend.runs_modules:
         return replace(request, module=graph.in_torch)
     model, path = graph.in_onnx(), Path(folder, "graph.onnx")
-    if plan.recipe is not None:
-        model = rewrite(model, plan.recipe, _ranges(plan.recipe, path))
+    if setup.recipe is not None:
+        model = rewrite(model, setup.recipe, _ranges(setup.recipe, path))
     onnx_graph.save(model, path, durable=False)
     return replace(request, path=str(path))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from workers.core.errors import InputError
 from workers.media.annotations.coco import read_coco
 from workers.media.annotations.truth import GroundTruth
-from workers.media.annotations.yolo import read_yolo
+from workers.tasks.detect.yolo_labels import read_yolo
 
 
 def read_ground_truth(path: Path) -> GroundTruth:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.media.video.decodability import Decodability
 from workers.media.video.packets import NO_TIME, Flags, Integers, Packets
-from workers.media.video.trial import Trial
 
 LOST = -1
 _STORE_TIMES = ("mov", "matroska", "mpegts", "flv", "nut", "ivf")
@@ -46,15 +46,15 @@ def trial_length(packets: Packets) -> int:
     return 4
 
 
-def by_timestamps(packets: Packets, trial: Trial) -> Order | None:
+def by_timestamps(packets: Packets, decoding: Decodability) -> Order | None:
     """None if the decoder did not bear the timestamps out."""
     runs = _runs(packets)
     order = np.lexsort((packets.pts, runs))
-    order = _without_lead_in(packets, order[~packets.hidden[order]], trial)
-    tried = order[order < trial.fed]
-    if trial.failed:
-        tried = tried[np.isin(tried, trial.shown)]
-    if not len(order) or tried.tolist() != trial.shown:
+    order = _without_lead_in(packets, order[~packets.hidden[order]], decoding)
+    tried = order[order < decoding.fed]
+    if decoding.failed:
+        tried = tried[np.isin(tried, decoding.shown)]
+    if not len(order) or tried.tolist() != decoding.shown:
         return None
 
     steps = np.diff(packets.pts[order]) * packets.tick
@@ -73,12 +73,12 @@ def by_timestamps(packets: Packets, trial: Trial) -> Order | None:
     return Order(frames, times + (every - slots[-1]).clip(0) * period, damaged)
 
 
-def by_counting(packets: Packets, trial: Trial) -> Order:
+def by_counting(packets: Packets, decoding: Decodability) -> Order:
     """The pictures as a decoder gave them for the whole file."""
-    shown = np.array(list(dict.fromkeys(trial.shown)), np.int64)
+    shown = np.array(list(dict.fromkeys(decoding.shown)), np.int64)
     groups = np.cumsum(packets.keys)
     lost_before = _lost_before(packets)
-    failed = np.array([n for n in trial.failed if groups[n]], np.int64)
+    failed = np.array([n for n in decoding.failed if groups[n]], np.int64)
     damaged = np.union1d(failed, _around_holes(packets, lost_before > 0))
 
     # In a damaged group of pictures the order is unknown, but each packet still counts as one.
@@ -109,10 +109,10 @@ def _runs(packets: Packets) -> Integers:
     return np.cumsum((jumps < np.where(known, 0, -_REORDER_SPAN / packets.rate)) | (jumps > 3600))
 
 
-def _without_lead_in(packets: Packets, order: Integers, trial: Trial) -> Integers:
+def _without_lead_in(packets: Packets, order: Integers, decoding: Decodability) -> Integers:
     """A file that starts between keyframes has packets that no player can show."""
     first_key = int(np.argmax(packets.keys))
-    starts = np.flatnonzero((order == first_key) | np.isin(order, trial.shown[:1]))
+    starts = np.flatnonzero((order == first_key) | np.isin(order, decoding.shown[:1]))
     return order[starts[0] :] if len(starts) else order
 
 

@@ -16,10 +16,10 @@ from workers.media import cache
 from workers.media.files import UnreadableError, stamp
 from workers.media.images import check_pixels
 from workers.media.video import ordering
+from workers.media.video.decodability import try_decoding
 from workers.media.video.ordering import LOST
 from workers.media.video.packets import NO_TIME, Integers, Packets, list_packets
 from workers.media.video.pictures import Geometry
-from workers.media.video.trial import try_decoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +74,17 @@ def _build(path: Path) -> FrameTable:
     total = len(packets)
     timed = ordering.may_have_true_times(packets)
     length = ordering.trial_length(packets) if timed else total
-    trial = try_decoding(path, packets, length)
-    if trial.geometry is None or not trial.shown:
+    decoding = try_decoding(path, packets, length)
+    if decoding.geometry is None or not decoding.shown:
         raise UnreadableError(path, "none of its frames can be decoded")
-    geometry, hdr = trial.geometry, trial.hdr
+    geometry, hdr = decoding.geometry, decoding.hdr
     check_pixels(path, *geometry.displayed)
 
-    order = ordering.by_timestamps(packets, trial) if timed else None
+    order = ordering.by_timestamps(packets, decoding) if timed else None
     if order is None:
-        if trial.fed < total:
-            trial = try_decoding(path, packets, total)
-        order = ordering.by_counting(packets, trial)
+        if decoding.fed < total:
+            decoding = try_decoding(path, packets, total)
+        order = ordering.by_counting(packets, decoding)
 
     keys = np.union1d([0], np.flatnonzero(packets.keys))
     return FrameTable(
@@ -98,7 +98,7 @@ def _build(path: Path) -> FrameTable:
         damaged=order.damaged,
         geometry=geometry,
         duration=float(order.times[-1] + _last_period(packets, order.times)),
-        strict=trial.strict,
+        strict=decoding.strict,
         warning=_warning(packets, order, hdr),
     )
 

@@ -9,11 +9,9 @@ import numpy as np
 
 from workers.core.errors import InputError
 from workers.models import catalog
-from workers.models.cards import detector, embedder, hints, keypoints, segmenter
+from workers.models.cards import hints
 from workers.models.cards.draft import Choice, Draft, Question, Values
-from workers.models.cards.feeding import IMAGE_CLUES, fixed_size, layout_of, looks_like_image
 from workers.models.cards.guessing import TryGraph, guess_task, is_matcher, sample_outputs
-from workers.models.cards.heads import HEADS, YoloHead, guess_style
 from workers.models.cards.schema import DetectCard
 from workers.models.cards.tensors import (
     Clue,
@@ -24,6 +22,12 @@ from workers.models.cards.tensors import (
     read_signature,
     show,
 )
+from workers.models.preprocessing import IMAGE_CLUES, fixed_size, layout_of, looks_like_image
+from workers.tasks.detect import card_model as detector
+from workers.tasks.detect.heads import HEADS, YoloHead, guess_style
+from workers.tasks.embed import card as embedder
+from workers.tasks.match import card_models as keypoints
+from workers.tasks.segment import card_model as segmenter
 
 _USUAL_SIDE = {"embed": 224, "segment": 512, "detect": 640, "match": 1024}
 _RESIZES = {

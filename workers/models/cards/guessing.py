@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from workers.core.errors import EngineError
 from workers.core.specs import Task
 from workers.models.base import Arrays
-from workers.models.cards.feeding import fixed_size, layout_of, looks_like_image
-from workers.models.cards.heads import guess_style
-from workers.models.cards.segmenter import holds_ids
 from workers.models.cards.tensors import Signature, Tensor
+from workers.models.preprocessing import fixed_size, layout_of, looks_like_image
+from workers.tasks.detect.heads import guess_style
+from workers.tasks.segment.card_model import holds_ids
 
 TryGraph = Callable[[Arrays], Arrays]  # raises EngineError
 _SIDES = (448, 512, 640)  # a graph of any size may still need a multiple of 14 or 32

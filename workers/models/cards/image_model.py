@@ -8,11 +8,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from workers.core.frames import Pixels
-from workers.models.base import Model, Run
-from workers.models.cards.feeding import IMAGE_CLUES, Feed, Placement
+from workers.models.base import Model, RunGraph
 from workers.models.cards.network import Network
 from workers.models.cards.schema import ImageCard
 from workers.models.cards.tensors import Tensor
+from workers.models.preprocessing import IMAGE_CLUES, Feed, Placement
 
 
 class ImageModel(Model):
@@ -30,7 +30,7 @@ class ImageModel(Model):
         )
 
     def each_output(
-        self, run: Run, images: Sequence[Pixels], role: str
+        self, run: RunGraph, images: Sequence[Pixels], role: str
     ) -> Iterator[tuple[NDArray[Any], Placement]]:
         """One output of the graph for each image, as a batch of one if it has a batch axis."""
         for batch, placements in self.feed.batches(images):

@@ -10,13 +10,13 @@ from workers.core.specs import ModelSpec
 from workers.models import catalog
 from workers.models.base import Model
 from workers.models.cards import schema
-from workers.models.cards.detector import CardDetector
-from workers.models.cards.embedder import CardEmbedder
-from workers.models.cards.keypoints import CardExtractor, CardMatcher
 from workers.models.cards.network import Network
 from workers.models.cards.reading import read_card
-from workers.models.cards.segmenter import CardSegmenter
-from workers.models.matching.base import Matcher
+from workers.tasks.detect.card_model import CardDetector
+from workers.tasks.embed.card import CardEmbedder
+from workers.tasks.match.base import Matcher
+from workers.tasks.match.card_models import CardExtractor, CardMatcher
+from workers.tasks.segment.card_model import CardSegmenter
 
 
 def load_card_model(spec: ModelSpec) -> Model:

@@ -10,7 +10,7 @@ from typing import Any
 
 from workers.core.storage import content_key
 from workers.models import weights
-from workers.models.base import Arrays, Graph, Run
+from workers.models.base import Arrays, Graph, RunGraph
 from workers.models.cards.schema import READY_SUFFIXES, Card
 from workers.models.cards.tensors import Clue, Signature, Tensor, assign_roles, read_signature
 from workers.models.cards.trust import Factory, is_trusted, read_factory
@@ -28,7 +28,7 @@ class Port:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
 
-    def run(self, run: Run, **inputs: Any) -> Arrays:
+    def run(self, run: RunGraph, **inputs: Any) -> Arrays:
         found = run(self.graph, _by_name(self.inputs, inputs))
         return {role: found[tensor.name] for role, tensor in self.outputs.items()}
 

@@ -1,0 +1,116 @@
+"""The middle of the window while matching: both frames, and the lines between them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Signal
+
+from guiapp.canvas.matches import MatchLines
+from guiapp.canvas.view import FrameView
+from workers.core.errors import FramescopeError
+from workers.core.frames import Frame, FrameRef
+from workers.tasks.match.pair import Matched
+from workers.tasks.match.views import Scene
+from workers.thread import WorkerThread
+
+if TYPE_CHECKING:
+    from workers.media.base import Reader
+
+_OVERLAY = "match"
+
+
+class Partners:
+    """Reads the frame that the one on screen is matched with. Any worker may call it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._reader: Reader | None = None
+        self._last: Frame | None = None
+
+    def pair(self, known: Frame, refs: tuple[FrameRef, FrameRef]) -> tuple[Frame, Frame]:
+        a, b = (known if ref == known.ref else self._read(ref) for ref in refs)
+        return a, b
+
+    def close(self) -> None:
+        """Call it once the workers have ended."""
+        if self._reader is not None:
+            self._reader.close()
+        self._reader = self._last = None
+
+    def _read(self, ref: FrameRef) -> Frame:
+        from workers.media.readers import open_reader
+
+        with self._lock:
+            if self._last is not None and self._last.ref == ref:
+                return self._last
+            if self._reader is None or self._last is None or self._last.ref.source != ref.source:
+                self.close()
+                self._reader = open_reader(ref.source)
+            self._last = self._reader.frame(ref.index)
+            return self._last
+
+
+class PairView(FrameView):
+    """A picture and its lines always change together, so lines never lie on other frames."""
+
+    pointed = Signal(str)  # what is under the cursor, in words
+
+    def __init__(self, worker: WorkerThread) -> None:
+        super().__init__()
+        self.lines = MatchLines()
+        self.found: Matched | None = None  # what the lines show
+        self.staged: Scene | None = None
+        self._worker = worker
+        self.hovered.connect(self._point)
+
+    def present(
+        self, ref: FrameRef, make: Callable[[], Scene], found: Matched | None, caption: str
+    ) -> None:
+        """`make` runs in the worker: it may decode a frame, and it scales or warps one."""
+
+        def show(scene: Scene) -> None:
+            self.staged, self.found = scene, found
+            self.lines.set_lines(scene.starts, scene.ends, scene.colours)
+            self.set_overlay(_OVERLAY, ref, [self.lines] if found else [])
+            self.set_pixels(scene.pixels, ref)
+            self.set_caption(caption)
+
+        self._worker.submit(make, show, on_error=self._failed)
+
+    def empty(self, message: str = "") -> None:
+        self._worker.cancel_all()
+        self.staged = self.found = None
+        self.set_overlay(_OVERLAY, None, ())
+        self.set_pixels(None)
+        self.set_caption("")
+        self.set_message(message)
+
+    def _failed(self, error: FramescopeError) -> None:
+        self.staged = self.found = None
+        self.set_pixels(None)
+        self.set_message(str(error))
+
+    def _point(self, point: tuple[float, float] | None) -> None:
+        line = self.lines.nearest(*point, self.zoom / self.devicePixelRatioF()) if point else None
+        self.lines.single_out(line)
+        scene, found = self.staged, self.found
+        if point is None or scene is None:
+            text = ""
+        elif line is not None and found is not None:
+            text = _describe(found, scene.rows[line])
+        elif scene.layout is None:
+            text = self.readout()
+        else:
+            place = scene.layout.locate(*point)
+            text = f"{'AB'[place[0]]}   x {place[1]}  y {place[2]}" if place else ""
+        self.pointed.emit(text)
+
+
+def _describe(found: Matched, row: int) -> str:
+    (xa, ya), (xb, yb) = found.matches.points_a[row], found.matches.points_b[row]
+    verdict = "inlier" if found.geometry.inliers[row] else "outlier"
+    score = found.matches.scores[row]
+    return f"A {xa:.1f}, {ya:.1f} → B {xb:.1f}, {yb:.1f}   confidence {score:.2f}, {verdict}"

@@ -1,0 +1,280 @@
+"""The main window: docks, toolbar and saved layout."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QEvent, QSize, Qt, QTimer
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeyEvent, QShowEvent
+from PySide6.QtWidgets import (
+    QLineEdit,
+    QMainWindow,
+    QSizePolicy,
+    QToolBar,
+    QWidget,
+)
+
+from guiapp import registry, theme
+from guiapp.panel import Panel
+from guiapp.registry import PanelEntry
+from guiapp.shell.dock import PanelDock
+from guiapp.shell.focus import focus_list, keeps_key, order_tabs
+from guiapp.shell.menus import Menus
+from guiapp.shell.welcome import Welcome
+from guiapp.widgets.controls import STRETCH, action_button, label, plain_tip, row
+from guiapp.widgets.engine_picker import EnginePicker
+from guiapp.widgets.files import ask_open_file
+from guiapp.workspace import Workspace
+from workers.core.errors import FramescopeError
+from workers.core.settings import Settings, like
+from workers.thread import WorkerThread
+
+log = logging.getLogger(__name__)
+
+_AREAS = {
+    "left": (Qt.DockWidgetArea.LeftDockWidgetArea, 250),
+    "right": (Qt.DockWidgetArea.RightDockWidgetArea, 344),
+    "bottom": (Qt.DockWidgetArea.BottomDockWidgetArea, 118),
+}
+_LEAST_LIBRARY_WIDTH = 210
+_LAYOUT_VERSION = 1
+_SAVE_MS = 5000
+_SEARCH_TIP = 'Describe what to find. Leave things out with a minus: car -truck -"traffic light"'
+
+
+class MainWindow(QMainWindow):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        theme.apply(settings.get("theme", "system"))
+        self.setWindowIcon(theme.logo())
+        self.setAcceptDrops(True)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
+        self.setDockOptions(QMainWindow.DockOption.AllowNestedDocks)
+        self.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
+        self.workspace = workspace = Workspace(self, settings, self.show_panel)
+        self.engine_picker = EnginePicker(workspace)
+        self.docks = {
+            area: PanelDock(area, [e for e in registry.PANELS if e.area == area], workspace)
+            for area in _AREAS
+        }
+        self.docks["left"].widget().setMinimumWidth(_LEAST_LIBRARY_WIDTH)
+        self.menus = Menus(self)
+        self.welcome = Welcome(workspace, self.menus.ask_folder, self.open_demo)
+        workspace.centre.set_welcome(self.welcome)
+        self.setCentralWidget(workspace.centre)
+        self.setStatusBar(workspace.status)
+        self._toolbar = self._add_toolbar()
+        self._ordered_panels = 0
+        self._closed = self._save_failed = False
+        self._short_height = _AREAS["bottom"][1]
+        self._bottom_is_tall = False
+        self._saver = WorkerThread("settings", self, newest_wins=True)
+        self._save_timer = QTimer(self, interval=_SAVE_MS)
+        self._save_timer.timeout.connect(self._save_soon)
+        self._save_timer.start()
+        self._restore()
+        self.docks["bottom"].panel_shown.connect(self._fit_bottom)
+        workspace.selection.folder_changed.connect(self._show_folder)
+        workspace.jobs.changed.connect(self._count_jobs)
+        self._show_folder()
+
+    def panel(self, name: str) -> Panel | None:
+        """CompiledGraph if need be, but left where it is."""
+        return self._dock_of(name).panel(name)
+
+    def show_panel(self, name: str) -> Panel | None:
+        return self._dock_of(name).bring_up(name)
+
+    def go_to_panel(self, name: str) -> None:
+        """As `show_panel`, but a panel at the bottom that is in front already is put away."""
+        dock = self._dock_of(name)
+        if dock is self.docks["bottom"] and dock.isVisible() and dock.current.name == name:
+            dock.hide()
+        elif (panel := dock.bring_up(name)) is not None:
+            focus_list(panel)
+
+    def focus_search(self) -> None:
+        self.workspace.search_field.setFocus()
+        self.workspace.search_field.selectAll()
+
+    def ask_file(self) -> None:
+        if path := ask_open_file(self, "Open a video, an image, an ONNX file or a model card"):
+            self.workspace.open_path(path)
+
+    def open_demo(self) -> None:
+        self.workspace.call("shell.demo:open_demo")
+
+    def toggle_docks(self) -> None:
+        show = not any(dock.isVisible() for dock in self.docks.values())
+        for dock in self.docks.values():
+            dock.setVisible(show)
+
+    def toggle_full_screen(self) -> None:
+        self.setWindowState(self.windowState() ^ Qt.WindowState.WindowFullScreen)
+
+    def reset_layout(self) -> None:
+        for area, (side, size) in _AREAS.items():
+            dock = self.docks[area]
+            dock.setFloating(False)
+            self.addDockWidget(side, dock)
+            dock.show()
+            along = Qt.Orientation.Vertical if area == "bottom" else Qt.Orientation.Horizontal
+            self.resizeDocks([dock], [size], along)
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.ShortcutOverride and isinstance(event, QKeyEvent):
+            focus = self.focusWidget()
+            if focus is not None and keeps_key(focus, event):
+                event.accept()
+                return True
+        return super().event(event)
+
+    def focusNextPrevChild(self, forward: bool) -> bool:
+        if self._ordered_panels != len(self._panels()):
+            self._ordered_panels = len(self._panels())
+            left, right, bottom = ([d.titleBarWidget(), d.widget()] for d in self.docks.values())
+            order_tabs(self, [self._toolbar, *left, self.workspace.centre, *right, *bottom])
+        return super().focusNextPrevChild(forward)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if not event.spontaneous():
+            self.workspace.centre.setFocus()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        if paths:
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+            # Later, so that a dialog does not hold up the program that the file came from.
+            QTimer.singleShot(0, self, lambda: self.workspace.open_path(paths[0]))
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._save_timer.stop()
+        self._saver.close()
+        try:
+            self._remember()
+            self.workspace.settings.save()
+        except FramescopeError as error:
+            log.warning("%s", error)
+        finally:
+            self._shut_down()
+
+    def _shut_down(self) -> None:
+        panels = self._panels().values()
+        for dock in self.docks.values():
+            dock.freeze()
+        self.hide()  # jobs may take a moment to put their work away
+        for panel in panels:
+            panel.cancel_workers()
+        self.workspace.close()
+        for panel in panels:
+            panel.close_workers()
+        for panel in panels:
+            panel.shutdown()
+
+    def _dock_of(self, name: str) -> PanelDock:
+        return self.docks[next(entry.area for entry in registry.PANELS if entry.name == name)]
+
+    def _panels(self) -> dict[str, Panel]:
+        return {name: p for dock in self.docks.values() for name, p in dock.panels.items()}
+
+    def _add_toolbar(self) -> QToolBar:
+        field, selection = self.workspace.search_field, self.workspace.selection
+        field.setPlaceholderText("Search frames…    Ctrl+K")
+        field.setAccessibleName("Search frames")
+        field.setToolTip(plain_tip(_SEARCH_TIP))
+        field.setClearButtonEnabled(True)
+        field.setMaximumWidth(560)
+        field.addAction(theme.icon("magnify", "muted"), QLineEdit.ActionPosition.LeadingPosition)
+        field.textEdited.connect(lambda: self._search(now=False))
+        field.returnPressed.connect(lambda: self._search(now=True))
+        self.engine_picker.setFixedWidth(230)
+        self.engine_picker.changed.connect(selection.set_engine)
+        selection.engine_changed.connect(lambda: self.engine_picker.set_engine(selection.engine))
+        opener = self.menus.actions["Open folder"]
+        opener.setIconText("Open")
+        layout = row(action_button(opener, with_text=True), STRETCH, gap=8)
+        layout.addWidget(field, 4)
+        layout.addStretch(1)
+        layout.addWidget(label("Engine", "muted"))
+        layout.addWidget(self.engine_picker)
+        content = QWidget()
+        content.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        content.setLayout(layout)
+        toolbar = QToolBar(movable=False)
+        toolbar.setObjectName("toolbar")
+        toolbar.addWidget(content)
+        self.addToolBar(toolbar)
+        return toolbar
+
+    def _search(self, *, now: bool) -> None:
+        if (panel := self.workspace.show_panel("search")) is not None:
+            panel.text_changed(now=now)
+
+    def _show_folder(self) -> None:
+        folder = self.workspace.selection.folder
+        name = folder.name.replace("[*]", "[*][*]") if folder else ""
+        self.setWindowTitle(f"{name} – Framescope" if name else "Framescope")
+
+    def _count_jobs(self) -> None:
+        self._dock_of("jobs").set_count("jobs", len(self.workspace.jobs.running))
+
+    def _fit_bottom(self, entry: PanelEntry) -> None:
+        """Give a tall panel its room, and give it back for a short one."""
+        dock, tall = self.docks["bottom"], round(entry.height * self.height())
+        if tall > dock.height():
+            self._short_height, self._bottom_is_tall = dock.height(), True
+            self.resizeDocks([dock], [tall], Qt.Orientation.Vertical)
+        elif tall:
+            self._bottom_is_tall = True
+        elif self._bottom_is_tall:
+            self._bottom_is_tall = False
+            self.resizeDocks([dock], [self._short_height], Qt.Orientation.Vertical)
+
+    def _restore(self) -> None:
+        settings = self.workspace.settings
+        layout = settings.get("layout", dict[str, object]())
+
+        def stored(key: str) -> QByteArray:
+            return QByteArray.fromBase64(like(layout.get(key), "").encode(errors="ignore"))
+
+        if not self.restoreGeometry(stored("geometry")):
+            room = self.screen().availableSize()
+            self.resize(QSize(1440, 860).boundedTo(room).expandedTo(QSize(960, 600)))
+        self.reset_layout()
+        self.restoreState(stored("docks"), _LAYOUT_VERSION)
+        for area, dock in self.docks.items():
+            dock.select(like(layout.get(area), ""))
+        self.engine_picker.restore(settings.get("engine", {}))
+
+    def _remember(self) -> None:
+        settings, selection = self.workspace.settings, self.workspace.selection
+        layout = {area: dock.current.name for area, dock in self.docks.items()}
+        layout["geometry"] = self.saveGeometry().toBase64().toStdString()
+        layout["docks"] = self.saveState(_LAYOUT_VERSION).toBase64().toStdString()
+        settings.set("layout", layout)
+        settings.set("engine", self.engine_picker.state())
+        settings.set("folder", str(selection.folder or ""))
+        self.workspace.remember_place()
+        for name, panel in self._panels().items():
+            settings.set(f"panel.{name}", panel.save_state())
+
+    def _save_soon(self) -> None:
+        def failed(error: FramescopeError) -> None:
+            if not self._save_failed:  # once is enough
+                self._save_failed = True
+                self.workspace.centre.banner.show_warning(
+                    f"Settings are not being saved. {error.message}",
+                    error.remedy or "Set FRAMESCOPE_HOME to a folder that can be written.",
+                )
+
+        self._remember()
+        if self.workspace.settings.unsaved:
+            self._saver.submit(self.workspace.settings.save, on_error=failed)

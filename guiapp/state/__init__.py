@@ -1,0 +1,1 @@
+"""What the panels share: the selection, the player, the jobs. No widgets."""

@@ -1,0 +1,31 @@
+import pytest
+
+from tests.support.comparing import colour_folder
+from workers.compare.reference_outputs import ReferenceOutputs, output_path
+from workers.core.agreement import agreement
+from workers.core.errors import InputError
+from workers.core.results import Detections, Embedding, save_result
+from workers.media.inputs import read_frames, resolve_input
+from workers.tasks.detect.writers import detection_writer
+
+
+@pytest.fixture
+def frames(tmp_path):
+    return list(read_frames(resolve_input(colour_folder(tmp_path / "frames", 2))[0]))
+
+
+@pytest.mark.parametrize("labels", [("cat", "dog", "bus"), ("N/A", "cat", "dog")])
+def test_what_detect_wrote_is_a_reference(tmp_path, frames, labels):
+    found = Detections([[1, 2, 20, 30], [30, 2, 60, 40]], [0.9, 0.2], [1, 2], labels)
+    with detection_writer(tmp_path / "found.json", "coco", {}) as add:
+        add(frames[0], found)
+    known = ReferenceOutputs(tmp_path / "found.json", "detect")
+    same = agreement(known.find(frames[:1]), found)
+    assert (same.value, same.counts["kept"]) == (1, 1)
+    assert known.find(frames[1:]) is None
+
+
+def test_another_tasks_outputs_are_refused(tmp_path, frames):
+    save_result(output_path(tmp_path / "saved", frames[0]), Embedding([1, 2]))
+    with pytest.raises(InputError, match="not a result of detect"):
+        ReferenceOutputs(tmp_path / "saved", "detect").find(frames[:1])

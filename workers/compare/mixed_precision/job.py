@@ -1,0 +1,297 @@
+"""Mends a variant, saves it by name, and checks it on frames that played no part."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from workers.compare.holdout import hold_out, without
+from workers.compare.mixed_precision.mixes import Mixer, Sample, mean_value
+from workers.compare.mixed_precision.request import Mended, MendRequest, Score, Trial
+from workers.compare.mixed_precision.sensitivity import Search, candidates, holds
+from workers.compare.tracing.job import traceable_reference
+from workers.core.agreement import Agreement, agreement
+from workers.core.errors import EngineUnavailableError, InputError, NonFiniteError, UsageError
+from workers.core.frames import FrameRef, FrameSet, Pixels, count_frames
+from workers.core.progress import Notice, Progress, check_cancelled, report
+from workers.core.results import Result
+from workers.core.storage import content_key
+from workers.engine.calibration import calibration_from, spread
+from workers.engine.calibrator import Calibrator
+from workers.engine.client import Calibration
+from workers.engine.edited_graphs import record_runs
+from workers.engine.loaded import LoadedEngine
+from workers.graph import onnx_graph
+from workers.graph.variants import saved
+from workers.graph.variants.ranges import merged, save_ranges
+from workers.graph.variants.recipe import matching
+from workers.media.inputs import read_frame
+from workers.models import weights
+
+_MOST_DRAWN = 3  # times the tuning frames that were asked for
+_FLATTERED = (
+    "There were too few frames to tune on others than those calibrated on, which flatters each mix."
+)
+
+
+def mend(request: MendRequest) -> Iterator[Trial | Mended]:
+    saved.check_name(request.name)
+    if request.target is not None and not 0 < request.target <= 1:
+        raise UsageError(
+            f"The target agreement must be above 0 and at most 1, not {request.target}."
+        )
+    if request.target is None and not (
+        request.keep_fp32 or request.add_frames or request.add_worst
+    ):
+        raise UsageError(
+            "There is nothing to mend.", "Give a target, nodes to keep in fp32 or frames to add."
+        )
+    with ExitStack() as stack:
+        yield from _Mend(request, stack).run()
+
+
+class _Mend:
+    def __init__(self, request: MendRequest, stack: ExitStack) -> None:
+        self._request = request
+        self._stack = stack
+        self._size = 2 if request.model.task == "match" else 1
+        self._split = hold_out(request.frames, share=0.5, least=self._size)
+        self._calibration = request.calibration or calibration_from(
+            self._split.held, request.settings, pairs=self._size == 2
+        )
+        self._notes: list[str] = []
+        self._engine = stack.enter_context(
+            LoadedEngine(request.model, request.engine, self._calibration)
+        )
+        if self._engine.setup.recipe is None:
+            raise EngineUnavailableError(
+                f"{request.engine} is not a variant whose nodes Framescope sets.",
+                "Mend onnxruntime:int8-static or onnxruntime:fp16-sim. What you save runs on "
+                "other engines too.",
+            )
+        spec = request.reference or replace(request.engine, variant="fp32")
+        self._reference = stack.enter_context(LoadedEngine(request.model, spec, self._calibration))
+
+    def run(self) -> Iterator[Trial | Mended]:
+        request, earlier = self._request, self._engine.setup.saved
+        mixer = Mixer(self._engine, request.settings, request.threshold)
+        kept = [*mixer.recipe.keep_fp32, *request.keep_fp32]
+        self._check_names()
+        calibrated_on = self._calibrate(mixer, kept)
+        seen = [*self._find(earlier.calibration if earlier else ()), *calibrated_on]
+        tuned_on = []
+        if request.target is not None:
+            tuning = self._tuning_samples(seen)
+            kept += yield from self._search(mixer, kept, tuning, request.target)
+            tuned_on = [ref for sample in tuning for ref in sample.refs]
+            del tuning  # frees its frames for the check
+        self._save(mixer, kept, calibrated_on, tuned_on)
+        yield self._check(
+            kept, [*seen, *self._find(earlier.tuned_on if earlier else ()), *tuned_on]
+        )
+
+    def _find(self, names: Sequence[str]) -> list[FrameRef]:
+        """Those of a saved variant's frames that are in this footage."""
+        sources = {str(frames.source.location): frames.source for frames in self._request.frames}
+        found = []
+        for name in names:
+            location, _, index = name.rpartition("#")
+            if name in sources:
+                found.append(FrameRef(sources[name], 0))
+            elif location in sources and index.isdecimal():
+                found.append(FrameRef(sources[location], int(index)))
+        return found
+
+    def _tuning_samples(self, calibrated_on: Sequence[FrameRef]) -> list[Sample]:
+        """Nothing is clipped on a frame that was calibrated on, so it would flatter every mix."""
+        held, count = self._split.held, self._request.tuning_samples
+        sets = without(held, calibrated_on)
+        if count_frames(sets) <= min(count * self._size, count_frames(held)) // 2:
+            sets = held
+            self._notes.append(_FLATTERED)
+        samples = self._samples(sets, count)
+        # Empty frames stay out of the mean, so footage that is mostly empty needs more of them.
+        threshold = self._request.threshold
+        telling = sum(not agreement(s.expected, s.expected, threshold).empty for s in samples)
+        if 2 * telling <= count == len(samples):
+            return self._samples(sets, min(count * count // max(telling, 1), _MOST_DRAWN * count))
+        return samples
+
+    def _samples(self, sets: Sequence[FrameSet], count: int) -> list[Sample]:
+        samples = []
+        for refs, images in self._read(sets, count, "Running the reference"):
+            reply = self._reference.call("predict", images=images, **self._request.settings)
+            samples.append(Sample(refs, images, reply.value[0]))
+        if not samples:
+            raise InputError("There are no readable frames to mend on.")
+        return samples
+
+    def _read(
+        self, sets: Sequence[FrameSet], count: int, stage: str
+    ) -> Iterator[tuple[tuple[FrameRef, ...], list[Pixels]]]:
+        refs = spread(sets, count * self._size, pairs=self._size == 2)
+        for start in range(0, len(refs), self._size):
+            check_cancelled()
+            report(Progress(stage, start, len(refs)))
+            group = refs[start : start + self._size]
+            try:
+                images = [read_frame(ref).pixels for ref in group]
+            except InputError as error:
+                report(Notice(f"Left out: {error}"))
+                continue
+            yield group, images
+
+    def _check_names(self) -> None:
+        if not self._request.keep_fp32:
+            return
+        (sample,) = self._samples(self._split.held, 1)
+        runs = record_runs(self._reference, sample.images, self._request.settings)[1]
+        files = {self._engine.builder.source(graph).path for graph, _, _ in runs}
+        names = [node.name for file in files for node in onnx_graph.load(file).graph.node]
+        for pattern in self._request.keep_fp32:
+            if not matching(names, [pattern]):
+                raise UsageError(f"No node is named {pattern!r}.", "A trace lists the names.")
+
+    def _calibrate(self, mixer: Mixer, kept: list[str]) -> list[FrameRef]:
+        """Widens the mixer's ranges as asked. Returns the frames that this mend calibrates on."""
+        request, earlier = self._request, self._engine.setup.saved
+        if not mixer.recipe.needs_ranges:
+            if request.add_frames or request.add_worst:
+                raise UsageError(f"{request.engine} is not calibrated, so frames cannot be added.")
+            return []
+        first = [] if earlier else list(self._calibration.frames)
+        added = list(request.add_frames)
+        if request.add_worst:
+            samples = self._tuning_samples(self._find(earlier.calibration) if earlier else first)
+            worst = _worst_first(mixer.agreements(kept, samples), samples)[: request.add_worst]
+            added += [ref for sample in worst for ref in sample.refs]
+        if added:
+            builder = self._engine.builder
+            calibrator = Calibrator(self._engine.model, builder.source, builder.threads)
+            more = calibrator.ranges(Calibration(tuple(added), request.settings))
+            mixer.ranges = merged(mixer.ranges, more)
+        return [*first, *added]
+
+    def _search(
+        self, mixer: Mixer, kept: list[str], tuning: list[Sample], target: float
+    ) -> Generator[Trial, None, list[str]]:
+        report(Progress("Trying the variant as it is"))
+        found = mixer.agreements(kept, tuning)
+        enough = holds(found, target)
+        yield Trial(0, 0, mean_value(found), enough)
+        if all(frame is not None and frame.empty for frame in found):
+            raise InputError(
+                "The model found nothing in any of the frames, so there is nothing to agree on.",
+                "Mend on footage that shows what the model looks for.",
+            )
+        if enough:
+            self._notes.append("It met the target on the tuning frames with no search.")
+            return []
+        if self._engine.setup.backend.no_trace_reason:
+            raise EngineUnavailableError(
+                f"A search needs a trace, and {self._engine.setup.backend.no_trace_reason}."
+            )
+        reference = traceable_reference(self._stack, self._reference, self._request.model)
+        ranked = _worst_first(found, tuning)
+        worst, middling = (
+            [
+                run
+                for run in record_runs(reference, sample.images, self._request.settings)[1]
+                if not run[0].always_fp32
+            ]
+            for sample in (ranked[0], ranked[len(ranked) // 2])
+        )
+        for engine in (reference, self._reference):
+            engine.release()
+        nodes = candidates(mixer, reference, worst, kept)
+        chosen = yield from Search(mixer, nodes, kept, tuning, target).run([*worst, *middling])
+        if len(chosen) == len(nodes):
+            self._notes.append("No mix met the target, so every node is kept in fp32.")
+        return chosen
+
+    def _save(
+        self, mixer: Mixer, kept: list[str], calibrated_on: list[FrameRef], tuned_on: list[FrameRef]
+    ) -> None:
+        request, earlier = self._request, self._engine.setup.saved
+        variant = saved.SavedVariant(
+            *(request.name, mixer.recipe.kind, request.model.task, request.model.name),
+            model_fingerprint=self._engine.model.info.fingerprint,
+            keep_fp32=tuple(dict.fromkeys(kept)),
+            calibration=(*(earlier.calibration if earlier else ()), *map(str, calibrated_on)),
+            tuned_on=(*(earlier.tuned_on if earlier else ()), *map(str, tuned_on)),
+            backend=request.engine.backend,
+        )
+        if not mixer.recipe.needs_ranges:
+            saved.save_variant(variant)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            save_ranges(path := Path(folder) / "ranges.npz", mixer.ranges)
+            name = f"ranges-{content_key(weights.fingerprint(path))}.npz"
+            saved.save_variant(replace(variant, ranges_file=name), path)
+
+    def _check(self, kept: list[str], used: list[FrameRef]) -> Mended:
+        request = self._request
+        unused = without(self._split.judged, used)
+        apart = bool(unused)
+        if not apart:
+            unused = self._split.judged
+            self._notes.append("The mend used every frame, so the check is not on others.")
+        spec = replace(self._engine.setup.spec, variant=request.name)
+        expected: list[Result] = []
+        reference = self._score(self._reference, unused, expected)
+        before = self._score(self._engine, unused, expected)
+        after = self._score(
+            self._stack.enter_context(LoadedEngine(request.model, spec)), unused, expected
+        )
+        if after.median_ms >= reference.median_ms:
+            self._notes.append(f"This mix is no faster than {reference.actual}.")
+        met = not after.failed and after.agreement >= (request.target or 0)
+        return Mended(
+            *(spec, tuple(dict.fromkeys(kept)), reference, before, after, met),
+            *(unused, apart, len(expected), tuple(dict.fromkeys(self._notes))),
+        )
+
+    def _score(
+        self, engine: LoadedEngine, sets: Sequence[FrameSet], expected: list[Result]
+    ) -> Score:
+        """Engines run one after another. The first fills `expected`."""
+        request = self._request
+        found: list[Agreement | None] = []
+        times = []
+        stage = f"Checking {engine.setup.spec}"
+        for place, (_, images) in enumerate(self._read(sets, request.checking_samples, stage)):
+            try:
+                if place == 0:
+                    engine.call("predict", images=images, **request.settings)  # to warm up
+                reply = engine.call("predict", images=images, **request.settings)
+            except NonFiniteError:
+                if place == len(expected):
+                    raise
+                found.append(None)
+                continue
+            if place == len(expected):
+                expected.append(reply.value[0])
+            times.append(reply.timing.total_ms)
+            found.append(agreement(expected[place], reply.value[0], request.threshold))
+        engine.release()
+        actual = engine.actual()
+        return Score(
+            str(actual),
+            actual.precision,
+            agreement=mean_value(found),
+            worst=min((frame.value if frame else 0 for frame in found), default=0),
+            failed=found.count(None),
+            median_ms=statistics.median(times) if times else math.nan,
+        )
+
+
+def _worst_first(found: Sequence[Agreement | None], samples: Sequence[Sample]) -> list[Sample]:
+    values = [-1 if frame is None else frame.value for frame in found]
+    return [samples[place] for place in np.argsort(values, kind="stable")]

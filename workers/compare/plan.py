@@ -1,0 +1,192 @@
+"""What a comparison runs, and on which frames."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.core.agreement import DEFAULT_THRESHOLD
+from workers.core.frames import FrameRef, FrameSet, Source
+from workers.core.specs import EngineSpec, ModelSpec, Task
+from workers.core.storage import content_key
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A model on an engine, or the outputs that one gave earlier."""
+
+    model: ModelSpec | None = None
+    engine: EngineSpec | None = None
+    outputs: Path | None = None
+    typed: str = field(default="", compare=False)  # the engine as the user wrote it
+
+    @property
+    def requested(self) -> str:
+        return self.typed or str(self.outputs or self.engine)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The first contender is the reference."""
+
+    task: Task
+    contenders: tuple[Contender, ...]
+    sets: tuple[FrameSet, ...]  # the frames to judge
+    settings: dict[str, Any] = field(default_factory=dict)  # for `Model.predict`
+    threshold: float = DEFAULT_THRESHOLD
+    truth: Path | None = None
+    save_outputs: Path | None = None  # where the reference's results go
+    # If an engine has to be calibrated and these are empty, the sweep fills them in.
+    calibration: tuple[FrameRef, ...] = ()
+    held_out: str = ""
+
+    @property
+    def in_pairs(self) -> bool:
+        """A matcher's sample is a frame and the next one of its source."""
+        return self.task == "match"
+
+    @functools.cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """The number of each set's first sample, and then the count of all."""
+        return np.cumsum([0, *(max(len(frames) - self.in_pairs, 0) for frames in self.sets)])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def refs(self, number: int) -> tuple[FrameRef, ...]:
+        """A sample's frames."""
+        place = int(np.searchsorted(self.starts, number, side="right")) - 1
+        frames, row = self.sets[place], number - self.starts[place]
+        indices = frames.indices[row : row + 1 + self.in_pairs]
+        return tuple(FrameRef(frames.source, int(index)) for index in indices)
+
+    def spans(self) -> list[tuple[Source, NDArray[np.int64], slice]]:
+        """Each source, the frame of each of its samples, and those samples' numbers."""
+        return [
+            (frames.source, frames.indices[: end - start], slice(int(start), int(end)))
+            for frames, start, end in zip(self.sets, self.starts, self.starts[1:], strict=False)
+            if end > start
+        ]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return labels_of(self.contenders)
+
+    def key(self, *more: object) -> str:
+        frames = [(f.source.location, f.source.fingerprint, f.indices.tolist()) for f in self.sets]
+        return content_key({**self.to_json(), "sets": frames}, more)
+
+    def moved_to(self, sources: Sequence[Source]) -> Plan:
+        """The same plan, on those of `sources` that have its footage under another path."""
+        known = {source.fingerprint: source for source in sources}
+
+        def now(source: Source) -> Source:
+            return source if source in sources else known.get(source.fingerprint, source)
+
+        return replace(
+            self,
+            sets=tuple(FrameSet(now(frames.source), frames.indices) for frames in self.sets),
+            calibration=tuple(FrameRef(now(ref.source), ref.index) for ref in self.calibration),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "contenders": [_plain(contender) for contender in self.contenders],
+            "sets": [{"source": _plain(f.source), "runs": _runs(f.indices)} for f in self.sets],
+            "settings": self.settings,
+            "threshold": self.threshold,
+            "truth": self.truth and str(self.truth),
+            "save_outputs": self.save_outputs and str(self.save_outputs),
+            "calibration": [_plain(ref) for ref in self.calibration],
+            "held_out": self.held_out,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Plan:
+        def source(fields: dict[str, Any]) -> Source:
+            return Source(**_paths(fields, "root"))
+
+        contenders = tuple(
+            Contender(
+                item["model"] and ModelSpec(**_paths(item["model"], "weights")),
+                item["engine"] and EngineSpec(**_paths(item["engine"], "file")),
+                item["outputs"] and Path(item["outputs"]),
+                item["typed"],
+            )
+            for item in data["contenders"]
+        )
+        sets = tuple(
+            FrameSet(source(item["source"]), _indices(item["runs"], item["source"]["frames"]))
+            for item in data["sets"]
+        )
+        return cls(
+            data["task"],
+            contenders,
+            sets,
+            dict(data["settings"]),
+            float(data["threshold"]),
+            data["truth"] and Path(data["truth"]),
+            data["save_outputs"] and Path(data["save_outputs"]),
+            tuple(FrameRef(source(ref["source"]), ref["index"]) for ref in data["calibration"]),
+            data["held_out"],
+        )
+
+
+def labels_of(contenders: Sequence[Contender]) -> tuple[str, ...]:
+    """A short, distinct name for each. It names the model only where the models differ."""
+    models = {contender.model for contender in contenders if contender.model}
+    names = []
+    for contender in contenders:
+        model, engine = contender.model, contender.engine
+        if model is None or engine is None:
+            names.append(f"saved {Path(contender.requested).name}")
+            continue
+        name = str(replace(engine, file=None)) + (f"={engine.file.name}" if engine.file else "")
+        name += " (simulated)" * engine.variant.endswith("-sim")
+        names.append(f"{model_title(model)} on {name}" if len(models) > 1 else name)
+    repeats = Counter(names)
+    return tuple(f"{n} #{place + 1}" if repeats[n] > 1 else n for place, n in enumerate(names))
+
+
+def model_title(model: ModelSpec) -> str:
+    path = Path(model.name)
+    if not path.is_absolute():
+        return model.name
+    return path.parent.name if path.name == "model.toml" else path.name
+
+
+def _plain(record: Any) -> dict[str, Any]:
+    def fields(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: str(value) if isinstance(value, Path) else value for name, value in items}
+
+    return asdict(record, dict_factory=fields)
+
+
+def _paths(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    return {**fields, name: fields[name] and Path(fields[name])}
+
+
+def _runs(indices: NDArray[np.int64]) -> list[list[int]]:
+    """As first, last and step, so that an hour of video takes one line."""
+    runs: list[list[int]] = []
+    for index in indices.tolist():
+        if runs and (runs[-1][0] == runs[-1][1] or index - runs[-1][1] == runs[-1][2]):
+            runs[-1][1:] = index, index - runs[-1][1]
+        else:
+            runs.append([index, index, 1])
+    return runs
+
+
+def _indices(runs: list[list[int]], frames: int) -> NDArray[np.int64]:
+    if not all(0 <= first <= last < frames and step > 0 for first, last, step in runs):
+        raise ValueError("frames outside their source")
+    ranges = [np.arange(first, last + 1, step) for first, last, step in runs]
+    return np.concatenate([np.zeros(0, np.int64), *ranges])

@@ -1,0 +1,98 @@
+"""Writes `report.html`, one file that needs nothing else, and `summary.json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from workers import __version__
+from workers.compare import plots, summary, wording
+from workers.compare.difference import legend
+from workers.compare.journal import PICTURED
+from workers.compare.pictures import frame_pictures
+from workers.compare.plan import model_title
+from workers.compare.saved import Comparison, Status
+from workers.compare.summary import Gate
+from workers.core.errors import FramescopeError
+from workers.core.paths import RESOURCES
+from workers.core.progress import Progress, check_cancelled, report
+from workers.core.storage import write_bytes, write_json
+from workers.core.text import clock
+
+REPORT, SUMMARY = "report.html", "summary.json"
+
+
+@dataclass(frozen=True)
+class BadFrame:
+    name: str
+    time: str
+    agreement: float | None  # None: it failed
+    detail: str
+    pictures: list[tuple[str, str]]  # caption, data URL
+    problem: str  # why there is no picture
+
+
+def write_report(comparison: Comparison, folder: Path, gate: Gate | None = None) -> Path:
+    """Both files, in `folder`. Returns the path of the HTML."""
+    gate = gate or Gate()
+    write_html(comparison, folder / REPORT, gate)
+    write_json(folder / SUMMARY, summary.summary_json(comparison, gate))
+    return folder / REPORT
+
+
+def write_html(comparison: Comparison, path: Path, gate: Gate | None = None) -> None:
+    import jinja2
+
+    report(Progress("Writing the report"))
+    gate = gate or Gate()
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(RESOURCES / "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        figure=wording.figure,
+        ms=wording.milliseconds,
+        colour=plots.engine_colour,
+        letter=wording.letter,
+        facts=wording.facts_of,
+        thousands="{:,.0f}".format,
+    )
+    plan, engines = comparison.plan, summary.summarise(comparison, gate.worst)
+    page = environment.get_template("report.html").render(
+        version=__version__,
+        date=comparison.entry.when,
+        plan=plan,
+        models=list(dict.fromkeys(model_title(c.model) for c in plan.contenders if c.model)),
+        engines=engines,
+        gate=gate,
+        failures=gate.failures(engines),
+        bad_below=summary.BAD_BELOW[plan.task] if gate.worst is None else gate.worst,
+        timeline=plots.timeline_plot(comparison, gate.worst),
+        speed=plots.speed_plot(engines),
+        remote=any(engine.state.actual and engine.state.actual.host for engine in engines),
+        stages=wording.STAGE_TITLES,
+        legend=legend(plan.task),
+        worst=[_bad_frames(comparison, engine.index) for engine in engines],
+    )
+    write_bytes(path, page.encode(errors="backslashreplace"))
+
+
+def _bad_frames(comparison: Comparison, engine: int) -> list[BadFrame]:
+    frames = []
+    for number in summary.worst_frames(comparison, engine)[:PICTURED].tolist():
+        check_cancelled()
+        failed = comparison.status[number, engine] == Status.FAILED
+        value, seconds = float(comparison.values[number, engine]), comparison.seconds[number]
+        if not failed and value >= 0.9995:
+            break  # there is nothing to see
+        try:
+            pictures, problem = frame_pictures(comparison, number, engine), ""
+        except FramescopeError as error:
+            pictures, problem = [], error.message
+        when = clock(seconds) if seconds >= 0 else ""
+        name, detail = comparison.name(number), comparison.detail(number, engine)
+        frames.append(BadFrame(name, when, None if failed else value, detail, pictures, problem))
+    return frames

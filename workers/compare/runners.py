@@ -1,0 +1,165 @@
+"""One contender of a sweep: warmed up, timed, and set aside if it dies."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workers.compare.plan import Plan
+from workers.compare.reference_outputs import ReferenceOutputs
+from workers.compare.saved import EngineState
+from workers.core import errors
+from workers.core.agreement import require_finite
+from workers.core.frames import Frame, FrameRef
+from workers.core.progress import Notice, Progress, report
+from workers.core.results import Result
+from workers.core.specs import RuntimeInfo, Timing
+from workers.engine.client import Calibration, Engine, Reply
+
+GIVE_UP_AFTER = 5  # errors in a row
+# These end the whole comparison before it has begun: nothing is wrong with the engine itself.
+_UNUSABLE = (errors.EngineUnavailableError, errors.UsageError, errors.WeightsError)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    result: Result | None = None
+    timing: Timing | None = None
+    cause: str = ""  # why there is no result
+
+
+class Runner(ABC):
+    needs_calibration = False
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.state = EngineState()
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def run(self, frames: Sequence[Frame]) -> Outcome | None:
+        """One sample. None once the engine has failed."""
+
+    def calibrate(self, frames: tuple[FrameRef, ...]) -> None:  # noqa: B027
+        pass
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class EngineRunner(Runner):
+    def __init__(self, label: str, engine: Engine, settings: dict[str, Any], first: bool) -> None:
+        super().__init__(label)
+        self._engine = engine
+        self._settings = settings
+        self._first = first
+        self._pid: int | None = None
+        self._warm = False
+        self._errors = 0
+
+    def start(self) -> None:
+        report(Progress(f"Loading {self.label}"))
+        try:
+            info = self._engine.start()
+        except (errors.CancelledError, errors.InputError, *_UNUSABLE):
+            raise
+        except errors.FramescopeError as error:
+            self._fail(error)
+        else:
+            self.state.key, self.needs_calibration = info.key, info.needs_calibration
+            self._pid = self._engine.pid
+
+    def calibrate(self, frames: tuple[FrameRef, ...]) -> None:
+        if not self.needs_calibration:
+            return
+        began = time.perf_counter()
+        try:
+            self.state.key = self._engine.calibrate(Calibration(frames, self._settings)).key
+        except errors.EngineError as error:
+            self._fail(error)
+        self._pid = self._engine.pid
+        self.state.build_ms += (time.perf_counter() - began) * 1000
+
+    def run(self, frames: Sequence[Frame]) -> Outcome | None:
+        if self.state.error:
+            return None
+        try:
+            reply = self._predict(frames)
+            if not self._warm or reply.timing.build_ms:  # a first run is slow, so it is not timed
+                self._warm = True
+                reply = self._predict(frames)
+            require_finite(reply.value[0])
+        except errors.CancelledError:
+            raise
+        except errors.NonFiniteError as error:
+            self._warm = True
+            return Outcome(cause=error.message)
+        except errors.FramescopeError as error:
+            self._errors += 1
+            crashed = isinstance(error, errors.EngineCrashedError)
+            if self._warm and not crashed and self._errors < GIVE_UP_AFTER:
+                return Outcome(cause=error.message)
+            if isinstance(error, errors.UsageError) and self._first and not self._warm:
+                raise  # such as a missing prompt, which no engine could do without
+            self._fail(error)
+            return None
+        self._errors = 0
+        return Outcome(reply.value[0], reply.timing)
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _predict(self, frames: Sequence[Frame]) -> Reply:
+        # An Engine starts a new child by itself, which would hide a death between two frames.
+        alive = self._engine.pid == self._pid
+        reply = alive and self._engine.predict([f.pixels for f in frames], **self._settings)
+        if not reply or self._engine.pid not in (self._pid, None):
+            raise errors.EngineCrashedError("Its process was ended between two frames.")
+        self.state.actual = reply.actual
+        self.state.build_ms += reply.timing.build_ms
+        self.state.peak_memory = max(self.state.peak_memory, reply.peak_memory)
+        return reply
+
+    def _fail(self, error: errors.FramescopeError) -> None:
+        self.state.error = error.message
+        self.needs_calibration = False
+        report(Notice(f"{self.label} failed. {error}", failed=True))
+        self.close()
+
+
+class SavedRunner(Runner):
+    """Stands where an engine would, and gives what one saved earlier."""
+
+    def __init__(self, label: str, known: ReferenceOutputs) -> None:
+        super().__init__(label)
+        self._known = known
+
+    def start(self) -> None:
+        self.state.key = self._known.fingerprint
+        self.state.actual = RuntimeInfo("saved outputs", "", "disk", "as given", self.state.key)
+
+    def run(self, frames: Sequence[Frame]) -> Outcome:
+        try:
+            result = self._known.find(frames)
+            if result is None:
+                return Outcome(cause=f"{self._known.path.name} has no output for this frame.")
+            require_finite(result)
+        except (errors.InputError, errors.NonFiniteError) as error:
+            return Outcome(cause=error.message)
+        return Outcome(result)
+
+
+def make_runner(plan: Plan, index: int) -> Runner:
+    contender, label = plan.contenders[index], plan.labels[index]
+    if contender.outputs is not None:
+        return SavedRunner(label, ReferenceOutputs(contender.outputs, plan.task))
+    assert contender.model is not None
+    file = contender.engine and contender.engine.file
+    if file and not file.is_file():
+        raise errors.InputError(f"{file} does not exist.")
+    return EngineRunner(label, Engine(contender.model, contender.engine), plan.settings, index == 0)

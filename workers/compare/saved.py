@@ -1,0 +1,243 @@
+"""A saved comparison: its plan, its engines' state, and a journal with one line per frame.
+
+The journal is only ever appended to, so a sweep that is killed loses at most a torn last line.
+"""
+
+from __future__ import annotations
+
+import enum
+import json
+import shutil
+import time
+import uuid
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.compare.plan import Plan
+from workers.compare.timing import STAGES
+from workers.core.agreement import Shares, describe_counts
+from workers.core.errors import FramescopeError, StorageError, explain
+from workers.core.paths import data_dir
+from workers.core.results import Result, load_result
+from workers.core.specs import RuntimeInfo
+from workers.core.storage import locked, read_versioned, set_aside, write_versioned
+
+FORMAT_VERSION = 1
+PLAN, STATE, JOURNAL, LOCK = "plan.json", "state.json", "frames.jsonl", "lock"
+_MALFORMED = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError)
+
+
+class Status(enum.IntEnum):
+    PENDING = 0
+    JUDGED = 1
+    EMPTY = 2  # neither engine found anything
+    FAILED = 3  # NaN, an error, or a frame that cannot be read
+    UNJUDGED = 4  # it ran, but the reference gave nothing to judge it by
+
+
+@dataclass
+class EngineState:
+    key: str = ""
+    actual: RuntimeInfo | None = None
+    build_ms: float = 0
+    peak_memory: int = 0
+    error: str = ""  # why it stopped
+    accuracy: dict[str, float] = field(default_factory=dict)  # against ground truth
+    neighbour_overlap: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """What the list of comparisons shows."""
+
+    folder: Path
+    plan: Plan
+    key: str  # of the request
+    created: float
+    engines: list[EngineState]
+    finished: bool  # every engine has been through every frame
+
+    @property
+    def when(self) -> str:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(self.created))
+
+
+class Comparison:
+    """An entry with its journal read. Arrays have a row per sample and a column per engine."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry, self.plan, self.engines = entry, entry.plan, entry.engines
+        shape = (len(self.plan), len(self.engines))
+        self.status = np.zeros(shape, np.int8)
+        self.values = np.full(shape, np.nan)
+        self.times = np.full((*shape, len(STAGES)), np.nan, np.float32)
+        self.seconds = np.full(len(self.plan), np.nan)
+        self.files: dict[int, str] = {}
+        self.causes: dict[tuple[int, int], str] = {}
+        self.by_class: list[Shares] = [{} for _ in self.engines]
+        self.by_size: list[Shares] = [{} for _ in self.engines]
+        self.counts: dict[str, NDArray[np.int32]] = {}
+        for line in _lines(entry.folder / JOURNAL):
+            with suppress(*_MALFORMED, RecursionError):  # its frame is simply still to do
+                self._take(json.loads(line))
+
+    def name(self, number: int) -> str:
+        """A sample as the user knows it."""
+        refs = self.plan.refs(number)
+        name = self.files.get(number) or f"{refs[0].source.name}#{refs[0].index}"
+        return f"{name} → #{refs[1].index}" if len(refs) > 1 else name
+
+    def counts_at(self, number: int, engine: int) -> dict[str, int]:
+        if self.status[number, engine] not in (Status.JUDGED, Status.EMPTY) or not engine:
+            return {}
+        return {name: int(column[number, engine]) for name, column in self.counts.items()}
+
+    def detail(self, number: int, engine: int) -> str:
+        """What went wrong on a frame."""
+        return self.causes.get((number, engine)) or describe_counts(self.counts_at(number, engine))
+
+    def scores(self, engine: int) -> NDArray[np.float64]:
+        """Agreement for a plot: a failed frame is 0, and one that is not judged is NaN."""
+        return np.where(self.status[:, engine] == Status.FAILED, 0, self.values[:, engine])
+
+    def result(self, number: int, engine: int) -> Result | None:
+        """Kept for the worst frames, and for those that a figure needs."""
+        return load_result(result_path(self.entry.folder, number, engine))
+
+    def _take(self, line: dict[str, Any]) -> None:
+        number = line["sample"]
+        if not (isinstance(number, int) and 0 <= number < len(self.status)):
+            return
+        self.seconds[number] = np.nan if line["time"] is None else line["time"]
+        if line["file"]:
+            self.files[number] = str(line["file"])
+        for engine, found in enumerate(line["engines"][: len(self.engines)]):
+            if found is None or self.status[number, engine] in (Status.JUDGED, Status.EMPTY):
+                continue
+            status = Status[found["status"].upper()]
+            judged = status in (Status.JUDGED, Status.EMPTY)
+            value = float(found["agreement"]) if judged else np.nan
+            if judged and not 0 <= value <= 1:
+                continue
+            self.times[number, engine] = np.clip(found.get("ms", np.nan), 0, 1e9)
+            for name, count in found.get("counts", {}).items():
+                if name not in self.counts:
+                    self.counts[name] = np.zeros(self.status.shape, np.int32)
+                self.counts[name][number, engine] = count
+            if status == Status.JUDGED:
+                _merge(self.by_class[engine], found.get("classes", {}))
+                _merge(self.by_size[engine], found.get("sizes", {}))
+            self.causes.pop((number, engine), None)
+            if "cause" in found:
+                self.causes[number, engine] = str(found["cause"])
+            self.status[number, engine], self.values[number, engine] = status, value
+
+
+def comparisons_dir() -> Path:
+    return data_dir() / "comparisons"
+
+
+def result_path(folder: Path, number: int, engine: int) -> Path:
+    return folder / "results" / f"{number}-{engine}.npz"
+
+
+def create_entry(plan: Plan, key: str, engines: list[EngineState]) -> Entry:
+    folder = comparisons_dir() / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+    entry = Entry(folder, plan, key, time.time(), engines, finished=False)
+    fields = {"key": key, "created": entry.created, **plan.to_json()}
+    write_versioned(folder / PLAN, FORMAT_VERSION, fields)
+    save_state(folder, engines)
+    return entry
+
+
+def save_state(folder: Path, engines: Sequence[EngineState], finished: bool = False) -> None:
+    fields = {"finished": finished, "engines": [asdict(engine) for engine in engines]}
+    write_versioned(folder / STATE, FORMAT_VERSION, fields)
+
+
+def open_entry(folder: Path) -> Entry:
+    data = read_versioned(folder / PLAN, FORMAT_VERSION)
+    if data is None:
+        raise StorageError(f"{folder} holds no comparison that can be read.", "Sweep again.")
+    try:
+        plan, key, created = Plan.from_json(data), str(data["key"]), float(data["created"])
+    except _MALFORMED as error:
+        kept = set_aside(folder / PLAN)
+        raise StorageError(f"{kept} is damaged.", "Sweep again.") from error
+    engines, finished = [EngineState() for _ in plan.contenders], False
+    if (state := read_versioned(folder / STATE, FORMAT_VERSION)) is not None:
+        try:
+            stored = zip(state["engines"], engines, strict=True)
+            finished = bool(state["finished"])
+            engines = [
+                EngineState(**{**item, "actual": item["actual"] and RuntimeInfo(**item["actual"])})
+                for item, _ in stored
+            ]
+        except _MALFORMED:
+            set_aside(folder / STATE)
+            finished = False
+    return Entry(folder, plan, key, created, engines, finished)
+
+
+def open_comparison(folder: Path) -> Comparison:
+    return Comparison(open_entry(folder))
+
+
+def list_entries() -> list[Entry]:
+    """Newest first. Those that are damaged, or from a later release, are left out."""
+    entries = []
+    for plan in comparisons_dir().glob(f"*/{PLAN}"):
+        with suppress(FramescopeError):
+            entries.append(open_entry(plan.parent))
+    return sorted(entries, key=lambda entry: entry.created, reverse=True)
+
+
+def delete_comparison(folder: Path) -> None:
+    open_entry(folder)  # refuses what is not ours, or is from a later release
+    try:
+        with locked(folder / LOCK, "this comparison", timeout=1):
+            (folder / PLAN).unlink()
+        shutil.rmtree(folder)
+    except OSError as error:
+        raise explain(error) from error
+
+
+def frame_agreement(
+    fingerprints: Collection[str],
+) -> dict[str, tuple[NDArray[np.int64], NDArray[np.float64]]]:
+    """Each source's judged frames and their lowest agreement, from its newest comparison."""
+    found: dict[str, tuple[NDArray[np.int64], NDArray[np.float64]]] = {}
+    for entry in list_entries():
+        wanted = set(fingerprints) - set(found)
+        spans = [span for span in entry.plan.spans() if span[0].fingerprint in wanted]
+        if not spans or len(entry.engines) < 2:
+            continue
+        comparison = Comparison(entry)
+        lowest = np.fmin.reduce([comparison.scores(e) for e in range(1, len(entry.engines))])
+        for source, indices, numbers in spans:
+            if (judged := np.isfinite(lowest[numbers])).any():
+                found[source.fingerprint] = indices[judged], lowest[numbers][judged]
+    return found
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            yield from file
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise explain(error) from error
+
+
+def _merge(shares: Shares, more: dict[str, Sequence[float]]) -> None:
+    for group, (agreed, total) in more.items():
+        before = shares.get(group, (0.0, 0.0))
+        if 0 <= agreed <= total and total > 0:
+            shares[group] = (before[0] + agreed, before[1] + total)

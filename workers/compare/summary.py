@@ -1,0 +1,251 @@
+"""What a comparison comes to: figures per engine, the worst frames, and the gate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from workers import __version__
+from workers.compare.saved import FORMAT_VERSION, Comparison, EngineState, Status
+from workers.compare.timing import Spread, timing_statistics
+from workers.compare.wording import as_it_ran, figure
+from workers.core.agreement import SIZES, Shares
+from workers.core.specs import Task
+from workers.core.text import clock
+
+# A frame below this is a bad one. Cosines crowd near 1.
+BAD_BELOW: dict[Task, float] = {"embed": 0.98, "detect": 0.9, "segment": 0.9, "match": 0.8}
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Bad samples in a row, in one source."""
+
+    first: int
+    last: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    agreement: float
+    count: int
+
+
+@dataclass(frozen=True)
+class EngineSummary:
+    index: int  # 0 is the reference
+    label: str
+    state: EngineState
+    mean: float | None  # over the judged frames that are not empty
+    worst: float | None
+    frames: dict[str, int]  # how many have each status
+    timing: dict[str, Spread]
+    speed: float | None  # against the reference
+    stretch: Stretch | None
+    by_class: list[Group]  # worst first
+    by_size: list[Group]
+
+    @property
+    def median_ms(self) -> float | None:
+        return self.timing["total"].median_ms if self.timing else None
+
+    @property
+    def p95_ms(self) -> float | None:
+        return self.timing["total"].p95_ms if self.timing else None
+
+
+@dataclass(frozen=True)
+class Gate:
+    mean: float | None = None
+    worst: float | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self.mean is not None or self.worst is not None
+
+    def failures(self, engines: list[EngineSummary]) -> list[str]:
+        """Why the comparison does not pass. A failed engine or frame never does."""
+        return [f"{engine.label} {why}" for engine in engines for why in self._reasons(engine)]
+
+    def _reasons(self, engine: EngineSummary) -> list[str]:
+        frames, reasons = engine.frames, []
+        if engine.state.error:
+            reasons.append(f"failed: {engine.state.error}")
+        elif frames["pending"]:
+            reasons.append(f"has {frames['pending']:,} frames still to run.")
+        if frames["failed"]:
+            reasons.append(f"failed on {frames['failed']:,} of {sum(frames.values()):,} frames.")
+        if not self.is_set or not engine.index:
+            return reasons
+        if engine.mean is None or engine.worst is None:
+            return [*reasons, "has no judged frame."]
+        if not frames["judged"]:
+            reasons.append("and the reference found nothing on any frame, which proves nothing.")
+        if self.mean is not None and engine.mean < self.mean:
+            reasons.append(f"agrees at {figure(engine.mean)} on average, below {self.mean:g}.")
+        if self.worst is not None and engine.worst < self.worst:
+            reasons.append(f"agrees at {figure(engine.worst)} at worst, below {self.worst:g}.")
+        return reasons
+
+
+def badness(values: ArrayLike) -> NDArray[np.float64]:
+    """Orders frames. A failed one has no agreement, and is worse than any that has."""
+    return np.nan_to_num(1 - np.asarray(values, np.float64), nan=2)
+
+
+def worst_frames(comparison: Comparison, engine: int) -> NDArray[np.intp]:
+    """Failed samples, and then the judged ones from the worst to the best."""
+    status = comparison.status[:, engine]
+    numbers = np.flatnonzero((status == Status.FAILED) | ((status == Status.JUDGED) & (engine > 0)))
+    return numbers[np.argsort(-badness(comparison.values[numbers, engine]), kind="stable")]
+
+
+def longest_stretch(comparison: Comparison, engine: int, below: float) -> Stretch | None:
+    bad = comparison.scores(engine) < below
+    runs = [
+        (numbers.start + int(start), numbers.start + int(end) - 1)
+        for _, _, numbers in comparison.plan.spans()
+        for start, end in np.flatnonzero(np.diff(np.pad(bad[numbers], 1))).reshape(-1, 2)
+    ]
+    if not runs:
+        return None
+    first, last = max(runs, key=lambda run: run[1] - run[0])
+    if first == last:
+        return Stretch(first, last, f"one frame below {below:g}, {comparison.name(first)}")
+    start, end = (comparison.plan.refs(number)[0] for number in (first, last))
+    text = f"{last - first + 1:,} frames below {below:g}, {start.source.name}"
+    text += f" #{start.index} to #{end.index}"
+    if np.isfinite(seconds := comparison.seconds[[first, last]]).all():
+        text += f" ({clock(seconds[0])} to {clock(seconds[1])})"
+    return Stretch(first, last, text)
+
+
+def summarise(comparison: Comparison, bad_below: float | None = None) -> list[EngineSummary]:
+    below = BAD_BELOW[comparison.plan.task] if bad_below is None else bad_below
+    timings = [timing_statistics(times) for times in comparison.times.swapaxes(0, 1)]
+    medians = [timing["total"].median_ms if timing else 0 for timing in timings]
+    summaries = []
+    for index, label in enumerate(comparison.plan.labels):
+        status = comparison.status[:, index]
+        values = comparison.values[status == Status.JUDGED, index]
+        if not len(values):
+            values = comparison.values[status == Status.EMPTY, index]
+        sizes = {group.name: group for group in _groups(comparison.by_size[index])}
+        summaries.append(
+            EngineSummary(
+                index,
+                as_it_ran(label, comparison.engines[index].actual),
+                comparison.engines[index],
+                mean=float(values.mean()) if len(values) else None,
+                worst=float(values.min()) if len(values) else None,
+                frames={kind.name.lower(): int((status == kind).sum()) for kind in Status},
+                timing=timings[index],
+                speed=medians[0] / medians[index] if medians[0] and medians[index] else None,
+                stretch=longest_stretch(comparison, index, below) if index else None,
+                by_class=_groups(comparison.by_class[index]),
+                by_size=[sizes[name] for name in SIZES if name in sizes],
+            )
+        )
+    return summaries
+
+
+def speed_points(engines: Sequence[EngineSummary]) -> list[tuple[int, Spread, float]]:
+    """The index, total time and mean agreement of each engine that has both."""
+    return [
+        (e.index, e.timing["total"], e.mean) for e in engines if e.timing and e.mean is not None
+    ]
+
+
+def summary_json(comparison: Comparison, gate: Gate) -> dict[str, Any]:
+    """The content of `summary.json`."""
+    plan, engines = comparison.plan, summarise(comparison, gate.worst)
+    failures = gate.failures(engines)
+    return {
+        "version": FORMAT_VERSION,
+        "framescope": __version__,
+        "id": comparison.entry.folder.name,
+        "task": plan.task,
+        "threshold": plan.threshold,
+        "settings": plan.settings,
+        "calibration": {
+            "held_out": plan.held_out,
+            "frames": [{"source": r.source.path, "index": r.index} for r in plan.calibration],
+        },
+        "gate": {
+            "fail_under": gate.mean,
+            "fail_under_worst": gate.worst,
+            "passed": not failures,
+            "failures": failures,
+        },
+        "engines": [_engine_json(comparison, engine) for engine in engines],
+        "frames": [_frame_json(comparison, number) for number in range(len(plan))],
+    }
+
+
+def _engine_json(comparison: Comparison, engine: EngineSummary) -> dict[str, Any]:
+    contender, state = comparison.plan.contenders[engine.index], engine.state
+    worst = worst_frames(comparison, engine.index)[:20]
+    return {
+        "requested": contender.requested,
+        "label": engine.label,
+        "model": contender.model and contender.model.name,
+        "actual": state.actual and {**asdict(state.actual), "text": str(state.actual)},
+        "error": state.error or None,
+        "agreement": engine.mean,
+        "worst_agreement": engine.worst,
+        "neighbour_overlap": state.neighbour_overlap,
+        "accuracy": state.accuracy,
+        "median_ms": engine.median_ms,
+        "p95_ms": engine.p95_ms,
+        "stages": {name: asdict(spread) for name, spread in engine.timing.items()},
+        "build_ms": state.build_ms,
+        "peak_memory": state.peak_memory,
+        "frames": engine.frames,
+        "worst_frames": [_place(comparison, int(number)) for number in worst],
+        "longest_bad_stretch": engine.stretch
+        and {
+            "frames": engine.stretch.last - engine.stretch.first + 1,
+            "first": _place(comparison, engine.stretch.first),
+            "last": _place(comparison, engine.stretch.last),
+        },
+        "by_class": [asdict(group) for group in engine.by_class],
+        "by_size": [asdict(group) for group in engine.by_size],
+    }
+
+
+def _frame_json(comparison: Comparison, number: int) -> dict[str, Any]:
+    engines = range(len(comparison.engines))
+    return {
+        **_place(comparison, number),
+        "agreement": [_number(value) for value in comparison.values[number]],
+        "status": [Status(status).name.lower() for status in comparison.status[number]],
+        "counts": [comparison.counts_at(number, engine) for engine in engines],
+        "error": [comparison.causes.get((number, engine)) for engine in engines],
+    }
+
+
+def _place(comparison: Comparison, number: int) -> dict[str, Any]:
+    ref, *partner = comparison.plan.refs(number)
+    return {
+        "source": ref.source.path,
+        "index": ref.index,
+        **({"paired_with": partner[0].index} if partner else {}),
+        "file": comparison.files.get(number),
+        "time": _number(comparison.seconds[number]),
+    }
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _groups(shares: Shares) -> list[Group]:
+    groups = [Group(name, agreed / total, round(total)) for name, (agreed, total) in shares.items()]
+    return sorted(groups, key=lambda group: (group.agreement, -group.count))

@@ -1,0 +1,177 @@
+"""The layer trace of one frame. It loads both engines here, so run it through `run_in_child`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workers.compare.tracing.results import NodeDetail, Trace
+from workers.core.errors import EngineUnavailableError, NonFiniteError, UsageError
+from workers.core.frames import FrameRef
+from workers.core.specs import EngineSpec, ModelSpec
+from workers.engine.client import Calibration
+
+if TYPE_CHECKING:
+    from workers.compare.tracing.tracer import Tracer
+    from workers.engine.loaded import LoadedEngine
+
+TRACE_JOB = f"{__name__}:trace"
+NODE_JOB = f"{__name__}:inspect"
+_NEGLIGIBLE = 1e-4  # an output error that fp32 runtimes reach between themselves
+
+
+@dataclass(frozen=True)
+class TraceRequest:
+    model: ModelSpec
+    reference: EngineSpec
+    other: EngineSpec
+    frames: tuple[FrameRef, ...]  # one; a pair for a matcher
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)  # for `Model.predict`
+    calibration: Calibration | None = None  # the sweep's own, so that the same graph is traced
+    graph: str = ""  # the model's main graph by default
+    threshold: float = 0.5
+    other_model: ModelSpec | None = None  # where the other engine has a card of its own
+
+
+@dataclass(frozen=True)
+class NodeRequest:
+    trace: TraceRequest
+    node: str
+    export_to: Path | None = None  # a folder for its subgraph and inputs
+
+
+@dataclass
+class _Setup:
+    tracer: Tracer
+    graphs: tuple[str, ...]
+    actuals: list[str]
+    agreement: float | None
+    output_error: float
+    notes: list[str]
+
+
+def trace(request: TraceRequest) -> Iterator[Trace]:
+    with _set_up(request) as setup:
+        tracer, notes, plain = setup.tracer, setup.notes, setup.output_error
+        nodes = tracer.trace()
+    traced = max(tracer.output_errors, key=lambda error: _unlikeness(error, plain))
+    reproduces = plain < _NEGLIGIBLE or _unlikeness(traced, plain) <= 2
+    if plain < _NEGLIGIBLE:
+        notes.append("The two engines give the same outputs on this frame.")
+    elif not reproduces:
+        notes.append(
+            f"The traced run does not show the same fault: its output error is {traced:.3g}, "
+            f"against {plain:.3g} untraced. Exposing tensors has changed how the runtime fuses "
+            "nodes, so the fault may lie in a fused kernel rather than in a node listed here."
+        )
+    if tracer.unpaired:
+        notes.append(
+            f"{tracer.unpaired} of the original's tensors are not in the other graph; "
+            "their error counts in the next row."
+        )
+    yield Trace(
+        *(tracer.other.graph.name, setup.graphs, setup.actuals[0], setup.actuals[1], tuple(nodes)),
+        *(setup.agreement, plain, traced, reproduces, tuple(notes)),
+    )
+
+
+def inspect(request: NodeRequest) -> Iterator[NodeDetail]:
+    from workers.compare.tracing.node import inspect_node
+
+    with _set_up(request.trace) as setup:
+        detail = inspect_node(setup.tracer, request.node, request.export_to)
+    yield detail
+
+
+def traceable_reference(stack: ExitStack, engine: LoadedEngine, model: ModelSpec) -> LoadedEngine:
+    """`engine`, or the same fp32 graph on ONNX Runtime if it cannot expose tensors."""
+    from workers.engine.loaded import LoadedEngine
+
+    if not engine.setup.backend.no_trace_reason:
+        return engine
+    if engine.setup.precision != "fp32":
+        raise _cannot_trace(engine)
+    spec = EngineSpec("onnxruntime", file=engine.setup.spec.file)
+    return stack.enter_context(LoadedEngine(model, spec))
+
+
+def _cannot_trace(engine: LoadedEngine) -> EngineUnavailableError:
+    return EngineUnavailableError(
+        f"{engine.setup.spec} cannot be traced: {engine.setup.backend.no_trace_reason.rstrip('.')}.",
+        "Trace the same precision on onnxruntime or openvino.",
+    )
+
+
+def _unlikeness(a: float, b: float) -> float:
+    """The larger error over the smaller."""
+    if a == b:
+        return 1
+    return max(a, b) / min(a, b) if min(a, b) > 0 else math.inf
+
+
+@contextmanager
+def _set_up(request: TraceRequest) -> Iterator[_Setup]:
+    from workers.compare.tracing.measure import output_error
+    from workers.compare.tracing.tracer import Tracer
+    from workers.core.agreement import agreement
+    from workers.engine.edited_graphs import record_runs
+    from workers.engine.loaded import LoadedEngine
+    from workers.media.inputs import read_frame
+
+    images = [read_frame(ref).pixels for ref in request.frames]
+    settings, notes = request.settings, []
+    with ExitStack() as stack:
+        asked, other = (
+            stack.enter_context(LoadedEngine(model, spec, request.calibration))
+            for model, spec in (
+                (request.model, request.reference),
+                (request.other_model or request.model, request.other),
+            )
+        )
+        if len(images) != asked.model.images_per_sample:
+            count = "two frames" if asked.model.images_per_sample == 2 else "one frame"
+            raise UsageError(f"A trace of {request.model.task} takes {count}.")
+        if other.setup.backend.no_trace_reason:
+            raise _cannot_trace(other)
+        reference = traceable_reference(stack, asked, request.model)
+        if reference is not asked:
+            notes.append(
+                f"{asked.setup.spec.backend} cannot expose tensors, so the reference is its fp32 "
+                "graph on onnxruntime."
+            )
+
+        expected, runs = record_runs(reference, images, settings)
+        graphs = tuple(dict.fromkeys(graph.name for graph, _, _ in runs))
+        main = reference.model.main_graph
+        name = request.graph or (main if main in graphs else next(iter(graphs), ""))
+        if name not in graphs:
+            ran = ", ".join(graphs) or "none"
+            raise UsageError(f"This frame ran no graph {name!r}.", f"It ran: {ran}.")
+        run = next(run for run in runs if run[0].name == name)
+        reference.release()
+
+        try:
+            result = other.call("predict", images=images, **settings).value[0]
+            agreed: float | None = agreement(expected, result, request.threshold).value
+        except NonFiniteError as error:
+            agreed = None
+            notes.append(error.message)
+        other_graph = run[0]
+        if request.other_model is not None:
+            other_graph = other.graph_named(name)
+        plain = output_error(other.run(other_graph, run[1]), run[2])
+        other.release()
+
+        tracer = Tracer(reference, other, run, other_graph)
+        if not tracer.paired:
+            raise UsageError("The two graphs share no node or tensor names, so none can be paired.")
+        if str(request.frames[0]) in other.actual().details.get("calibration", ()):
+            notes.append(
+                "This frame is one of those calibrated on, so it hides clipping that others suffer."
+            )
+        actuals = [str(engine.actual()) for engine in (reference, other)]
+        yield _Setup(tracer, graphs, actuals, agreed, plain, notes)

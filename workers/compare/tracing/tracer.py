@@ -1,0 +1,178 @@
+"""Compares two engines on one graph's inputs, a window of nodes at a time."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import ModelProto
+
+from workers.compare.tracing import pairing
+from workers.compare.tracing.measure import output_error, peak, relative_error
+from workers.compare.tracing.results import NodeError
+from workers.core.errors import EngineError
+from workers.core.progress import Progress, check_cancelled, report
+from workers.engine import binding
+from workers.engine.edited_graphs import GraphRun, built_copy, run_exactly
+from workers.engine.loaded import LoadedEngine
+from workers.graph import onnx_graph
+from workers.graph.variants.fp16 import FP16_MAX
+from workers.models.base import Arrays, Graph
+
+WINDOW_BYTES = 300 << 20  # of tensors exposed at once, on each of three sides
+
+
+class Side:
+    """One engine's graph, and where the original's tensors are in it."""
+
+    def __init__(
+        self, engine: LoadedEngine, graph: Graph, inputs: Arrays, original: ModelProto
+    ) -> None:
+        self.engine = engine
+        self.graph = graph
+        self._inputs = inputs
+        self.file = engine.builder.file(self.graph)
+        if not self.file.is_onnx:
+            raise EngineError(f"{self.file.path} is already built, so its nodes cannot be traced.")
+        model = self.load()
+        pairs = pairing.pair_tensors(original, model)
+        self.names = {name: twin for name, (twin, _) in pairs.items()}
+        self.blamed = {name: node for name, (_, node) in pairs.items()}
+        self.types = onnx_graph.element_types(model)
+
+    def load(self) -> ModelProto:
+        return onnx_graph.load(self.file.path)
+
+    @property
+    def feed(self) -> Arrays:
+        return binding.bind_inputs(self.file, self._inputs)[0]
+
+    def expose(self, tensors: Sequence[str], *, whole: bool = True) -> Arrays:
+        """These tensors of its own; with `whole`, the graph's outputs too."""
+        model = self.load()
+        if not whole:
+            del model.graph.output[:]
+        onnx_graph.add_outputs(model, tensors, self.types)
+        onnx_graph.set_nodes(model, model.graph.node)
+        with built_copy(self.engine, self.graph, model) as built:
+            return built.run(self.feed)
+
+    def graph_outputs(self, exposed: Arrays) -> Arrays:
+        own = {name: exposed[name] for name in self.file.outputs}
+        return binding.bind_outputs(self.file, self.graph, own)
+
+
+class Tracer:
+    def __init__(
+        self, reference: LoadedEngine, other: LoadedEngine, run: GraphRun, other_graph: Graph
+    ) -> None:
+        graph, inputs, _ = run
+        self._source = reference.builder.source(graph)
+        self.threads = reference.builder.threads
+        self.feed = binding.bind_inputs(self._source, inputs)[0]
+        original = self.load_original()
+        self.reference = Side(reference, graph, inputs, original)
+        self.other = Side(other, other_graph, inputs, original)
+        self.types = onnx_graph.element_types(original)
+        self._labels = {n.name: (pairing.layer_name(n), n.op_type) for n in original.graph.node}
+        self.paired = [name for name in self.other.names if name in self.reference.names]
+        self.unpaired = len(pairing.traced_tensors(original)) - len(self.paired)
+        self.output_errors: list[float] = []  # of each traced run of the other engine
+        self._expected = run[2]
+
+    def load_original(self) -> ModelProto:
+        return onnx_graph.load(self._source.path)
+
+    def trace(self) -> list[NodeError]:
+        rows: dict[str, NodeError] = {}
+        done = 0
+        for window in self._windows():
+            check_cancelled()
+            report(Progress("Tracing", done, len(self.paired), "nodes"))
+            for row in self._trace_window(window):
+                if row.name not in rows or row.added > rows[row.name].added:
+                    rows[row.name] = row
+            done += len(window)
+        return list(rows.values())
+
+    @functools.cached_property
+    def sizes(self) -> dict[str, int]:
+        """How many values each traced tensor has."""
+        model = self.load_original()
+        nodes = []
+        traced = pairing.traced_tensors(model)
+        del model.graph.output[:]
+        for node in model.graph.node:
+            nodes.append(node)
+            for name in (name for name in node.output if name in traced):
+                nodes.append(onnx.helper.make_node("Size", [name], [f"{name}.size"]))
+        onnx_graph.add_outputs(model, (f"{name}.size" for name in traced))
+        onnx_graph.set_nodes(model, nodes)
+        sizes = run_exactly(model, self.feed, self.threads)
+        return {name.removesuffix(".size"): int(size) for name, size in sizes.items()}
+
+    def as_original(self, name: str, value: NDArray[Any]) -> NDArray[Any]:
+        kind = self.types.get(name)
+        return np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(kind) if kind else None)
+
+    def compute(self, model: ModelProto, outputs: Sequence[str], given: Arrays) -> Arrays:
+        """The original's nodes in fp32, on tensors that the other engine made."""
+        feed = self.feed | {name + pairing.GIVEN: value for name, value in given.items()}
+        return run_exactly(pairing.cut(model, outputs, given), feed, self.threads)
+
+    def _windows(self) -> Iterator[list[str]]:
+        report(Progress("Tracing", 0, len(self.paired), "nodes"))
+        window: list[str] = []
+        sizes, total = self.sizes, 0
+        for name in self.paired:
+            if window and total + 4 * sizes[name] > WINDOW_BYTES:
+                yield window
+                window, total = [], 0
+            window.append(name)
+            total += 4 * sizes[name]
+        if window:
+            yield window
+
+    def _trace_window(self, window: list[str]) -> Iterator[NodeError]:
+        original, names = self.load_original(), self.other.names
+        inputs = pairing.boundary(original, window, set(self.paired))
+        theirs = self.other.expose([names[name] for name in (*window, *inputs)])
+        self.output_errors.append(output_error(self.other.graph_outputs(theirs), self._expected))
+        given = {name: self.as_original(name, theirs[names[name]]) for name in inputs}
+        try:
+            exact = self.compute(original, window, given)
+        except EngineError:
+            exact = {}  # the other engine's tensors have other shapes: only totals can be had
+        del original
+        ours = self.reference.expose([self.reference.names[name] for name in window], whole=False)
+        for name in window:
+            expected = ours[self.reference.names[name]]
+            if expected.dtype.kind == "f":
+                yield self._row(name, expected, theirs[names[name]], exact.get(name))
+
+    def _row(
+        self, tensor: str, expected: NDArray[Any], actual: NDArray[Any], exact: NDArray[Any] | None
+    ) -> NodeError:
+        added = inherited = math.nan
+        if exact is not None:
+            added = relative_error(actual, exact, expected)
+            inherited = relative_error(exact, expected, expected)
+            if math.isinf(inherited):
+                added = 0.0  # nothing can be learnt from a node that is fed infinities
+        largest = peak(expected)
+        overflow: Literal["", "predicted", "seen"] = "predicted" if largest > FP16_MAX else ""
+        name = self.other.blamed[tensor]
+        return NodeError(
+            name,
+            *self._labels[name],
+            error=relative_error(actual, expected, expected),
+            added=added,
+            inherited=inherited,
+            peak=largest,
+            overflow="seen" if math.isinf(added) and largest > FP16_MAX / 2 else overflow,
+        )

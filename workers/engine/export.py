@@ -1,0 +1,100 @@
+"""Getting at an engine's graphs: their ONNX files, and their own outputs."""
+
+from __future__ import annotations
+
+import io
+import shutil
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workers.core.errors import UsageError
+from workers.core.frames import FrameRef, Pixels
+from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
+from workers.core.storage import atomic_path
+from workers.core.text import file_stem
+from workers.engine.client import Calibration, Engine
+from workers.media.inputs import read_frame
+from workers.models.base import Arrays
+
+_PATTERN_SIZE = (480, 640)
+
+
+@dataclass(frozen=True)
+class ExportRequest:
+    model: ModelSpec
+    engine: EngineSpec | None
+    output: Path  # a file for the first graph, with any others beside it; or a folder
+    frames: tuple[FrameRef, ...] = ()  # one sample, where the graphs depend on the frame's size
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
+class Exported:
+    files: dict[str, Path] = field(hash=False)  # by graph
+
+
+@dataclass(frozen=True)
+class RawOutputs:
+    shapes: dict[str, tuple[int, ...]] = field(hash=False)  # by name in the file
+    actual: RuntimeInfo
+    timing: Timing
+
+
+def export_onnx(request: ExportRequest) -> Iterator[Exported]:
+    images = _images(request) or _pattern(request.model)
+    with Engine(request.model, request.engine, request.calibration) as engine:
+        graphs = engine.export(images, **request.settings)
+    if not graphs:
+        raise UsageError(f"{request.model.name} runs no graph, so there is nothing to export.")
+    output, written = request.output, {}
+    for name in graphs:
+        if output.suffix.lower() != ".onnx":
+            written[name] = output / f"{file_stem(name)}.onnx"
+        else:
+            written[name] = output.with_stem(f"{output.stem}-{name}") if written else output
+    originals = {original.resolve() for _, original in graphs.values()}
+    for target in written.values():
+        if target.resolve() in originals:
+            raise UsageError(f"{target} is the model itself.", "Name another output.")
+    for name, (path, _) in graphs.items():
+        with atomic_path(written[name]) as temporary:
+            shutil.copyfile(path, temporary)
+    yield Exported(written)
+
+
+def save_raw(request: ExportRequest, *, with_inputs: bool = False) -> RawOutputs:
+    """Write the outputs by their own names; with several runs, as `graph.run.name`."""
+    with Engine(request.model, request.engine, request.calibration) as engine:
+        reply = engine.raw(_images(request), **request.settings)
+    if not reply.value:
+        raise UsageError(f"{request.model.name} runs no graph on this input.")
+    arrays: Arrays = {}
+    runs = [graph for graph, _, _ in reply.value]
+    for place, (graph, inputs, outputs) in enumerate(reply.value):
+        prefix = f"{graph}.{runs[:place].count(graph)}." if len(runs) > 1 else ""
+        arrays |= {prefix + name: array for name, array in outputs.items()}
+        if with_inputs:
+            arrays |= {f"input.{prefix}{name}": array for name, array in inputs.items()}
+    # Not `np.savez`, whose own keyword arguments could be tensors' names.
+    with atomic_path(request.output) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, array in arrays.items():
+            np.save(buffer := io.BytesIO(), array)
+            archive.writestr(f"{name}.npy", buffer.getbuffer())
+    return RawOutputs({name: a.shape for name, a in arrays.items()}, reply.actual, reply.timing)
+
+
+def _images(request: ExportRequest) -> list[Pixels]:
+    return [read_frame(ref).pixels for ref in request.frames]
+
+
+def _pattern(model: ModelSpec) -> list[Pixels]:
+    """Random blocks, whose corners make a matcher run both of its graphs."""
+    height, width = _PATTERN_SIZE
+    blocks = np.random.default_rng(0).integers(0, 256, (height // 16, width // 16, 3), np.uint8)
+    return [blocks.repeat(16, axis=0).repeat(16, axis=1)] * (2 if model.task == "match" else 1)

@@ -1,0 +1,174 @@
+"""Runs any task's model over frames, and keeps each result on disk."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from workers.core.errors import NewerFormatError, NonFiniteError, StorageError
+from workers.core.frames import Frame, FrameRef, FrameSet, UnreadableFrame, count_frames
+from workers.core.paths import cache_dir
+from workers.core.progress import Notice, Progress, check_cancelled, report
+from workers.core.results import FORMAT_VERSION, Result, load_result, save_result
+from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
+from workers.core.storage import content_key, write_json
+
+if TYPE_CHECKING:
+    from workers.engine.client import Calibration, Engine, EngineInfo, Reply
+
+
+class Caller(Protocol):
+    """An `Engine` or a `LoadedEngine`."""
+
+    def call(self, method: str, /, **arguments: Any) -> Reply: ...
+
+
+@dataclass(frozen=True, eq=False)
+class PredictRequest:
+    model: ModelSpec
+    engine: EngineSpec | None  # None: the best fp32 engine
+    sets: tuple[FrameSet, ...]
+    settings: dict[str, Any] = field(default_factory=dict)  # for `Model.predict`
+    calibration: Calibration | Path | None = None  # for static int8; by default, from `sets`
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A frame's result. It holds the frame's pixels, so keep only what you need of it."""
+
+    frame: Frame
+    result: Result
+    actual: RuntimeInfo
+    timing: Timing | None  # the frame's share of its batch; None if it came from the cache
+
+
+class ResultCache:
+    """One engine's results under one set of settings. A cache that fails never stops a job."""
+
+    def __init__(self, engine_key: str, settings: Mapping[str, Any]) -> None:
+        self._folder = cache_dir() / "results" / content_key(FORMAT_VERSION, engine_key, settings)
+        self._actual: RuntimeInfo | None = None
+        self._warned = False
+
+    def get(self, frame: Frame) -> Prediction | None:
+        result = self.result(frame.ref)
+        if result is not None and self._actual is None:
+            with suppress(OSError, ValueError, TypeError):
+                self._actual = RuntimeInfo(
+                    **json.loads((self._folder / "actual.json").read_bytes())
+                )
+        if result is None or self._actual is None:
+            return None
+        return Prediction(frame, result, self._actual, None)
+
+    def result(self, ref: FrameRef) -> Result | None:
+        try:
+            return load_result(self._path(ref))
+        except NewerFormatError:
+            return None
+
+    def put(self, prediction: Prediction) -> None:
+        try:
+            save_result(self._path(prediction.frame.ref), prediction.result, durable=False)
+            if self._actual != prediction.actual or not (self._folder / "actual.json").exists():
+                write_json(self._folder / "actual.json", asdict(prediction.actual))
+                self._actual = prediction.actual
+        except StorageError as error:
+            if not self._warned:
+                self._warned = True
+                report(Notice(f"Results are not being cached. {error}"))
+
+    def _path(self, ref: FrameRef) -> Path:
+        return self._folder / content_key(ref.source.fingerprint) / f"{ref.index}.npz"
+
+
+class Predictor:
+    """A started engine with its settings. The settings must be JSON values: they key the cache."""
+
+    def __init__(
+        self, engine: Caller, info: EngineInfo, settings: Mapping[str, Any] | None = None
+    ) -> None:
+        self.info = info
+        self.settings = dict(settings or {})
+        self.cache = ResultCache(info.key, self.settings)
+        self._engine = engine
+
+    def one(self, frame: Frame) -> Prediction:
+        """Raises `NonFiniteError` if the frame breaks the graph."""
+        return self.cache.get(frame) or self._compute([frame])[0]
+
+    def over(
+        self, sets: Sequence[FrameSet], stage: str = "Running"
+    ) -> Iterator[Prediction | Progress | Notice]:
+        """Every frame's prediction, in order. A frame that fails gives a `Notice` instead."""
+        from workers.media.inputs import read_frames
+
+        total, done = count_frames(sets), 0
+        size = self.info.spec.batch_size or self.info.model.batch_size
+        batch: list[Frame | UnreadableFrame] = []
+        yield Progress(stage, 0, total)
+        for frame in read_frames(sets):
+            check_cancelled()
+            batch.append(frame)
+            done += 1
+            if len(batch) == size:
+                yield from self._finish(batch)
+                batch = []
+                yield Progress(stage, done, total)
+        if batch:
+            yield from self._finish(batch)
+            yield Progress(stage, done, total)
+
+    def _finish(self, batch: Sequence[Frame | UnreadableFrame]) -> Iterator[Prediction | Notice]:
+        known = {frame: self.cache.get(frame) for frame in batch if isinstance(frame, Frame)}
+        missing = [frame for frame, found in known.items() if found is None]
+        computed = dict(zip(missing, self._attempt(missing), strict=True))
+        for frame in batch:
+            if isinstance(frame, UnreadableFrame):
+                yield Notice(frame.reason, failed=True)
+            else:
+                yield known[frame] or computed[frame]
+
+    def _attempt(self, frames: Sequence[Frame]) -> Sequence[Prediction | Notice]:
+        try:
+            return self._compute(frames) if frames else []
+        except NonFiniteError as error:
+            if len(frames) > 1:  # find which of them it was
+                return [self._attempt([frame])[0] for frame in frames]
+            return [Notice(f"{frames[0].file or frames[0].ref}: {error.message}", failed=True)]
+
+    def _compute(self, frames: Sequence[Frame]) -> list[Prediction]:
+        reply = self._engine.call("predict", images=[f.pixels for f in frames], **self.settings)
+        shares = {name: ms / len(frames) for name, ms in asdict(reply.timing).items()}
+        predictions = [
+            Prediction(frame, result, reply.actual, Timing(**shares))
+            for frame, result in zip(frames, reply.value, strict=True)
+        ]
+        for prediction in predictions:
+            self.cache.put(prediction)
+        return predictions
+
+
+def open_engine(request: PredictRequest) -> Engine:
+    """An engine, calibrated if it needs to be. The caller closes it."""
+    from workers.engine.calibration import ready_engine
+    from workers.engine.client import Calibration, Engine
+
+    if isinstance(request.calibration, Calibration):
+        return Engine(request.model, request.engine, request.calibration)
+    return ready_engine(
+        request.model, request.engine, request.sets, request.settings, request.calibration
+    )
+
+
+def predict_frames(
+    request: PredictRequest, stage: str = "Running"
+) -> Generator[Prediction | Progress | Notice, None, None]:
+    """`Predictor.over`, on an engine of its own."""
+    yield Progress("Loading the model")
+    with open_engine(request) as engine:
+        yield from Predictor(engine, engine.start(), request.settings).over(request.sets, stage)

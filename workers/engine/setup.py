@@ -1,0 +1,106 @@
+"""Settles how an engine spec will be honoured, or says why it cannot be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from workers.backends import load_backend
+from workers.backends.base import AS_IS, AS_IS_CALIBRATED, Backend, Probe
+from workers.core.errors import EngineUnavailableError, InputError, UsageError
+from workers.core.specs import EngineSpec
+from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS, Recipe
+from workers.graph.variants.saved import SavedVariant, find_variant, saved_variants
+
+
+@dataclass(frozen=True)
+class EngineSetup:
+    spec: EngineSpec  # with its device filled in
+    backend: Backend
+    probe: Probe
+    precision: str  # as `BuildRequest.precision`
+    recipe: Recipe | None = None
+    saved: SavedVariant | None = None
+    backend_calibrates: bool = False
+
+
+def set_up(spec: EngineSpec) -> EngineSetup:
+    if spec.host:
+        from workers.engine.remote.backend import connect
+
+        backend = connect(spec.host, spec.backend)
+    else:
+        backend = load_backend(spec.backend)
+    try:
+        return _set_up_on(backend, spec)
+    except BaseException:
+        backend.close()
+        raise
+
+
+def _set_up_on(backend: Backend, spec: EngineSpec) -> EngineSetup:
+    probe = backend.probe()
+    where = f" on {spec.host}" if spec.host else ""
+    if not probe.available:
+        raise EngineUnavailableError(f"{spec.backend} is not available{where}.", probe.reason)
+    if unknown := sorted(set(spec.options) - set(backend.option_keys())):
+        raise UsageError(
+            f"{spec.backend} has no option {unknown[0]!r}.",
+            f"Its options: {', '.join(backend.option_keys()) or 'none'}.",
+        )
+    if spec.file is not None and not spec.file.is_file():
+        raise InputError(f"The engine's file {spec.file} does not exist.")
+    device = spec.device or next(iter(probe.devices))
+    if device not in probe.devices and f"{device}:0" in probe.devices:
+        device += ":0"
+    if device not in probe.devices:
+        raise EngineUnavailableError(
+            f"{spec.backend} has no device {device}{where}.",
+            f"Its devices: {', '.join(probe.devices)}. `framescope engines` says what to install.",
+        )
+    spec = replace(spec, device=device)
+    offered = probe.variants[device]
+    traits = tuple(probe.int8_traits.get(device, ()))
+
+    if spec.variant in offered:
+        how = offered[spec.variant]
+        if how in (AS_IS, AS_IS_CALIBRATED):
+            precision = spec.variant.removesuffix("-static")
+            return EngineSetup(spec, backend, probe, precision, backend_calibrates=how != AS_IS)
+        recipe = Recipe(how, traits=traits)
+        return EngineSetup(spec, backend, probe, recipe.precision, recipe)
+
+    saved = None if spec.variant in BUILT_IN_NAMES else find_variant(spec.variant)
+    if saved is None:
+        raise _not_offered(spec, offered)
+    recipe = Recipe(_kind_here(saved, spec, backend, offered), saved.keep_fp32, traits)
+    return EngineSetup(spec, backend, probe, recipe.precision, recipe, saved)
+
+
+def _kind_here(
+    saved: SavedVariant, spec: EngineSpec, backend: Backend, offered: dict[str, str]
+) -> str:
+    """A mix found under the fp16 simulation runs as true fp16 where it can, and the reverse."""
+    precision = KINDS[saved.kind][0]
+    if not backend.runs_modules:
+        if precision == "int8" and any(name.startswith("int8") for name in offered):
+            return saved.kind
+        if precision != "int8" and "fp16" in offered and spec.device != "cpu":
+            return "fp16"
+        for kind in ("fp16", "fp16-sim"):
+            if precision != "int8" and kind in offered.values():
+                return kind
+    raise EngineUnavailableError(
+        f"{spec.backend} on {spec.device} cannot run {saved.name}, a graph in {saved.kind}.",
+        f"It was made on {saved.backend}.",
+    )
+
+
+def _not_offered(spec: EngineSpec, offered: dict[str, str]) -> EngineUnavailableError:
+    remedy = f"It has: {', '.join(offered)}."
+    if spec.variant.startswith("fp16"):
+        remedy += " On a CPU, onnxruntime:fp16-sim simulates fp16."
+    elif spec.variant not in BUILT_IN_NAMES:
+        remedy += f" Saved variants: {', '.join(v.name for v in saved_variants()) or 'none'}."
+    return EngineUnavailableError(
+        f"{spec.backend} does not run {spec.variant} on {spec.device}.", remedy
+    )

@@ -1,8 +1,0 @@
-"""Variants: recorded ONNX-to-ONNX recipes that keep the model's node and tensor names.
-
-`recipe` and `saved` are light enough for the window; the other modules import onnx.
-"""
-
-from workers.engine.variants.saved import SavedVariant, saved_variants
-
-__all__ = ["SavedVariant", "saved_variants"]

@@ -1,0 +1,224 @@
+"""The ONNX files behind a graph: exported once, rewritten once per recipe, and cached."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workers.backends.base import TensorSpec
+from workers.core.errors import EngineError, FramescopeError, InputError, StorageError
+from workers.core.paths import graph_cache_dir
+from workers.core.progress import Progress, report
+from workers.core.storage import content_key, locked, write_json
+from workers.graph.variants.recipe import Recipe
+from workers.models import weights
+from workers.models.base import Graph
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from workers.graph.variants.int8 import Ranges
+
+OPSET = 18
+_EXPORT_REVISION = 1
+_RECIPE_REVISION = 2
+_BUILD_WAIT_SECONDS = 3600
+_INT8_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "MatMulInteger", "ConvInteger", "QLinear")
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    """A file and what a session needs to know of it, so that a warm start need not parse it."""
+
+    path: Path
+    key: str
+    inputs: tuple[TensorSpec, ...] = ()  # empty for a runtime's own format
+    outputs: tuple[str, ...] = ()
+    stored_as: str = "fp32"  # "fp16" or "int8" if the file says so
+    weight_names: tuple[str, ...] = ()  # of the files beside it that hold its weights
+
+    @property
+    def is_onnx(self) -> bool:
+        return bool(self.outputs)
+
+
+def source_file(graph: Graph, replacement: Path | None = None) -> GraphFile:
+    """The graph before any variant: the user's own file, or an export of its module."""
+    file = replacement or graph.file
+    if file is None:
+        key = content_key("export", _EXPORT_REVISION, graph.key, graph.name)
+        return _cached(key, f"Exporting the {graph.name} graph (once)", lambda: _export(graph))
+    return _users_file(file)
+
+
+def fingerprint(file: Path) -> str:
+    """A hash of a user's graph and of the weights beside it."""
+    try:
+        return _users_file(file).key
+    except InputError:  # building it says what is wrong
+        return weights.fingerprint(file)
+
+
+def weight_files(path: Path, names: Iterable[str]) -> dict[str, Path]:
+    """The files that the graph at `path` names, all of which must be there."""
+    files = {name: path.parent / name for name in names}
+    for name, file in files.items():
+        if not file.is_file():
+            raise InputError(f"{path} needs its weights, {name}, beside it.")
+    return files
+
+
+def self_contained(file: GraphFile) -> GraphFile:
+    """The graph in one file, which still runs when it is copied elsewhere."""
+    if not file.weight_names:
+        return file
+    from workers.graph import onnx_graph
+
+    key = content_key("self-contained", file.key)
+    return _cached(key, "Gathering the graph's weights", lambda: onnx_graph.load(file.path))
+
+
+def variant_file(
+    source: GraphFile, graph: Graph, recipe: Recipe, ranges: Ranges, ranges_key: str
+) -> GraphFile:
+    def make() -> ModelProto:
+        from workers.graph import onnx_graph
+        from workers.graph.variants.rewrite import rewrite
+
+        return rewrite(onnx_graph.load(source.path), recipe, ranges, graph.sensitive_nodes)
+
+    key = content_key(_RECIPE_REVISION, source.key, recipe, ranges_key, graph.sensitive_nodes)
+    return _cached(key, f"Making the {graph.name} graph {recipe.label}", make)
+
+
+def describe(model: ModelProto, path: Path, key: str) -> GraphFile:
+    import onnx
+
+    from workers.graph import onnx_graph
+
+    def spec(value: Any) -> TensorSpec:
+        kind = value.type.tensor_type
+        shape = tuple(
+            side.dim_value if side.dim_value > 0 else side.dim_param or f"{value.name}_{axis}"
+            for axis, side in enumerate(kind.shape.dim)
+        )
+        return TensorSpec(
+            value.name, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name, shape
+        )
+
+    stored_as = "fp32"
+    if any(node.op_type.startswith(_INT8_OPERATORS) for node in model.graph.node):
+        stored_as = "int8"
+    elif any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer):
+        stored_as = "fp16"
+    inputs = tuple(spec(value) for value in onnx_graph.real_inputs(model))
+    outputs = tuple(value.name for value in model.graph.output)
+    return GraphFile(path, key, inputs, outputs, stored_as, weights.names_beside(model, path))
+
+
+def _users_file(path: Path) -> GraphFile:
+    key = weights.fingerprint(path)
+    if path.suffix.lower() != ".onnx":
+        return GraphFile(path, key)
+    if (file := _recall(key, path)) is None:
+        from workers.graph import onnx_graph
+
+        file = describe(onnx_graph.load(path, weights=False), path, key)
+        with suppress(StorageError):
+            _remember(file)
+    beside = weight_files(path, file.weight_names).values()
+    return replace(file, key=weights.fingerprint(path, *beside)) if beside else file
+
+
+def _cached(key: str, stage: str, make: Callable[[], ModelProto]) -> GraphFile:
+    path = graph_cache_dir() / f"{key}.onnx"
+    if (known := _recall(key, path)) is None:
+        with locked(path.with_suffix(".lock"), "the same graph", _BUILD_WAIT_SECONDS):
+            if (known := _recall(key, path)) is None:
+                from workers.graph import onnx_graph
+
+                report(Progress(stage))
+                model = make()
+                onnx_graph.save(model, path)
+                known = describe(model, path, key)
+                _remember(known)
+    with suppress(OSError):
+        os.utime(path)  # eviction spares what is in use
+    return known
+
+
+def forget(file: GraphFile) -> bool:
+    """Drop a cached graph that a runtime refused, if it is no longer what we wrote."""
+    note = _note(file.key)
+    with suppress(OSError, ValueError, KeyError, FramescopeError):
+        ours = file.path.parent == graph_cache_dir()
+        if ours and json.loads(note.read_bytes())["hash"] != weights.fingerprint(file.path):
+            note.unlink()
+            return True
+    return False
+
+
+def _note(key: str) -> Path:
+    return graph_cache_dir() / f"{key}.json"
+
+
+def _remember(file: GraphFile) -> None:
+    facts = {
+        "bytes": file.path.stat().st_size,
+        "hash": weights.fingerprint(file.path),
+        "inputs": [asdict(spec) for spec in file.inputs],
+        "outputs": file.outputs,
+        "stored_as": file.stored_as,
+        "weight_names": file.weight_names,
+    }
+    write_json(_note(file.key), facts)
+
+
+def _recall(key: str, path: Path) -> GraphFile | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        facts = json.loads(_note(key).read_bytes())
+        if facts["bytes"] == path.stat().st_size:
+            inputs = (TensorSpec(s["name"], s["dtype"], tuple(s["shape"])) for s in facts["inputs"])
+            outputs, beside = tuple(facts["outputs"]), tuple(facts.get("weight_names", ()))
+            return GraphFile(path, key, tuple(inputs), outputs, facts["stored_as"], beside)
+    return None
+
+
+def _export(graph: Graph) -> ModelProto:
+    import torch
+
+    from workers.graph import onnx_graph
+
+    assert graph.module is not None and graph.example is not None
+    example = graph.example()
+    with graph.export_context(), tempfile.TemporaryDirectory() as folder:
+        module, path = graph.module().eval(), Path(folder) / "graph.onnx"
+        try:
+            with warnings.catch_warnings(), torch.no_grad():
+                warnings.simplefilter("ignore")
+                torch.onnx.export(
+                    module,
+                    tuple(torch.from_numpy(array.copy()) for array in example.values()),
+                    str(path),
+                    input_names=list(example),
+                    output_names=list(graph.outputs),
+                    opset_version=OPSET,
+                    dynamic_axes={name: dict(axes) for name, axes in graph.dynamic.items()} or None,
+                    dynamo=False,
+                )
+        except FramescopeError:
+            raise
+        except Exception as error:
+            raise EngineError(
+                f"The {graph.name} graph cannot be exported to ONNX: {str(error)[:500]}",
+                "The torch engine needs no export.",
+            ) from error
+        del module
+        return onnx_graph.load(path)

@@ -1,0 +1,207 @@
+"""int8 recipes: Q/DQ pairs around the layers that have weights.
+
+The static recipe is ours because a mend rebuilds a graph dozens of times from one calibration,
+each time with other layers left in fp32.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, TensorProto
+from onnx.helper import make_node
+
+from workers.backends.base import NARROW_WEIGHTS, QUANTISED_OUTPUTS, UNSIGNED_ACTIVATIONS
+from workers.core.errors import EngineError
+from workers.graph import onnx_graph
+from workers.graph.onnx_graph import DEQUANTISE, QUANTISE, add_constant
+
+PER_AXIS_OPSET = 13
+# How much of an activation channel's range moves into the weights (SmoothQuant's alpha).
+SMOOTHING = 0.5
+_TINY = 1e-8
+
+# Tensor: its least and greatest value, (2, channels) for a linear layer's input, else (2, 1).
+Ranges = Mapping[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node that multiplies an activation by a weight."""
+
+    node: NodeProto
+    output_axis: int  # of the weight
+    linear: bool
+
+
+def layers(model: ModelProto) -> list[Layer]:
+    constants = onnx_graph.Constants(model)
+    varying = onnx_graph.data_dependent(model)
+    found = []
+    for node in model.graph.node:
+        if node.op_type not in ("Conv", "MatMul", "Gemm") or node.input[0] not in varying:
+            continue
+        weight = constants.tensor(node.input[1])
+        if weight is None or weight.data_type != TensorProto.FLOAT:
+            continue
+        if node.op_type == "Conv":
+            found.append(Layer(node, 0, linear=False))
+        elif len(weight.dims) == 2 and not onnx_graph.attribute(node, "transA", 0):
+            found.append(Layer(node, 1 - onnx_graph.attribute(node, "transB", 0), linear=True))
+    return found
+
+
+def quantise_weights(model: ModelProto, keep: Collection[str], traits: Collection[str]) -> None:
+    """Store the weights as int8, and leave the activations to the runtime."""
+    _Quantiser(model, keep, {*traits} - {NARROW_WEIGHTS}, None).rewrite()
+
+
+def quantise_static(
+    model: ModelProto, keep: Collection[str], traits: Collection[str], ranges: Ranges
+) -> None:
+    _Quantiser(model, keep, traits, ranges).rewrite()
+
+
+def quantise_dynamic(
+    model: ModelProto, keep: Collection[str], traits: Collection[str]
+) -> ModelProto:
+    """ONNX Runtime's own quantiser, which measures each activation's range as it runs."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    found = layers(model)
+    # Its integer convolution is slower than fp32, so it is used only where there is nothing else.
+    linear = any(layer.node.op_type == "MatMul" for layer in found)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "int8.onnx"
+        quantize_dynamic(
+            model,
+            path,
+            op_types_to_quantize=["MatMul"] if linear else ["Conv", "MatMul"],
+            per_channel=True,
+            reduce_range=NARROW_WEIGHTS in traits,
+            nodes_to_exclude=[*keep, *(f"{name}_MatMul" for name in keep)],  # it splits Gemm
+        )
+        return onnx_graph.load(path)
+
+
+class _Quantiser:
+    def __init__(
+        self,
+        model: ModelProto,
+        keep: Collection[str],
+        traits: Collection[str],
+        ranges: Ranges | None,
+    ) -> None:
+        self._model = model
+        self._traits = traits
+        self._ranges = ranges
+        self._constants = onnx_graph.Constants(model)
+        self._read_by = onnx_graph.consumers(model)
+        self._nodes: list[NodeProto] = []
+        self._layers = {layer.node.name: layer for layer in layers(model)}
+        # Smoothing considers kept layers too, so that keeping one changes no other.
+        self._readers: dict[str, list[Layer]] = defaultdict(list)
+        for layer in self._layers.values():
+            self._readers[layer.node.input[0]].append(layer)
+        for name in keep:
+            self._layers.pop(name, None)
+        self._inputs: dict[str, tuple[str, NDArray[np.float32] | None]] = {}
+
+    def rewrite(self) -> None:
+        for node in list(self._model.graph.node):
+            layer = self._layers.get(node.name)
+            if layer is None:
+                self._nodes.append(node)
+            else:
+                self._quantise(layer)
+        onnx_graph.set_nodes(self._model, self._nodes)
+
+    def _quantise(self, layer: Layer) -> None:
+        node = layer.node
+        weight = self._constants[node.input[1]]
+        if self._ranges is not None:
+            source = node.input[0]
+            if source not in self._inputs:
+                self._inputs[source] = self._quantised_input(source)
+            node.input[0], smoothing = self._inputs[source]
+            if smoothing is not None:
+                weight = weight * np.expand_dims(smoothing, layer.output_axis)
+        node.input[1] = self._quantised_weight(f"{node.name}.weight", weight, layer.output_axis)
+        self._nodes.append(node)
+        if self._ranges is not None and self._rounds_own_output(layer):
+            result = node.output[0]
+            node.output[0] = f"{result}.exact"
+            self._round_trip(node.output[0], result, self._range(result))
+
+    def _rounds_own_output(self, layer: Layer) -> bool:
+        """After a ReLU, the next layer's quantiser serves, and wastes no range on negatives."""
+        after = [reader.op_type for reader in self._read_by[layer.node.output[0]]]
+        rectified = after in (["Relu"], ["Clip"])
+        return QUANTISED_OUTPUTS in self._traits and not layer.linear and not rectified
+
+    def _range(self, tensor: str) -> NDArray[np.float32]:
+        assert self._ranges is not None
+        if tensor not in self._ranges:
+            raise EngineError(f"The calibration has no range for {tensor}.", "Calibrate again.")
+        return self._ranges[tensor]
+
+    def _quantised_input(self, source: str) -> tuple[str, NDArray[np.float32] | None]:
+        """The name that layers read in place of `source`, and what it was divided by."""
+        bounds, smoothing, scaled = self._range(source), None, source
+        if bounds.shape[1] > 1 and all(layer.linear for layer in self._readers[source]):
+            smoothing = self._smoothing(source, np.abs(bounds).max(axis=0))
+            bounds, scaled = bounds / smoothing, f"{source}.smoothed"
+            factor = add_constant(self._model, f"{source}.smoothing", 1 / smoothing)
+            self._nodes.append(make_node("Mul", [source, factor], [scaled], scaled))
+        self._round_trip(scaled, f"{source}.int8", bounds)
+        return f"{source}.int8", smoothing
+
+    def _smoothing(self, source: str, peaks: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A few channels of a transformer are far larger than the rest, and would set the scale."""
+        weights = np.max(
+            [
+                np.abs(self._constants[layer.node.input[1]]).max(axis=layer.output_axis)
+                for layer in self._readers[source]
+            ],
+            axis=0,
+        )
+        # A channel that was silent in calibration must not be amplified without bound.
+        peaks, weights = (np.maximum(v, max(v.max() * 1e-3, _TINY)) for v in (peaks, weights))
+        return np.asarray(peaks**SMOOTHING / weights ** (1 - SMOOTHING), np.float32)
+
+    def _round_trip(self, source: str, result: str, bounds: NDArray[np.float32]) -> None:
+        low, high = min(float(bounds.min()), 0), max(float(bounds.max()), _TINY)
+        zero: NDArray[Any]
+        if UNSIGNED_ACTIVATIONS in self._traits:
+            scale = (high - low) / 255
+            zero = np.array(round(-low / scale), np.uint8)
+        else:
+            scale, zero = max(-low, high) / 127, np.array(0, np.int8)
+        parameters = [
+            add_constant(self._model, f"{result}.scale", np.array(scale, np.float32)),
+            add_constant(self._model, f"{result}.zero", zero),
+        ]
+        whole = f"{result}.quantised"
+        self._nodes += [
+            make_node(QUANTISE, [source, *parameters], [whole], f"{result}.Q"),
+            make_node(DEQUANTISE, [whole, *parameters], [result], f"{result}.DQ"),
+        ]
+
+    def _quantised_weight(self, name: str, weight: NDArray[np.float32], axis: int) -> str:
+        limit = 63 if NARROW_WEIGHTS in self._traits else 127
+        others = tuple(i for i in range(weight.ndim) if i != axis)
+        scale = np.maximum(np.abs(weight).max(axis=others, keepdims=True), _TINY) / limit
+        inputs = [
+            add_constant(self._model, f"{name}.quantised", np.rint(weight / scale).astype(np.int8)),
+            add_constant(self._model, f"{name}.scale", scale.reshape(-1).astype(np.float32)),
+            add_constant(self._model, f"{name}.zero", np.zeros(scale.size, np.int8)),
+        ]
+        self._nodes.append(make_node(DEQUANTISE, inputs, [f"{name}.int8"], f"{name}.DQ", axis=axis))
+        return f"{name}.int8"

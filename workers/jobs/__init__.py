@@ -1,1 +1,0 @@
-"""Cancellable generators of events, shared by the window and the commands."""

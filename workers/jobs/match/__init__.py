@@ -1,1 +1,0 @@
-"""Matching: one pair of frames, or pairs along a video."""

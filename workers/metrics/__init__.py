@@ -1,1 +1,0 @@
-"""Agreement, accuracy and timing."""

@@ -1,1 +1,0 @@
-"""Keypoint extractors and matchers, and the geometry that their matches support."""

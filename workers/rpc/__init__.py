@@ -1,0 +1,1 @@
+"""Requests and replies between our processes, here and on hosts."""

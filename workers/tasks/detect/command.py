@@ -1,0 +1,127 @@
+"""`framescope detect`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from workers.cli import options
+from workers.cli.footage import protect_inputs, read_input
+from workers.cli.output import Reporter, print_json, print_table, say
+from workers.core.errors import UsageError
+from workers.engine.predict import PredictRequest
+from workers.media.annotations import read_ground_truth
+from workers.tasks.detect.decoding import require_phrases
+from workers.tasks.detect.job import (
+    DEFAULT_THRESHOLD,
+    DetectionFilter,
+    DetectRequest,
+    DetectSummary,
+    detect_settings,
+    detector_spec,
+)
+from workers.tasks.detect.job import detect as detect_job
+from workers.tasks.detect.writers import Format, format_of
+
+app = typer.Typer()
+
+
+@app.command()
+def detect(
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="An image, video or folder.")],
+    outputs: Annotated[
+        list[Path] | None,
+        typer.Option("--output", "-o", help="FILE.json (COCO), FILE.csv, or a folder (YOLO)."),
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(help="Keep boxes from this score up; 0 keeps every box.")
+    ] = DEFAULT_THRESHOLD,
+    prompt: options.Prompt = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", help="Keep only this class; repeat for more.")
+    ] = None,
+    ground_truth: Annotated[
+        Path | None, typer.Option(help="Score against a COCO file or a folder of YOLO labels.")
+    ] = None,
+    overlay: Annotated[
+        Path | None, typer.Option(help="Paint the boxes into a picture, a video or a folder.")
+    ] = None,
+    model: options.ModelName = None,
+    weights: options.Weights = None,
+    engine: options.EngineName = None,
+    engine_options: options.EngineOptions = None,
+    batch_size: options.BatchSize = None,
+    calibration: options.CalibrationInput = None,
+    fps: options.Fps = None,
+    every: options.Every = None,
+    as_json: options.Json = False,
+) -> None:
+    """Detect objects: DETR's fixed classes, or with --prompt, Grounding DINO's free text."""
+    if not 0 <= threshold <= 1:
+        raise UsageError(f"--threshold must be from 0 to 1, not {threshold}.")
+    if prompt is not None:
+        require_phrases(prompt)
+    engine_spec = options.engine_spec(engine, batch_size, engine_options)
+    with Reporter() as reporter:
+        sets = read_input(source, fps, every, reporter)
+        protect_inputs([source, ground_truth], [*(outputs or ()), overlay])
+        request = DetectRequest(
+            PredictRequest(
+                detector_spec(model, weights, prompt),
+                engine_spec,
+                sets,
+                detect_settings(prompt, threshold),
+                calibration,
+            ),
+            DetectionFilter(
+                threshold,
+                tuple(classes) if classes else None,
+                read_ground_truth(ground_truth) if ground_truth else None,
+            ),
+            tuple((path, _format(path)) for path in outputs or ()),
+            overlay,
+        )
+        for event in reporter.follow(detect_job(request)):
+            if isinstance(event, DetectSummary):
+                summary = event
+        say(f"{sum(summary.objects.values()):,} objects in {summary.frames:,} frames")
+        say(f"Engine: {summary.actual}")
+        if as_json:
+            print_json({"requested": engine or "auto", **asdict(summary)})
+        else:
+            _print(summary)
+
+
+def _format(path: Path) -> Format:
+    if format_of(path) == "yolo" and path.suffix and not path.is_dir():
+        raise UsageError(
+            f"Cannot tell the format of {path.name}.",
+            "Name FILE.json for COCO, FILE.csv for CSV, or a folder with no suffix for YOLO.",
+        )
+    return format_of(path)
+
+
+def _print(summary: DetectSummary) -> None:
+    accuracy = summary.accuracy
+    if accuracy is None:
+        if summary.objects:
+            print_table(("Class", "Objects"), summary.objects.items())
+        return
+    rows: list[tuple[Any, ...]] = [
+        (name, summary.objects.get(name, 0), _figure(accuracy.by_class.get(name)))
+        for name in {**summary.objects, **accuracy.by_class}
+    ]
+    print_table(("Class", "Objects", "AP"), rows)
+    print(
+        f"\nmAP {_figure(accuracy.map)}, at IoU 0.5 {_figure(accuracy.map50)}, at IoU 0.75 "
+        f"{_figure(accuracy.map75)}, on {accuracy.frames:,} labelled frames\n"
+        f"From a score of {accuracy.threshold:g}: {accuracy.hits:,} hits, {accuracy.misses:,} "
+        f"misses, {accuracy.false_alarms:,} false alarms"
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

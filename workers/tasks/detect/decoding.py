@@ -1,0 +1,74 @@
+"""What detectors share: phrases on the way in, and boxes on the way out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.core.errors import InputError, UsageError
+from workers.core.results import Detections
+from workers.core.text import check_prompt
+from workers.tasks.detect.geometry import corners_from_centres
+
+SCORE_FLOOR = 0.01  # results keep boxes down to this score, so a threshold needs no new run
+
+# A full stop between two digits is a decimal point.
+_SEPARATOR = re.compile(r"[,;?\n\r\u3001\u3002\uff0c\uff1b]|(?<!\d)\.|\.(?!\d)")
+
+
+def split_phrases(prompt: str | None) -> tuple[str, ...]:
+    """The distinct phrases of a prompt, in lower case and in order."""
+    parts = _SEPARATOR.split(check_prompt(prompt or "").replace("\ufeff", "").lower())
+    return tuple(dict.fromkeys(" ".join(part.split()) for part in parts if part.split()))
+
+
+def require_phrases(prompt: str | None) -> tuple[str, ...]:
+    phrases = split_phrases(prompt)
+    if not phrases:
+        raise InputError(
+            "The prompt is empty.", "Name what to find, separated by commas: person, red car."
+        )
+    return phrases
+
+
+def refuse_prompt(model_name: str, prompt: str | None) -> None:
+    """For a model with fixed classes, which must not seem to have obeyed a prompt."""
+    if split_phrases(prompt):
+        raise UsageError(
+            f"{model_name} has fixed classes, and takes no prompt.",
+            "Leave the prompt out, or choose a model that takes one.",
+        )
+
+
+def sigmoid(logits: NDArray[Any]) -> NDArray[np.float32]:
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float32)))
+
+
+def softmax(logits: NDArray[Any]) -> NDArray[np.float32]:
+    """Over the last axis."""
+    powers = np.exp(logits.astype(np.float32) - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def to_detections(
+    scores: NDArray[Any],
+    boxes: NDArray[Any],
+    extent: tuple[float, float],
+    labels: Sequence[str],
+    floor: float = SCORE_FLOOR,
+) -> Detections:
+    """Each query's best class, best query first.
+
+    `scores` is (queries, len(labels)). `boxes` is (queries, 4): centre x, centre y, width and
+    height, as fractions of `extent`. That is the frame's width and height; for boxes that refer
+    to a padded image, it is the padded size in the frame's pixels. Boxes are not clipped.
+    """
+    class_ids, best = scores.argmax(axis=1), scores.max(axis=1)
+    rows = np.argsort(-best, kind="stable")
+    rows = rows[best[rows] >= floor]
+    corners = corners_from_centres(boxes[rows].astype(np.float32)) * np.tile(extent, 2)
+    return Detections(corners, best[rows], class_ids[rows], tuple(labels))

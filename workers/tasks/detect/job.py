@@ -1,0 +1,196 @@
+"""Detects objects in many frames; scores, paints and exports them as they come."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workers import __version__
+from workers.core.errors import InputError, UsageError
+from workers.core.frames import Frame, FrameRef
+from workers.core.marks import BoxMark, box_marks
+from workers.core.progress import Notice, Progress
+from workers.core.results import Detections
+from workers.core.specs import ModelSpec, RuntimeInfo
+from workers.engine.predict import Prediction, PredictRequest, predict_frames
+from workers.media.annotations.truth import GroundTruth, class_key
+from workers.models.catalog import model_spec, presets
+from workers.tasks.detect.accuracy import (
+    Accuracy,
+    DetectionScore,
+    Verdict,
+    frame_truth,
+    judge,
+    require_shared_classes,
+    verdict_marks,
+)
+from workers.tasks.detect.decoding import SCORE_FLOOR, split_phrases
+from workers.tasks.detect.writers import Format, detection_writer
+
+DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class DetectionFilter:
+    """Which of a model's boxes count, and what they are held against. It never reruns a model."""
+
+    threshold: float = DEFAULT_THRESHOLD
+    classes: tuple[str, ...] | None = None  # None: all
+    truth: GroundTruth | None = None
+
+    def wanted(self, labels: Sequence[str]) -> np.ndarray:
+        """For each label, whether it passes the class filter."""
+        if self.classes is None:
+            return np.ones(len(labels), bool)
+        keys = set(map(class_key, self.classes))
+        return np.array([class_key(label) in keys for label in labels], bool)
+
+    def of_classes(self, found: Detections) -> Detections:
+        return found.take(self.wanted(found.labels)[found.class_ids])
+
+    def kept(self, found: Detections) -> Detections:
+        return self.of_classes(found).above(self.threshold)
+
+    def narrowed_truth(self) -> GroundTruth | None:
+        if self.truth is None or self.classes is None:
+            return self.truth
+        return self.truth.only(self.classes)
+
+    def verdict(self, frame: Frame, kept: Detections) -> Verdict | None:
+        truth = self.narrowed_truth()
+        objects = frame_truth(truth, frame, kept.labels) if truth else None
+        return judge(kept, objects) if objects else None
+
+
+@dataclass(frozen=True, eq=False)
+class DetectRequest:
+    predict: PredictRequest
+    box_filter: DetectionFilter
+    outputs: tuple[tuple[Path, Format], ...] = ()
+    pictures: Path | None = None  # a picture, a video or a folder
+
+
+@dataclass(frozen=True, eq=False)
+class FrameDetected:
+    ref: FrameRef
+    found: Detections  # all of them, before the filter
+
+
+@dataclass(frozen=True)
+class DetectSummary:
+    frames: int
+    objects: dict[str, int]  # by label, most first
+    actual: RuntimeInfo
+    accuracy: Accuracy | None
+
+
+def detector_spec(name: str | None, weights: Path | None, prompt: str | None) -> ModelSpec:
+    """With no name, a prompt asks for the model that takes one."""
+    if name is None and prompt is not None:
+        name = next(preset.name for preset in presets("detect") if preset.takes_prompt)
+    return model_spec("detect", name, weights)
+
+
+def detect_settings(prompt: str | None, threshold: float = DEFAULT_THRESHOLD) -> dict[str, Any]:
+    """Prompts that differ only in spelling give equal settings, and so share cached results."""
+    settings: dict[str, Any] = {}
+    if phrases := split_phrases(prompt):
+        settings["prompt"] = ", ".join(phrases)
+    if threshold < SCORE_FLOOR:
+        settings["floor"] = 0.0
+    return settings
+
+
+def marks_of(kept: Detections, verdict: Verdict | None) -> list[BoxMark]:
+    return box_marks(kept) if verdict is None else verdict_marks(kept, verdict)
+
+
+def detect(
+    request: DetectRequest,
+) -> Generator[FrameDetected | DetectSummary | Progress | Notice, None, None]:
+    """The summary comes last, once every file is in place."""
+    from workers.media.drawing import draw_boxes
+    from workers.media.pictures import picture_writer
+
+    box_filter, tally = request.box_filter, _Tally(request.box_filter)
+    info: dict[str, Any] = {
+        "description": f"Framescope {__version__}",
+        "model": request.predict.model.name,
+        "threshold": box_filter.threshold,
+        **request.predict.settings,
+    }
+    with ExitStack() as stack:
+        writers = [
+            stack.enter_context(detection_writer(path, kind, info, box_filter.truth))
+            for path, kind in request.outputs
+        ]
+        add_picture = request.pictures and stack.enter_context(
+            picture_writer(request.pictures, request.predict.sets)
+        )
+        for event in stack.enter_context(closing(predict_frames(request.predict, "Detecting"))):
+            if not isinstance(event, Prediction):
+                yield event
+                continue
+            frame, found = event.frame, event.result
+            assert isinstance(found, Detections)
+            kept, verdict = tally.count(event.actual, found), None
+            try:
+                verdict = tally.score(frame, found)
+            except InputError as error:
+                yield Notice(str(error), failed=True)
+            for add in writers:
+                add(frame, kept)
+            if add_picture:
+                add_picture(frame, draw_boxes(frame.pixels, marks_of(kept, verdict)))
+            yield FrameDetected(frame.ref, found)
+        if tally.actual is None:
+            raise InputError("None of the frames could be used.")
+        info["engine"] = asdict(tally.actual)
+    accuracy = None
+    if tally.accuracy is not None:
+        yield Progress("Scoring")
+        try:
+            accuracy = tally.accuracy.accuracy()
+        except InputError as error:
+            yield Notice(str(error), failed=True)
+    objects = dict(sorted(tally.objects.items(), key=lambda item: -item[1]))
+    yield DetectSummary(tally.frames, objects, tally.actual, accuracy)
+
+
+class _Tally:
+    def __init__(self, box_filter: DetectionFilter) -> None:
+        truth = box_filter.narrowed_truth()
+        self.accuracy = DetectionScore(truth, box_filter.threshold) if truth else None
+        self.actual: RuntimeInfo | None = None
+        self.frames = 0
+        self.objects: dict[str, int] = {}
+        self._filter = box_filter
+
+    def count(self, actual: RuntimeInfo, found: Detections) -> Detections:
+        if self.actual is None:
+            _check_classes(self._filter.classes or (), found.labels)
+            if self._filter.truth is not None:
+                require_shared_classes(self._filter.truth, found.labels)
+        self.actual = actual
+        self.frames += 1
+        kept = self._filter.kept(found)
+        for class_id in kept.class_ids:
+            self.objects[kept.labels[class_id]] = self.objects.get(kept.labels[class_id], 0) + 1
+        return kept
+
+    def score(self, frame: Frame, found: Detections) -> Verdict | None:
+        return self.accuracy.add(frame, self._filter.of_classes(found)) if self.accuracy else None
+
+
+def _check_classes(classes: Iterable[str], labels: Sequence[str]) -> None:
+    known = set(map(class_key, labels))
+    for name in classes:
+        if class_key(name) not in known:
+            raise UsageError(
+                f"The model has no class {name!r}.", f"It has: {', '.join(dict.fromkeys(labels))}."
+            )

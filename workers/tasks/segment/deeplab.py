@@ -1,0 +1,92 @@
+"""torchvision's DeepLabV3, with the 21 classes of PASCAL VOC."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workers.core.errors import WeightsError
+from workers.core.frames import Pixels
+from workers.core.results import Segmentation
+from workers.core.specs import ModelInfo
+from workers.core.storage import content_key
+from workers.models import weights
+from workers.models.base import Graph, Model, RunGraph
+from workers.models.catalog import ResolvedModel
+from workers.models.checkpoints import read_state, with_state
+from workers.models.pixels import imagenet_tensor, size_of
+from workers.tasks.segment.decoding import segmentation_from_logits
+
+VOC_LABELS = (
+    "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair",
+    "cow", "dining table", "dog", "horse", "motorbike", "person", "potted plant", "sheep", "sofa",
+    "train", "tv",
+)  # fmt: skip
+MAX_BATCH = 16
+_EXPORT_REVISION = 1
+
+
+class DeepLab(Model):
+    main_graph = "segmenter"
+
+    def __init__(self, resolved: ResolvedModel) -> None:
+        file = _checkpoint(resolved)
+        network, side = resolved.options["network"], int(resolved.options["side"])
+        key = content_key(network, weights.fingerprint(file), side, _EXPORT_REVISION)
+        self._size = (side, side)
+        self.info = ModelInfo("segment", resolved.name, key, VOC_LABELS, batch_size=2)
+        self._graph = Graph(
+            name=self.main_graph,
+            key=key,
+            outputs=("logits",),
+            module=functools.partial(_load_network, network, file),
+            example=lambda: {"input": np.zeros((1, 3, side, side), np.float32)},
+            dynamic={"input": {0: "batch"}, "logits": {0: "batch"}},
+            axes={"batch": (1, self.info.batch_size, MAX_BATCH)},
+        )
+
+    def predict(
+        self, run: RunGraph, images: Sequence[Pixels], **settings: Any
+    ) -> list[Segmentation]:
+        masks = []
+        for start in range(0, len(images), MAX_BATCH):
+            batch = images[start : start + MAX_BATCH]
+            tensor = np.stack([imagenet_tensor(image, self._size) for image in batch])
+            outputs = run(self._graph, {"input": tensor})
+            for image, logits in zip(batch, outputs["logits"], strict=True):
+                masks.append(segmentation_from_logits(logits, size_of(image), VOC_LABELS))
+        return masks
+
+
+def _checkpoint(resolved: ResolvedModel) -> Path:
+    given = resolved.weights
+    if given is None:
+        return weights.fetch_url(resolved.preset.urls[0])
+    if not given.is_dir():
+        return given
+    files = sorted(given.glob(f"{resolved.options['network']}*.pth")) or sorted(given.glob("*.pth"))
+    if len(files) != 1:
+        raise WeightsError(f"{given} has {len(files)} .pth files.", "Name the one to load.")
+    return files[0]
+
+
+def _load_network(name: str, file: Path) -> Any:
+    import torch
+    from torchvision.models import get_model
+
+    class Logits(torch.nn.Module):
+        def __init__(self, model: Any) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, batch: Any) -> Any:
+            return self.model(batch)["out"]
+
+    state = read_state(file)
+    with torch.device("meta"):  # drawing 60 million random numbers takes seconds
+        model = get_model(name, weights=None, weights_backbone=None, num_classes=len(VOC_LABELS))
+    return Logits(with_state(model.to_empty(device="cpu"), state, file, name)).eval()
