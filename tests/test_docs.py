@@ -57,7 +57,7 @@ def test_documented_commands_run(page, cli, data, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_documented_flags_exist(page):
     for arguments in commands(page, "sh|console"):
-        module = importlib.import_module(f"workers.cli.{COMMANDS[arguments[0]][0]}")
+        module = importlib.import_module(COMMANDS[arguments[0]][0], "workers.cli")
         command = typer.main.get_group(module.app)
         while arguments and arguments[0] in getattr(command, "commands", {}):
             command = command.commands[arguments.pop(0)]

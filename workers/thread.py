@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Task:
+class Submission:
     """Work handed to a worker. Its callbacks run in the GUI thread."""
 
     work: Callable[[], Any]
@@ -38,9 +38,9 @@ class Task:
 
 
 class WorkerThread(QThread):
-    """Runs tasks one at a time, off the GUI thread. All methods are for the GUI thread.
+    """Runs submissions one at a time, off the GUI thread. All methods are for the GUI thread.
 
-    With `newest_wins`, a new task replaces those that have not begun; the running one still
+    With `newest_wins`, a new submission replaces those that have not begun; the running one still
     delivers its result, so that a slow engine shows something during playback.
     """
 
@@ -52,8 +52,8 @@ class WorkerThread(QThread):
         super().__init__(parent)
         self.setObjectName(name)
         self._newest_wins = newest_wins
-        self._waiting: deque[Task] = deque()
-        self._open: set[Task] = set()
+        self._waiting: deque[Submission] = deque()
+        self._open: set[Submission] = set()
         self._wake = threading.Condition()
         self._closed = False
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
@@ -66,31 +66,31 @@ class WorkerThread(QThread):
         on_event: Callable[[Any], object] | None = None,
         on_error: Callable[[FramescopeError], object] | None = None,
         on_end: Callable[[], object] | None = None,
-    ) -> Task:
+    ) -> Submission:
         """Run `work()`. If it returns a generator, each item goes to `on_event`."""
-        task = Task(work, on_done, on_event, on_error, on_end)
+        submission = Submission(work, on_done, on_event, on_error, on_end)
         if self._closed:
-            task.cancel()
-            return task
-        self._open.add(task)
+            submission.cancel()
+            return submission
+        self._open.add(submission)
         with self._wake:
             while self._newest_wins and self._waiting:
                 superseded = self._waiting.popleft()
                 superseded.cancel()
                 self._posted.emit(superseded, "end", None)
-            self._waiting.append(task)
+            self._waiting.append(submission)
             self._wake.notify()
         if not self.isRunning():
             self.start()
-        return task
+        return submission
 
     @property
     def busy(self) -> bool:
         return bool(self._open)
 
     def cancel_all(self) -> None:
-        for task in self._open:
-            task.cancel()
+        for submission in self._open:
+            submission.cancel()
 
     def close(self) -> None:
         """Cancel everything and wait for the thread. No callback runs afterwards."""
@@ -108,32 +108,34 @@ class WorkerThread(QThread):
                 self._wake.wait_for(lambda: self._closed or self._waiting)
                 if self._closed:
                     return
-                task = self._waiting.popleft()
-            self._perform(task)
-            del task  # it may hold a frame
+                submission = self._waiting.popleft()
+            self._perform(submission)
+            del submission  # it may hold a frame
 
-    def _perform(self, task: Task) -> None:
+    def _perform(self, submission: Submission) -> None:
         def post(event: object) -> None:
-            self._posted.emit(task, "event", event)
+            self._posted.emit(submission, "event", event)
 
         try:
-            value = progress.perform(task.work, post, task.stop)
-            self._posted.emit(task, "done", value)
+            value = progress.perform(submission.work, post, submission.stop)
+            self._posted.emit(submission, "done", value)
         except CancelledError:
             pass
         except Exception as error:
             known = explain(error)
             log.warning("%s: %s", self.objectName(), known, exc_info=type(known) is InternalError)
-            self._posted.emit(task, "error", known)
-        self._posted.emit(task, "end", None)
+            self._posted.emit(submission, "error", known)
+        self._posted.emit(submission, "end", None)
 
     @Slot(object, object, object)
-    def _deliver(self, task: Task, kind: str, value: object) -> None:
+    def _deliver(self, submission: Submission, kind: str, value: object) -> None:
         if self._closed:
             return
         if kind == "end":
-            self._open.discard(task)
-            if task.on_end is not None:
-                task.on_end()
-        elif not task.cancelled and (callback := getattr(task, f"on_{kind}")) is not None:
+            self._open.discard(submission)
+            if submission.on_end is not None:
+                submission.on_end()
+        elif (
+            not submission.cancelled and (callback := getattr(submission, f"on_{kind}")) is not None
+        ):
             callback(value)

@@ -13,8 +13,8 @@ from PySide6.QtCore import QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter, QPen, QPixmap
 from PySide6.QtWidgets import QApplication, QGraphicsItem
 
-from workers.core.marks import BoxMark, Colour, LabelPlaces, ink_on
-from workers.tasks.detect.geometry import box_areas
+from workers.core.geometry import box_areas
+from workers.core.overlays import BoxMark, Colour, LabelPlaces, ink_on
 
 _LABEL_HEIGHT = 16
 _LABEL_WIDTH = 220  # at most

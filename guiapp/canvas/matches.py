@@ -20,7 +20,7 @@ _DOT = 1.8  # a keypoint's radius, in screen pixels
 
 
 class MatchLines(ScreenLayer):
-    """Positions are the view's. `workers.tasks.match.layout.PairLayout` gives them for two frames."""
+    """Positions are the view's. `PairLayout` gives them for two frames."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -30,14 +30,9 @@ from workers.core.specs import ModelInfo
 from workers.engine import cards
 from workers.models.cards.draft import Draft, Values
 from workers.rpc.job import run_in_child
+from workers.tasks import TASKS, all_tasks
 from workers.thread import WorkerThread
 
-_TASKS = {
-    "detect": "Detect objects",
-    "segment": "Segment",
-    "match": "Extract or match keypoints",
-    "embed": "Embed images, to search by image",
-}
 _WIDTH = 560
 _MOST_TENSORS = 4
 
@@ -52,9 +47,9 @@ class DraftDialog(QDialog):
         self.fields: dict[str, ChoiceField | SizeField] = {}
         self._worker, self._file = worker, file
 
-        self.task = combo(*_TASKS.values(), tip="What the graph is for")
+        self.task = combo(*(task.purpose for task in all_tasks()), tip="What the graph is for")
         self.task.setCurrentIndex(-1)
-        self.task.activated.connect(lambda index: self._read(list(_TASKS)[index]))
+        self.task.activated.connect(lambda index: self._read(TASKS[index]))
         self._form = form(("Task", self.task))
         self._answers = QWidget()
         self._answers.setLayout(self._form)
@@ -97,7 +92,7 @@ class DraftDialog(QDialog):
         while self._form.rowCount() > 1:
             self._form.removeRow(1)
         if draft is not None:
-            self.task.setCurrentIndex(list(_TASKS).index(draft.values["task"]))
+            self.task.setCurrentIndex(TASKS.index(draft.values["task"]))
             for name, tensors in ("Inputs", draft.inputs), ("Outputs", draft.outputs):
                 shown = column(*map(ElidedLabel, tensors[:_MOST_TENSORS]), gap=2)
                 if len(tensors) > _MOST_TENSORS:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 from PySide6.QtCore import QObject, Signal
 
 from workers.core.errors import EngineError, FramescopeError, NonFiniteError, WeightsError
-from workers.core.frames import Frame, FrameRef
+from workers.core.frames import Frame, FrameRef, FrameSet
+from workers.core.progress import Progress
 from workers.core.specs import ModelSpec
-from workers.engine.client import Engine, EngineInfo
-from workers.engine.warm import EngineChoice, WarmEngine
+from workers.engine.calibration import calibrated
+from workers.engine.client import Engine
+from workers.engine.session import EngineInfo
 from workers.thread import WorkerThread
 
 if TYPE_CHECKING:
@@ -48,14 +51,14 @@ class Follower(QObject):
         self, subject: Subject, workspace: Workspace, worker: WorkerThread, model: ModelSpec
     ) -> None:
         super().__init__(worker.parent())
-        self.choice = EngineChoice(model, workspace.selection.engine)
+        self.engine = Engine(model, workspace.selection.engine)
         self.info: EngineInfo | None = None
         self.halted = False  # by a failure that the next frame would only repeat
         self.following = False
         self.proven = False  # this engine has given a result
         self._subject, self._worker = subject, worker
         self._selection, self._player = workspace.selection, workspace.player
-        self._engine = WarmEngine()
+        self._started = self.engine  # the worker ends it once `engine` is another
         self._version = 0  # of the settings; answers to older ones are dropped
         self._shown: _Answer | None = None
         self._ahead: _Answer | None = None  # for the frame that playback is about to show
@@ -82,14 +85,15 @@ class Follower(QObject):
     def restart(self, model: ModelSpec) -> None:
         """Start afresh, with this model on the toolbar's engine."""
         self._worker.cancel_all()
-        self.choice = EngineChoice(model, self._selection.engine)
+        self.engine = Engine(model, self._selection.engine)
         self.info, self.halted, self.proven = None, False, False
         self.refresh()
 
     def refresh(self) -> None:
         """The settings changed."""
-        if self.choice.calibration is not None and not self.proven:
-            self.choice = replace(self.choice, calibration=None)  # its settings may be the fault
+        if self.engine.calibration is not None and not self.proven:
+            # The settings that it was calibrated with may be the fault.
+            self.engine = Engine(self.engine.model, self.engine.spec)
         self._version += 1
         self._ahead = None
         self._show(None)
@@ -98,7 +102,7 @@ class Follower(QObject):
     def close(self) -> None:
         """Call it once the worker has ended."""
         self.following = False
-        self._engine.close()
+        self._started.close()
 
     def _follow(self) -> None:
         frame, ahead = self._selection.frame, self._ahead
@@ -125,17 +129,23 @@ class Follower(QObject):
 
     def _submit(self, frame: Frame, then: Callable[[], None] | None = None) -> None:
         work, settings = self._subject.frame_work(frame), self._subject.settings()
-        choice, version = self.choice, self._version
+        engine, version = self.engine, self._version
         sources = self._selection.sources or (frame.ref.source,)
         if work is None and self.info is not None:
             if then is not None:
                 then()
             return
 
-        def perform() -> Iterator[EngineInfo | _Answer]:
-            yield self._engine.start(choice)[1]  # also with no work, so that a failure shows early
+        def perform() -> Iterator[Progress | EngineInfo | _Answer]:
+            if self._started is not engine:
+                self._started.close()
+                self._started = engine
+            if engine.pid is None:
+                yield Progress("Loading the model")
+            yield engine.start()  # also with no work, so that a failure shows early
             if work is not None:
-                engine, info = self._engine.calibrated(choice, sources, settings)
+                whole = (FrameSet(source, np.arange(source.frames)) for source in sources)
+                info = calibrated(engine, whole, settings)
                 yield info
                 yield _Answer(frame.ref, work(engine, info))
 

@@ -22,10 +22,10 @@ from guiapp.widgets.model_picker import ModelPicker
 from workers.core.errors import FramescopeError, WeightsError
 from workers.core.frames import Frame
 from workers.core.progress import Notice, Progress
-from workers.core.specs import ModelSpec, Task
+from workers.core.specs import ModelSpec
 from workers.core.text import file_stem
-from workers.engine.client import EngineInfo
 from workers.engine.predict import Predictor, PredictRequest
+from workers.engine.session import EngineInfo
 from workers.media.naming import frame_stem
 from workers.models import catalog
 
@@ -41,7 +41,7 @@ class LivePanel(Panel):
     Whatever it returns for a worker or a job must hold copies of the settings, never widgets.
     """
 
-    task: ClassVar[Task]
+    task: ClassVar[str]
     curve_name: ClassVar[str]
     empty_icon: ClassVar[str]
 
@@ -167,9 +167,9 @@ class LivePanel(Panel):
 
     def request(self, scope: Scope) -> Callable[[], PredictRequest]:
         """The present model, engine and settings. Call what it returns inside the job."""
-        choice, settings = self.follower.choice, self.settings()
+        engine, settings = self.follower.engine, self.settings()
         return lambda: PredictRequest(
-            choice.model, choice.spec, tuple(scope.frame_sets()), settings, choice.calibration
+            engine.model, engine.spec, tuple(scope.frame_sets()), settings, engine.calibration
         )
 
     def start_job(
@@ -294,7 +294,7 @@ class LivePanel(Panel):
         self.restart()
 
     def _folder_changed(self) -> None:
-        if self.follower.choice.calibration is not None:  # on the last folder's frames
+        if self.follower.engine.calibration is not None:  # on the last folder's frames
             self.restart()
 
     def _loaded(self, _: EngineInfo) -> None:

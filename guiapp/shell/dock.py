@@ -74,7 +74,7 @@ class PanelDock(QDockWidget):
         return self.panel(name)
 
     def panel(self, name: str) -> Panel | None:
-        """CompiledGraph if need be. One that fails to load shows why, in its place."""
+        """Built if need be. One that fails to load shows why, in its place."""
         page = self._pages[name]
         if page.widget() is None:
             page.setWidget(QWidget())  # a panel that asks for itself is not built twice

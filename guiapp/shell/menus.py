@@ -110,7 +110,7 @@ class Menus:
         self._add(
             menu, "Fit to window", zoom(FrameView.fit), "Ctrl+0", icon="fit-to-screen-outline"
         )
-        self._add(menu, "RuntimeInfo size", zoom(FrameView.actual_size), "Ctrl+9")
+        self._add(menu, "Actual size", zoom(FrameView.actual_size), "Ctrl+9")
         menu.addSeparator()
         for entry in registry.PANELS:
             self._add(

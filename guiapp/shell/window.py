@@ -80,7 +80,7 @@ class MainWindow(QMainWindow):
         self._show_folder()
 
     def panel(self, name: str) -> Panel | None:
-        """CompiledGraph if need be, but left where it is."""
+        """Built if need be, but left where it is."""
         return self._dock_of(name).panel(name)
 
     def show_panel(self, name: str) -> Panel | None:

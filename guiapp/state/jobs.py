@@ -135,7 +135,7 @@ class Jobs(QObject):
         on_error: Callable[[FramescopeError], object] | None = None,
         on_end: Callable[[], object] | None = None,
     ) -> Job:
-        """As `WorkerThread.submit`, but `Progress` and `Notice` go to the job, and not to `on_event`."""
+        """As `WorkerThread.submit`, but `Progress` and `Notice` go to the job, not `on_event`."""
         job = Job(title)
         if self._closed:
             job.state = "cancelled"

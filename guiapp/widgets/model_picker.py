@@ -12,11 +12,11 @@ from PySide6.QtWidgets import QInputDialog, QMenu
 
 from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.picker import Picker, add_choice
-from workers.core.specs import ModelSpec, Task
+from workers.core.specs import ModelSpec
 from workers.models import catalog
 
 
-def _from_state(task: Task, state: Any) -> ModelSpec | None:
+def _from_state(task: str, state: Any) -> ModelSpec | None:
     """The inverse of `ModelPicker.state`."""
     if not (isinstance(state, dict) and isinstance(state.get("name"), str) and state["name"]):
         return None
@@ -29,7 +29,7 @@ class ModelPicker(Picker):
 
     changed = Signal(object)  # the ModelSpec
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: str) -> None:
         super().__init__()
         self.setAccessibleName("Model")
         self._others: list[ModelSpec] = []
@@ -39,7 +39,7 @@ class ModelPicker(Picker):
     def preset(self) -> catalog.Preset | None:
         return next((p for p in catalog.presets(self.task) if p.name == self.model.name), None)
 
-    def set_task(self, task: Task) -> None:
+    def set_task(self, task: str) -> None:
         self.task = task
         presets = sorted(catalog.presets(task), key=lambda preset: not preset.default)
         first = next((p for p in presets if p.at_hand()), presets[0])

@@ -22,6 +22,7 @@ from workers.engine.builder import Builder
 from workers.engine.loaded import LoadedEngine
 from workers.graph.variants.saved import SavedVariant, save_variant
 from workers.media.images import read_image
+from workers.tasks.match.requests import Extract
 
 
 @pytest.fixture
@@ -50,11 +51,11 @@ def test_superpoint_and_lightglue_with_varying_counts_on_tensorrt(double, own_bu
     counts = []
     with loaded(model, "onnxruntime") as reference, loaded(model, "tensorrt@cuda:1") as engine:
         for limit in (3, 100, 400):
-            settings = {"images": pair, "size": 320, "max_keypoints": limit, "match_threshold": 0}
-            wanted, found = (e.call("predict", **settings) for e in (reference, engine))
+            settings = {"size": 320, "max_keypoints": limit, "match_threshold": 0}
+            wanted, found = (e.predict(pair, **settings) for e in (reference, engine))
             np.testing.assert_allclose(found.value[0].points_b, wanted.value[0].points_b, atol=1e-3)
             np.testing.assert_allclose(found.value[0].scores, wanted.value[0].scores, rtol=1e-2)
-            counts.append(len(engine.call("extract", **settings).value[0]))
+            counts.append(len(engine.send(Extract(pair, settings)).value[0]))
         assert len(found.value[0]) > 0 and counts[-1] > 256  # past a step of the padding
         assert str(found.actual) == "tensorrt fp32 on CUDA:1"
     assert len(ledger.builds) == 2  # one extractor and one matcher
@@ -68,7 +69,7 @@ def test_deeplab_gives_the_golden_mask_on_migraphx(double, own_builds, data, nam
     golden = np.array(Image.open(data / "deeplab" / "golden.png").convert("L")) // 10
     for variant, least in (("fp32", 1), ("fp16", 0.99)):
         with loaded(model, f"migraphx:{variant}@gpu:1") as engine:
-            reply = engine.call("predict", images=images)
+            reply = engine.predict(images)
         assert (reply.value[0].classes == golden).mean() >= least
         assert reply.actual.precision == variant
 
@@ -77,11 +78,11 @@ def test_deeplab_gives_the_golden_mask_on_migraphx(double, own_builds, data, nam
 def test_a_mix_that_was_mended_on_the_cpu_is_not_lowered_again(double, own_builds, tmp_path, name):
     target, model = double(name), ModelSpec("segment", str(colour_card(tmp_path / "model")))
     with loaded(model, "onnxruntime") as engine:
-        wanted = engine.call("predict", images=colour_frames(1)).value[0]
+        wanted = engine.predict(colour_frames(1)).value[0]
         facts = (model.task, model.name, engine.info.model.fingerprint)
     save_variant(SavedVariant("mended", "fp16-sim", *facts, keep_fp32=("classify",)))
     with loaded(model, f"{target.name}:mended") as engine:
-        reply = engine.call("predict", images=colour_frames(1))
+        reply = engine.predict(colour_frames(1))
     np.testing.assert_array_equal(reply.value[0].classes, wanted.classes)
     assert reply.actual.precision == "fp16 (mixed with fp32)"
     assert target.ledger.builds[0].get("precision") in (None, "fp32", "origin")
@@ -139,7 +140,7 @@ def test_three_input_grounding_dino_on_ascend(double, own_builds, tmp_path):
     for card, spec in (("onnx", "onnxruntime"), ("onnx", "ascend@npu:1"), ("om", None)):
         with loaded(ModelSpec("detect", str(tmp_path / f"{card}.toml")), spec) as engine:
             image = np.full((374, 1238, 3), 140, np.uint8)
-            replies.append(engine.call("predict", images=[image], prompt="red car, person"))
+            replies.append(engine.predict([image], prompt="red car, person"))
     wanted = replies[0].value[0]
     assert [wanted.labels[index] for index in wanted.class_ids[:2]] == ["person", "red car"]
     for reply, precision in zip(replies[1:], ("fp32", "as built"), strict=True):

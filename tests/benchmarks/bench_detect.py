@@ -8,12 +8,12 @@ from tests.benchmarks.harness import Figure, side_by_side
 from tests.benchmarks.live import QUICK, memory_growth, redraw
 from tests.support import SHARED
 from tests.support.tiny_detectors import tiny_detr
-from workers.core.marks import box_marks
-from workers.core.results import Detections
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
 from workers.media.images import read_image
 from workers.models.weights import cached_snapshot
+from workers.tasks.detect.drawing import box_marks
+from workers.tasks.detect.result import Detections
 
 
 def run():

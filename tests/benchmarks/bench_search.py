@@ -29,6 +29,7 @@ from workers.search.chunks import unit
 from workers.search.nearest import Nearest
 from workers.search.packs import pack_loose_chunks
 from workers.search.store import Store
+from workers.tasks.embed.requests import EmbedTexts
 
 QUICK = os.environ.get("BENCH_QUICK") == "1"
 FRAMES = 250  # a source
@@ -50,7 +51,7 @@ def real_embeddings():
         clip = data / "clips" / "one-by-one-person-detection.mp4"
         with Engine(model) as engine:
             texts = [f"a photo of a {category['name']}" for category in categories[::2]]
-            found = [engine.call("embed_texts", texts=texts).value]
+            found = [engine.send(EmbedTexts(texts)).value]
             for path in (data / "coco" / "images", clip):
                 sets = resolve_input(path, Sampling(fps=2))[0]
                 pictures = [

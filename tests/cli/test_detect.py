@@ -6,8 +6,8 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.support.media import write_images, write_video
 from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
+from workers.cli.sample import model_and_settings
 from workers.media.inputs import open_source
-from workers.tasks.detect.job import detector_spec
 
 REFERENCE_MAP = 0.625  # DETR through transformers, on the same photographs
 
@@ -68,8 +68,8 @@ def test_labels_are_the_users_phrases(detect, tmp_path):
 
 
 def test_a_prompt_chooses_the_model():
-    assert detector_spec(None, None, "cat").name == "grounding-dino-tiny"
-    assert detector_spec(None, None, None).name == "detr-resnet-50"
+    assert model_and_settings("detect", None, None, prompt="cat")[0].name == "grounding-dino-tiny"
+    assert model_and_settings("detect", None, None, prompt=None)[0].name == "detr-resnet-50"
 
 
 def test_a_corrupt_image_is_reported_and_the_rest_are_written(detect, tmp_path):

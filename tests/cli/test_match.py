@@ -7,7 +7,7 @@ from PIL import Image
 from tests.support import REPOSITORY
 from tests.support.matchers import graffiti_errors, panning_frames
 from tests.support.media import write_video
-from workers.core.results import load_result
+from tests.support.results import load_result
 from workers.media.inputs import open_source
 
 ENGINE = ("--engine", "onnxruntime")

@@ -16,12 +16,6 @@ from workers.engine.loaded import LoadedEngine
 class InProcess(LoadedEngine):
     pid = 1
 
-    def start(self):
-        return self.info
-
-    def predict(self, images):
-        return self.call("predict", images=images)
-
 
 def main():
     import onnxruntime  # noqa: F401  (once, and not in each fork)

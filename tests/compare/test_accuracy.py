@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.compare.accuracy import read_homography
 from workers.core.errors import InputError
+from workers.tasks.match.accuracy import read_homography
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 import pytest
 
 from tests.support.comparing import colour_folder
+from tests.support.results import agreement
 from workers.compare.reference_outputs import ReferenceOutputs, output_path
-from workers.core.agreement import agreement
 from workers.core.errors import InputError
-from workers.core.results import Detections, Embedding, save_result
+from workers.core.results import save_result
 from workers.media.inputs import read_frames, resolve_input
+from workers.tasks.detect.result import Detections
 from workers.tasks.detect.writers import detection_writer
+from workers.tasks.embed.result import Embedding
 
 
 @pytest.fixture

@@ -7,18 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.results import load_result
 from workers.core import errors, progress, text
 from workers.core.frames import Sampling
-from workers.core.results import (
-    Detections,
-    Embedding,
-    Features,
-    Matches,
-    Segmentation,
-    load_result,
-    save_result,
-)
+from workers.core.results import save_result
 from workers.core.specs import EngineSpec
+from workers.tasks.detect.result import Detections
+from workers.tasks.embed.result import Embedding
+from workers.tasks.match.result import Features, Matches
+from workers.tasks.segment.result import Segmentation
 
 RESULTS = [
     Embedding(np.arange(3)),

@@ -11,14 +11,16 @@ from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import MaskLayer
 from guiapp.canvas.matches import MatchLines
 from guiapp.panels.compare.charts import clearest_elision
-from guiapp.panels.compare.scene import make_scene
 from tests.support.comparing import colour_card, colour_folder, colour_frames, spoil_dark_frames
 from tests.support.media import write_video
-from workers.compare.difference import COLOURS
-from workers.compare.live import Compared, Side
+from workers.compare.live import Compared
 from workers.compare.plan import Contender, Plan
-from workers.core.results import Detections, Matches
+from workers.compare.scene import make_scene
+from workers.core.overlays import CHANGE_COLOURS
 from workers.core.specs import EngineSpec, ModelSpec
+from workers.engine.evaluator import Outcome
+from workers.tasks.detect.result import Detections
+from workers.tasks.match.result import Matches
 
 DARK = [*range(20, 30)]
 
@@ -204,7 +206,7 @@ def test_boxes_and_matches_show_their_fates(app, tmp_path):
 
     def show(task, frames, *results):
         contenders = (Contender(ModelSpec(task, "model"), EngineSpec("onnxruntime")),) * 2
-        compared = Compared(Plan(task, contenders, ()), frames, tuple(map(Side, results)))
+        compared = Compared(Plan(task, contenders, ()), frames, tuple(map(Outcome, results)))
         viewer.show_scene(make_scene(compared, 1, 0.5))
         return viewer.views[0]
 
@@ -213,13 +215,16 @@ def test_boxes_and_matches_show_their_fates(app, tmp_path):
     after = Detections(boxes, [0.9, 0.1, 0.9], [1, 0, 1], ("cat", "dog"))
     (item,) = shown(show("detect", (frame,), before, after), BoxesItem)
     assert {(mark.colour, mark.text) for mark in item.marks} == {
-        (COLOURS["relabelled"], "cat → dog"),
-        (COLOURS["lost"], "cat 0.90"),
-        (COLOURS["new"], "dog 0.90"),
+        (CHANGE_COLOURS["relabelled"], "cat → dog"),
+        (CHANGE_COLOURS["lost"], "cat 0.90"),
+        (CHANGE_COLOURS["new"], "dog 0.90"),
     }
     before, after = (Matches([[1, 1], [x, 9]], [[1, 1], [x, 9]], [1, 1]) for x in (10, 30))
     (item,) = shown(show("match", (frame, frame), before, after), MatchLines)
-    assert [tuple(colour) for colour in item.colours] == [COLOURS["lost"], COLOURS["new"]]
+    assert [tuple(colour) for colour in item.colours] == [
+        CHANGE_COLOURS["lost"],
+        CHANGE_COLOURS["new"],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -199,7 +199,7 @@ def test_ground_truth_gives_hits_misses_false_alarms_and_map(app, tmp_path, answ
 
     path.write_text(json.dumps(truth))
     choose(panel.truth.choices, "COCO file")
-    app.wait(lambda: f"1 hit · 1 missed · {len(found) - 1} false alarm" in panel.summary.text())
+    app.wait(lambda: f"1 TP · {len(found) - 1} FP · 1 FN" in panel.summary.text())
     assert [mark.dashed for mark in panel.boxes.marks] == [False] * len(found) + [True]
     app.keys("Ctrl+R")
     app.wait_for_jobs()

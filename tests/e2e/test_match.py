@@ -7,7 +7,7 @@ from PIL import Image
 from tests.e2e.steps import choose, lay_out
 from tests.support.matchers import panning_frames
 from tests.support.media import write_images, write_video
-from workers.core.results import load_result
+from tests.support.results import load_result
 from workers.core.specs import EngineSpec
 from workers.media.inputs import open_source
 

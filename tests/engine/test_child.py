@@ -14,6 +14,7 @@ from tests.support.processes import wait_until_ended
 from workers.core.errors import EngineCrashedError, InputError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
+from workers.models.requests import Predict
 from workers.rpc import child
 from workers.rpc import job as job_child
 from workers.rpc.job import run_in_child
@@ -73,7 +74,7 @@ def test_an_engine_restarts_after_a_crash_or_a_hang(fault, words, tmp_path, monk
     with Engine(model, EngineSpec("onnxruntime")) as engine:
         before = engine.predict([IMAGE]).value[0].classes
         os.kill(engine.pid, signal.SIGSTOP)
-        pending = engine.submit("predict", images=[IMAGE])
+        pending = engine.submit(Predict([IMAGE]))
         os.kill(engine.pid, fault)
         with monkeypatch.context() as patch, pytest.raises(EngineCrashedError, match=words):
             if fault == signal.SIGSTOP:

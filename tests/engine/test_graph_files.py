@@ -27,7 +27,7 @@ def load(tmp_path, monkeypatch):
 
 
 def class_of_red(engine):
-    return engine.call("predict", images=FRAMES).value[0].classes[0, 0]
+    return engine.predict(FRAMES).value[0].classes[0, 0]
 
 
 @pytest.mark.parametrize("variant", ["fp32", "fp16-sim"])

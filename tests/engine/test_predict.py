@@ -6,11 +6,11 @@ from PIL import Image
 
 from workers.core.errors import NonFiniteError
 from workers.core.progress import Notice, Progress, listening
-from workers.core.results import Embedding
 from workers.core.specs import EngineSpec, ModelInfo, RuntimeInfo, Timing
-from workers.engine.client import EngineInfo, Reply
 from workers.engine.predict import Prediction, Predictor
+from workers.engine.session import EngineInfo, Reply
 from workers.media.inputs import resolve_input
+from workers.tasks.embed.result import Embedding
 
 ACTUAL = RuntimeInfo("fake", "1", "cpu", "fp32", "abc")
 

@@ -106,7 +106,7 @@ def test_static_int8_survives_an_outlying_channel_and_suits_tensorrt(transposed)
 def test_each_engine_runs_what_it_says(engine, precision, exact, footage):
     def embed(spec):
         with LoadedEngine(tiny_siglip_spec(), spec, calibration_from(footage)) as loaded:
-            reply = loaded.call("predict", images=colour_frames(2))
+            reply = loaded.predict(colour_frames(2))
         return reply.actual, np.stack([embedding.vector for embedding in reply.value])
 
     _, expected = embed(EngineSpec("onnxruntime"))
@@ -138,7 +138,7 @@ def test_an_fp16_file_on_a_cpu_is_not_called_fp16(tmp_path):
     with LoadedEngine(
         ModelSpec("segment", str(card)), EngineSpec("onnxruntime", file=file)
     ) as engine:
-        precision = engine.call("predict", images=colour_frames(1)).actual.precision
+        precision = engine.predict(colour_frames(1)).actual.precision
     assert precision.startswith("fp32") and "fp16" not in precision
 
 
@@ -148,7 +148,7 @@ def test_a_damaged_cached_graph_is_made_again(tmp_path, monkeypatch):
 
     def classes():
         with LoadedEngine(model, EngineSpec("onnxruntime", "fp16-sim")) as engine:
-            return engine.call("predict", images=colour_frames(1)).value[0].classes
+            return engine.predict(colour_frames(1)).value[0].classes
 
     before = classes()
     (cached,) = (tmp_path / "graphs").glob("*.onnx")

@@ -5,7 +5,7 @@ from PySide6.QtGui import QImage
 
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.view import FrameView
-from workers.core.marks import BoxMark, LabelPlaces
+from workers.core.overlays import BoxMark, LabelPlaces
 
 RED = (255, 0, 0)
 

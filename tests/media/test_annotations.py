@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.detections import detections, frame
 from workers.core.errors import InputError, UsageError
-from workers.media.annotations import read_ground_truth
+from workers.tasks.detect.truth import read_ground_truth
 from workers.tasks.detect.writers import detection_writer
 
 COCO = {

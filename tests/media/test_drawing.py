@@ -5,8 +5,8 @@ from tests.support.detections import frame
 from tests.support.media import write_images
 from workers.core.errors import UsageError
 from workers.core.frames import FrameSet, Source
-from workers.core.marks import BoxMark
-from workers.media.drawing import draw_boxes, draw_mask, draw_matches
+from workers.core.overlays import BoxMark, Lines
+from workers.media.drawing import draw_boxes, draw_mask, draw_overlay
 from workers.media.images import read_image
 from workers.media.inputs import resolve_input
 from workers.media.pictures import picture_writer, playing_rate
@@ -43,11 +43,10 @@ def test_a_mask_tints_its_classes_and_outlines_them():
     assert [drawn[50, x].tolist() for x in (5, 20, 50)] == [[0, 0, 0], [200, 0, 0], [100, 0, 0]]
 
 
-def test_matches_join_pictures_of_different_sizes():
-    points = np.array([[10.0, 20.0]])
-    drawn = draw_matches(BLACK, BLACK[:50, :60], points, points, np.array(RED))
-    assert drawn.shape == (100, 260, 3)
-    assert drawn[20, 10:210, 0].all() and not drawn[20, 220:].any()
+def test_an_overlay_follows_a_resized_picture():
+    lines = Lines(np.array([[21.0, 41.0]]), np.array([[301.0, 41.0]]), np.array(RED))
+    drawn = draw_overlay(BLACK, lines, scale=0.5)
+    assert drawn[20, 10:150, 0].all() and not drawn[20, 160:].any()
 
 
 def test_a_sampled_video_keeps_its_pace(tmp_path):

@@ -9,13 +9,13 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from workers.core.errors import InputError
+from workers.core.labels import VOC_LABELS
 from workers.core.palette import voc_palette
-from workers.core.results import Segmentation
 from workers.media.annotations.shapes import decode_shape
 from workers.media.inputs import read_frames, resolve_input
-from workers.tasks.segment.deeplab import VOC_LABELS
 from workers.tasks.segment.mask_files import coco_regions, read_mask, write_mask
 from workers.tasks.segment.mask_truth import read_mask_truth
+from workers.tasks.segment.result import Segmentation
 
 IDS = np.array([[0, 1, 15, 255]] * 2, np.uint8)
 values = st.recursive(

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from workers.core.frames import Frame, FrameRef, Source
-from workers.core.results import Detections
+from workers.tasks.detect.result import Detections
 
 
 def frame(file="a.jpg", size=(200, 100), *, index=0, video="clip.mp4", root=Path("/footage")):

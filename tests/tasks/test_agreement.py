@@ -7,20 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from tests.support.results import agreement
 from workers.compare.timing import stage_times, timing_statistics
-from workers.core.agreement import (
-    Agreement,
-    agreement,
-    changed_pixels,
-    mean_agreement,
-    neighbour_overlap,
-    ranking_overlap,
-)
+from workers.core.agreement import Agreement
 from workers.core.errors import InputError, NonFiniteError
-from workers.core.results import Detections, Embedding, Matches, Segmentation
+from workers.core.geometry import box_iou
 from workers.core.specs import Timing
+from workers.engine.evaluator import Evaluation
 from workers.tasks.detect.agreement import pair_boxes
-from workers.tasks.detect.geometry import box_iou
+from workers.tasks.detect.result import Detections
+from workers.tasks.embed.agreement import neighbour_overlap, ranking_overlap
+from workers.tasks.embed.result import Embedding
+from workers.tasks.match.result import Matches
+from workers.tasks.segment.agreement import changed_pixels
+from workers.tasks.segment.result import Segmentation
 
 LABELS = ("background", "cat", "dog")
 
@@ -114,8 +114,13 @@ def test_empty_results_agree_with_each_other_alone(nothing, something):
 
 
 def test_empty_frames_stay_out_of_the_mean():
-    assert mean_agreement([Agreement(0.5), Agreement(1, empty=True)]) == Agreement(0.5)
-    assert mean_agreement([Agreement(1, empty=True)]).empty
+    assert Evaluation([Agreement(0.5), Agreement(1, empty=True)]).mean == 0.5
+    assert not Evaluation([Agreement(1, empty=True)]).telling
+
+
+def test_a_failed_frame_counts_as_zero_and_never_holds():
+    found = Evaluation([Agreement(1), None])
+    assert (found.mean, found.failed, found.holds(0.01)) == (0.5, 1, False)
 
 
 def test_each_box_has_a_fate():

@@ -14,12 +14,13 @@ import typer
 from workers.cli.options import EngineName, Json, Prompt, engine_spec, key_values
 from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core.errors import InputError, UsageError
-from workers.core.paths import RESOURCES
-from workers.core.specs import TASKS, ModelSpec
+from workers.core.paths import PACKAGE_ROOT
+from workers.core.specs import ModelSpec
 from workers.engine import cards
 from workers.models.cards import trust
-from workers.models.cards.reading import read_card
+from workers.models.cards.reading import card_types, read_card
 from workers.models.cards.schema import READY_SUFFIXES
+from workers.tasks import TASKS, get_task
 
 app = typer.Typer()
 card = typer.Typer(
@@ -27,7 +28,7 @@ card = typer.Typer(
 )
 app.add_typer(card, name="card")
 
-_PATH_KEYS = ("file", "labels", "phrases", "extractor")
+_PATH_KEYS = {"labels"}.union(*(kind.path_keys for kind in card_types()))
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="Where to save it. Default: print it.")
 ]
@@ -46,8 +47,6 @@ def draft(
     as_json: Json = False,
 ) -> None:
     """Write a card from what the graph tells. What had to be guessed is marked in it."""
-    if task and task not in TASKS:
-        raise UsageError(f"There is no task {task!r}.", f"The tasks are {', '.join(TASKS)}.")
     _refuse_to_replace(output, force)
     answers = _answers(key_values("--set", settings))
     with Reporter() as reporter:
@@ -96,8 +95,8 @@ def check(
             prompt = prompt or next(iter(info.details.get("phrases", ())), None)
             with Engine(ModelSpec(info.task, info.name), engine_spec(engine)) as running:
                 running.start()
-                images = [noise] * (2 if info.task == "match" else 1)
-                actual = running.call("predict", images=images, prompt=prompt).actual
+                images = [noise] * get_task(info.task).images_per_sample
+                actual = running.predict(images, prompt=prompt).actual
             ran = f"It ran on {actual}."
         if as_json:
             print_json({**facts, "actual": actual and asdict(actual)})
@@ -130,7 +129,7 @@ def example(
     """Print or save an example card."""
     texts = {
         f.stem: f.read_text("utf-8")
-        for f in sorted(RESOURCES.parent.glob("workers/tasks/*/examples/*.toml"))
+        for f in sorted(PACKAGE_ROOT.glob("workers/tasks/*/examples/*.toml"))
     }
     if not name:
         rows = ((key, text.partition("\n")[0].removeprefix("# ")) for key, text in texts.items())

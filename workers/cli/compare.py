@@ -83,7 +83,13 @@ def compare(
     _require_share("--threshold", threshold)
     chosen = [
         sample.model_and_settings(
-            task, name or None, weights, prompt, size, max_keypoints, threshold
+            task,
+            name or None,
+            weights,
+            threshold,
+            prompt=prompt,
+            size=size,
+            max_keypoints=max_keypoints,
         )
         for name in models or [""]
     ]

@@ -34,7 +34,9 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write the ONNX that an engine runs, with its variant applied."""
-    spec, settings = sample.model_and_settings(task, model, weights, prompt, size, max_keypoints)
+    spec, settings = sample.model_and_settings(
+        task, model, weights, prompt=prompt, size=size, max_keypoints=max_keypoints
+    )
     with Reporter() as reporter:
         request = ExportRequest(
             *(spec, options.engine_spec(engine or "onnxruntime"), output.absolute()),
@@ -69,7 +71,9 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Save the graph's own outputs for one frame."""
-    spec, settings = sample.model_and_settings(task, model, weights, prompt, size, max_keypoints)
+    spec, settings = sample.model_and_settings(
+        task, model, weights, prompt=prompt, size=size, max_keypoints=max_keypoints
+    )
     with Reporter():
         refs = sample.one_sample(spec, frames)
         calibrated = sample.given_calibration(spec, calibration, settings)

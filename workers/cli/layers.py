@@ -55,7 +55,7 @@ def trace(
 ) -> None:
     """Show the error that each node adds on one frame. A lone engine is set against its fp32."""
     spec, settings = sample.model_and_settings(
-        task, model, weights, prompt, size, max_keypoints, threshold
+        task, model, weights, threshold, prompt=prompt, size=size, max_keypoints=max_keypoints
     )
     reference, other = _two_engines(engines, engine_options)
     if export is not None and node is None:
@@ -112,7 +112,7 @@ def mend(
 ) -> None:
     """Save a mended variant of the last engine. Exits 1 if it misses the target on other frames."""
     spec, settings = sample.model_and_settings(
-        task, model, weights, prompt, size, max_keypoints, threshold
+        task, model, weights, threshold, prompt=prompt, size=size, max_keypoints=max_keypoints
     )
     reference, engine = _two_engines(engines, engine_options)
     with Reporter() as reporter:

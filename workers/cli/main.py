@@ -9,34 +9,32 @@ from collections.abc import Sequence
 
 from workers import __version__
 from workers.core.errors import CancelledError, InternalError, explain
+from workers.tasks import task_commands
 
-# Command: its module in this package, and a line of help. A module has `app = typer.Typer()`,
+# Command: its module, and a line of help. A module has `app = typer.Typer()`,
 # and is imported only when one of its commands runs.
 COMMANDS = {
-    "ls": ("library", "List the videos and frame folders in a folder"),
-    "frame": ("library", "Save exact frames as PNG"),
-    "index": ("search", "Embed a folder's frames, so that it can be searched"),
-    "search": ("search", "Find frames by text or by image"),
-    "map": ("collection", "Project an index to 2-D; list near-duplicates and outliers"),
-    "embed": ("embeddings", "Write per-video .pt files of embeddings"),
-    "import-embeddings": ("embeddings", "Make per-video .pt files searchable"),
-    "detect": ("tasks.detect.command", "Detect objects"),
-    "segment": ("tasks.segment.command", "Segment frames"),
-    "match": ("tasks.match.command", "Match keypoints between frames"),
-    "features": ("tasks.match.command", "Export keypoints and descriptors"),
-    "card": ("cards", "Draft or check a model card for an ONNX file"),
-    "compare": ("compare", "Find the frames on which engines disagree"),
-    "comparisons": ("compare", "List, continue or report on the saved comparisons"),
-    "trace": ("layers", "Show the error that each node adds"),
-    "mend": ("layers", "Save a mix of precisions that meets a target agreement"),
-    "variants": ("graphs", "List or delete the variants that mend has saved"),
-    "export": ("graphs", "Write a variant's ONNX"),
-    "run": ("graphs", "Save a graph's own outputs"),
-    "models": ("graphs", "List the model presets"),
-    "engines": ("engines", "List or self-test the runtimes"),
-    "hosts": ("engines", "Name other interpreters and ssh machines"),
-    "train": ("train", "Start, watch, stop and resume training runs"),
-    "cache": ("cache", "Show, cap or clear the caches"),
+    "ls": (".library", "List the videos and frame folders in a folder"),
+    "frame": (".library", "Save exact frames as PNG"),
+    "index": (".search", "Embed a folder's frames, so that it can be searched"),
+    "search": (".search", "Find frames by text or by image"),
+    "map": (".collection", "Project an index to 2-D; list near-duplicates and outliers"),
+    "embed": (".embeddings", "Write per-video .pt files of embeddings"),
+    "import-embeddings": (".embeddings", "Make per-video .pt files searchable"),
+    **task_commands(),
+    "card": (".cards", "Draft or check a model card for an ONNX file"),
+    "compare": (".compare", "Find the frames on which engines disagree"),
+    "comparisons": (".compare", "List, continue or report on the saved comparisons"),
+    "trace": (".layers", "Show the error that each node adds"),
+    "mend": (".layers", "Save a mix of precisions that meets a target agreement"),
+    "variants": (".graphs", "List or delete the variants that mend has saved"),
+    "export": (".graphs", "Write a variant's ONNX"),
+    "run": (".graphs", "Save a graph's own outputs"),
+    "models": (".graphs", "List the model presets"),
+    "engines": (".engines", "List or self-test the runtimes"),
+    "hosts": (".engines", "Name other interpreters and ssh machines"),
+    "train": (".train", "Start, watch, stop and resume training runs"),
+    "cache": (".cache", "Show, cap or clear the caches"),
 }
 
 
@@ -64,9 +62,7 @@ def main(arguments: Sequence[str]) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # file names need not be valid text
     try:
-        module = importlib.import_module(
-            f"workers.{'' if '.' in (m := COMMANDS[arguments[0]][0]) else 'cli.'}{m}"
-        )
+        module = importlib.import_module(COMMANDS[arguments[0]][0], __package__)
         module.app.rich_markup_mode = None
         typer.main.get_group(module.app).main(list(arguments), prog_name="framescope")
     except SystemExit as end:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,13 +13,12 @@ from workers.compare.holdout import apart_from
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import UsageError
 from workers.core.frames import FrameRef
-from workers.core.specs import TASKS, ModelSpec
+from workers.core.specs import ModelSpec
 from workers.engine.calibration import calibration_from, calibration_sets
-from workers.engine.client import Calibration
+from workers.engine.session import Calibration
 from workers.media.inputs import frame_sets, parse_frame
 from workers.models.catalog import model_spec
-from workers.tasks.detect.job import detect_settings, detector_spec
-from workers.tasks.match.settings import MatchSettings
+from workers.tasks import TASKS, all_tasks, get_task
 
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help=", ".join(TASKS))]
 Frames = Annotated[
@@ -33,38 +33,30 @@ def model_and_settings(
     task: str,
     name: str | None,
     weights: Path | None,
-    prompt: str | None,
-    size: int | None = None,
-    max_keypoints: int | None = None,
     threshold: float = DEFAULT_THRESHOLD,
+    **flags: Any,
 ) -> tuple[ModelSpec, dict[str, Any]]:
     """The model that the flags name, and the settings for its `predict`."""
-    if task not in TASKS:
-        raise UsageError(f"There is no task {task!r}.", f"Choose from {', '.join(TASKS)}.")
-    if prompt is not None and task != "detect":
-        raise UsageError("--prompt is for detect.")
-    matching = MatchSettings.among({"size": size, "max_keypoints": max_keypoints}).changed()
-    if matching and task != "match":
-        raise UsageError("--size and --max-keypoints are for match.")
-    if task == "detect":
-        return detector_spec(name, weights, prompt), detect_settings(prompt, threshold)
-    return model_spec(task, name, weights), matching
+    definition = get_task(task)
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    for flag in given.keys() - definition.flags:
+        takers = " and ".join(other.name for other in all_tasks() if flag in other.flags)
+        raise UsageError(f"--{flag.replace('_', '-')} is for {takers}.")
+    model, settings = definition.configure(ModelSpec(task, name or ""), given, threshold)
+    return replace(model_spec(task, model.name, weights), options=model.options), settings
 
 
 def one_sample(model: ModelSpec, frames: Sequence[str]) -> tuple[FrameRef, ...]:
-    if len(frames) != (2 if model.task == "match" else 1):
-        raise UsageError(
-            f"{model.task} takes {'two frames' if model.task == 'match' else 'one frame'}."
-        )
+    if len(frames) != (size := get_task(model.task).images_per_sample):
+        raise UsageError(f"{model.task} takes {'two frames' if size == 2 else 'one frame'}.")
     return tuple(parse_frame(frame) for frame in frames)
 
 
 def given_calibration(
     model: ModelSpec, path: Path | None, settings: dict[str, Any]
 ) -> Calibration | None:
-    if path is None:
-        return None
-    return calibration_from(calibration_sets(path, ()), settings, pairs=model.task == "match")
+    pairs = get_task(model.task).in_pairs
+    return calibration_from(calibration_sets(path), settings, pairs=pairs) if path else None
 
 
 def calibration_near(frames: Sequence[FrameRef], settings: dict[str, Any]) -> Calibration:

@@ -17,7 +17,7 @@ from workers.core.results import Result, save_result
 PICTURED = 8  # the worst frames of each engine, whose results are kept
 _SYNC_SECONDS = 5
 
-Verdict = dict[str, Any]  # one engine on one frame, as the journal has it
+JournalEntry = dict[str, Any]  # one engine on one frame, as the journal has it
 
 
 class Journal:
@@ -44,7 +44,7 @@ class Journal:
         number: int,
         seconds: float | None,
         file: str | None,
-        verdicts: Sequence[Verdict | None],
+        verdicts: Sequence[JournalEntry | None],
         results: Sequence[Result | None],
     ) -> None:
         ousted = [self._rank(number, engine, verdict) for engine, verdict in enumerate(verdicts)]
@@ -72,7 +72,7 @@ class Journal:
         with suppress(OSError), self._file:
             os.fsync(self._file.fileno())
 
-    def _rank(self, number: int, engine: int, verdict: Verdict | None) -> int | None:
+    def _rank(self, number: int, engine: int, verdict: JournalEntry | None) -> int | None:
         """Enter a frame among an engine's worst. Returns the one that it pushes out."""
         status = Status[verdict["status"].upper()] if verdict else Status.PENDING
         if not verdict or not (status == Status.FAILED or (engine and status == Status.JUDGED)):

@@ -14,8 +14,11 @@ from numpy.typing import NDArray
 
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.frames import FrameRef, FrameSet, Source
-from workers.core.specs import EngineSpec, ModelSpec, Task
+from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.storage import content_key
+from workers.engine.evaluator import Evaluator
+from workers.tasks import get_task
+from workers.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Contender:
 class Plan:
     """The first contender is the reference."""
 
-    task: Task
+    task: str
     contenders: tuple[Contender, ...]
     sets: tuple[FrameSet, ...]  # the frames to judge
     settings: dict[str, Any] = field(default_factory=dict)  # for `Model.predict`
@@ -48,9 +51,17 @@ class Plan:
     held_out: str = ""
 
     @property
+    def definition(self) -> Task:
+        return get_task(self.task)
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.task, self.settings, self.threshold)
+
+    @property
     def in_pairs(self) -> bool:
         """A matcher's sample is a frame and the next one of its source."""
-        return self.task == "match"
+        return self.definition.in_pairs
 
     @functools.cached_property
     def starts(self) -> NDArray[np.int64]:

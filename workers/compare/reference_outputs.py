@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from workers.core.errors import InputError
+from workers.core.errors import InputError, NonFiniteError
 from workers.core.frames import Frame
-from workers.core.results import Detections, Embedding, Matches, Result, Segmentation, load_result
-from workers.core.specs import Task
+from workers.core.results import Result, load_result
 from workers.core.storage import content_key
-from workers.media.annotations.coco import read_coco
-from workers.media.annotations.truth import GroundTruth
-from workers.tasks.segment.mask_truth import MaskTruth, read_mask_truth
-
-_KINDS = {"embed": Embedding, "detect": Detections, "segment": Segmentation, "match": Matches}
+from workers.engine.evaluator import Outcome
+from workers.tasks import get_task
 
 
 def output_path(folder: Path, frame: Frame) -> Path:
@@ -25,52 +18,37 @@ def output_path(folder: Path, frame: Frame) -> Path:
 
 
 class ReferenceOutputs:
-    """A folder from `--save-outputs`, the masks from `segment`, or a COCO file from `detect`."""
+    """A folder from `--save-outputs`, or results in the task's own `output_format`."""
 
-    def __init__(self, path: Path, task: Task) -> None:
-        self.path, self._task = path, task
+    def __init__(self, path: Path, task: str) -> None:
+        self.path, self._task = path, get_task(task)
+        own = self._task.output_format
         if not path.exists():
             raise InputError(f"The saved outputs {path} do not exist.")
-        if path.is_file() and task != "detect":
+        if path.is_file() and (own is None or own.suffix):
             raise InputError(f"{path} is a file; saved outputs for {task} are a folder.")
-        self._coco = read_coco(path) if path.is_file() else None
-        self._masks: MaskTruth | None = None
-        suffixes = (".npz", ".png") if task == "segment" else (".npz",)
-        files = [path] if self._coco else sorted(f for f in path.rglob("*") if f.suffix in suffixes)
+        suffixes = (".npz", own.suffix) if own and own.suffix else (".npz",)
+        files = (
+            [path] if path.is_file() else sorted(f for f in path.rglob("*") if f.suffix in suffixes)
+        )
         if not files:
             raise InputError(f"{path} holds no saved outputs.", "Make them with --save-outputs.")
-        self._has_masks = any(file.suffix == ".png" for file in files)
+        in_own_format = path.is_file() or any(file.suffix != ".npz" for file in files)
+        self._find_own = own.open(path) if own and in_own_format else lambda _: None
         self.fingerprint = content_key([(f, f.stat().st_size, f.stat().st_mtime) for f in files])
 
-    def find(self, frames: Sequence[Frame]) -> Result | None:
-        frame = frames[0]
-        if self._coco is not None:
-            return _boxes(self._coco, frame)
-        file = output_path(self.path, frame)
-        if not file.exists():
-            return self._mask(frame) if self._has_masks else None
-        result = load_result(file)
-        if not isinstance(result, _KINDS[self._task]):
-            raise InputError(f"{file} is damaged, or is not a result of {self._task}.")
+    def outcome(self, frame: Frame) -> Outcome:
+        try:
+            if (result := self._find(frame)) is None:
+                raise InputError(f"{self.path.name} has no output for this frame.")
+            result.require_finite()
+        except (InputError, NonFiniteError) as error:
+            return Outcome(error=error)
+        return Outcome(result)
+
+    def _find(self, frame: Frame) -> Result | None:
+        if not (file := output_path(self.path, frame)).exists():
+            return self._find_own(frame)
+        if (result := load_result(file, self._task.results[:1])) is None:
+            raise InputError(f"{file} is damaged, or is not a result of {self._task.name}.")
         return result
-
-    def _mask(self, frame: Frame) -> Segmentation | None:
-        self._masks = self._masks or read_mask_truth(self.path)
-        classes = self._masks.mask_for(frame, None)
-        return None if classes is None else Segmentation(classes, ())
-
-
-def _boxes(coco: GroundTruth, frame: Frame) -> Detections | None:
-    image = coco.find(frame)
-    if image is None:
-        return None
-    # Ids stay what they are where they can, so that a class that was renamed still lines up.
-    ids = list(coco.categories)
-    if ids and min(ids) >= 0 and max(ids) < 10_000:
-        ids = list(range(max(ids) + 1))
-    return Detections(
-        coco.boxes(image, frame).astype(np.float32),
-        np.array([found.score for found in image.annotations], np.float32),
-        np.array([ids.index(found.category_id) for found in image.annotations], np.int32),
-        tuple(coco.categories.get(number, "N/A") for number in ids),
-    )

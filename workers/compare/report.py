@@ -7,13 +7,13 @@ from pathlib import Path
 
 from workers import __version__
 from workers.compare import plots, summary, wording
-from workers.compare.difference import legend
 from workers.compare.journal import PICTURED
 from workers.compare.pictures import frame_pictures
 from workers.compare.plan import model_title
 from workers.compare.saved import Comparison, Status
 from workers.compare.summary import Gate
 from workers.core.errors import FramescopeError
+from workers.core.overlays import CHANGE_COLOURS
 from workers.core.paths import RESOURCES
 from workers.core.progress import Progress, check_cancelled, report
 from workers.core.storage import write_bytes, write_json
@@ -69,12 +69,12 @@ def write_html(comparison: Comparison, path: Path, gate: Gate | None = None) -> 
         engines=engines,
         gate=gate,
         failures=gate.failures(engines),
-        bad_below=summary.BAD_BELOW[plan.task] if gate.worst is None else gate.worst,
+        bad_below=plan.definition.bad_below if gate.worst is None else gate.worst,
         timeline=plots.timeline_plot(comparison, gate.worst),
         speed=plots.speed_plot(engines),
         remote=any(engine.state.actual and engine.state.actual.host for engine in engines),
         stages=wording.STAGE_TITLES,
-        legend=legend(plan.task),
+        legend=[(name, CHANGE_COLOURS[name]) for name in plan.definition.legend],
         worst=[_bad_frames(comparison, engine.index) for engine in engines],
     )
     write_bytes(path, page.encode(errors="backslashreplace"))

@@ -5,30 +5,23 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from workers.compare.plan import Plan
 from workers.compare.reference_outputs import ReferenceOutputs
 from workers.compare.saved import EngineState
 from workers.core import errors
-from workers.core.agreement import require_finite
 from workers.core.frames import Frame, FrameRef
 from workers.core.progress import Notice, Progress, report
-from workers.core.results import Result
-from workers.core.specs import RuntimeInfo, Timing
-from workers.engine.client import Calibration, Engine, Reply
+from workers.core.specs import RuntimeInfo
+from workers.engine.client import Engine
+from workers.engine.evaluator import Evaluator, Outcome
+from workers.engine.session import Calibration, Reply
+from workers.models.requests import Predict
 
 GIVE_UP_AFTER = 5  # errors in a row
 # These end the whole comparison before it has begun: nothing is wrong with the engine itself.
 _UNUSABLE = (errors.EngineUnavailableError, errors.UsageError, errors.WeightsError)
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    result: Result | None = None
-    timing: Timing | None = None
-    cause: str = ""  # why there is no result
 
 
 class Runner(ABC):
@@ -53,13 +46,13 @@ class Runner(ABC):
 
 
 class EngineRunner(Runner):
-    def __init__(self, label: str, engine: Engine, settings: dict[str, Any], first: bool) -> None:
+    def __init__(self, label: str, engine: Engine, evaluator: Evaluator, first: bool) -> None:
         super().__init__(label)
         self._engine = engine
-        self._settings = settings
+        self._evaluator = evaluator
         self._first = first
         self._pid: int | None = None
-        self._warm = False
+        self._has_run = False
         self._errors = 0
 
     def start(self) -> None:
@@ -79,7 +72,9 @@ class EngineRunner(Runner):
             return
         began = time.perf_counter()
         try:
-            self.state.key = self._engine.calibrate(Calibration(frames, self._settings)).key
+            self.state.key = self._engine.calibrate(
+                Calibration(frames, self._evaluator.settings)
+            ).key
         except errors.EngineError as error:
             self._fail(error)
         self._pid = self._engine.pid
@@ -89,35 +84,27 @@ class EngineRunner(Runner):
         if self.state.error:
             return None
         try:
-            reply = self._predict(frames)
-            if not self._warm or reply.timing.build_ms:  # a first run is slow, so it is not timed
-                self._warm = True
-                reply = self._predict(frames)
-            require_finite(reply.value[0])
+            outcome = self._evaluator.run(self._measure, [frame.pixels for frame in frames])
         except errors.CancelledError:
             raise
-        except errors.NonFiniteError as error:
-            self._warm = True
-            return Outcome(cause=error.message)
         except errors.FramescopeError as error:
             self._errors += 1
             crashed = isinstance(error, errors.EngineCrashedError)
-            if self._warm and not crashed and self._errors < GIVE_UP_AFTER:
-                return Outcome(cause=error.message)
-            if isinstance(error, errors.UsageError) and self._first and not self._warm:
+            if self._has_run and not crashed and self._errors < GIVE_UP_AFTER:
+                return Outcome(error=error)
+            if isinstance(error, errors.UsageError) and self._first and not self._has_run:
                 raise  # such as a missing prompt, which no engine could do without
             self._fail(error)
             return None
-        self._errors = 0
-        return Outcome(reply.value[0], reply.timing)
+        self._errors, self._has_run = 0, True
+        return outcome
 
     def close(self) -> None:
         self._engine.close()
 
-    def _predict(self, frames: Sequence[Frame]) -> Reply:
+    def _measure(self, request: Predict) -> Reply[Sequence[Any]]:
         # An Engine starts a new child by itself, which would hide a death between two frames.
-        alive = self._engine.pid == self._pid
-        reply = alive and self._engine.predict([f.pixels for f in frames], **self._settings)
+        reply = self._engine.pid == self._pid and self._engine.measure(request)
         if not reply or self._engine.pid not in (self._pid, None):
             raise errors.EngineCrashedError("Its process was ended between two frames.")
         self.state.actual = reply.actual
@@ -135,23 +122,16 @@ class EngineRunner(Runner):
 class SavedRunner(Runner):
     """Stands where an engine would, and gives what one saved earlier."""
 
-    def __init__(self, label: str, known: ReferenceOutputs) -> None:
+    def __init__(self, label: str, outputs: ReferenceOutputs) -> None:
         super().__init__(label)
-        self._known = known
+        self._outputs = outputs
 
     def start(self) -> None:
-        self.state.key = self._known.fingerprint
+        self.state.key = self._outputs.fingerprint
         self.state.actual = RuntimeInfo("saved outputs", "", "disk", "as given", self.state.key)
 
     def run(self, frames: Sequence[Frame]) -> Outcome:
-        try:
-            result = self._known.find(frames)
-            if result is None:
-                return Outcome(cause=f"{self._known.path.name} has no output for this frame.")
-            require_finite(result)
-        except (errors.InputError, errors.NonFiniteError) as error:
-            return Outcome(cause=error.message)
-        return Outcome(result)
+        return self._outputs.outcome(frames[0])
 
 
 def make_runner(plan: Plan, index: int) -> Runner:
@@ -162,4 +142,6 @@ def make_runner(plan: Plan, index: int) -> Runner:
     file = contender.engine and contender.engine.file
     if file and not file.is_file():
         raise errors.InputError(f"{file} does not exist.")
-    return EngineRunner(label, Engine(contender.model, contender.engine), plan.settings, index == 0)
+    return EngineRunner(
+        label, Engine(contender.model, contender.engine), plan.evaluator, index == 0
+    )

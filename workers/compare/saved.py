@@ -22,11 +22,12 @@ from numpy.typing import NDArray
 from workers.compare.plan import Plan
 from workers.compare.timing import STAGES
 from workers.core.agreement import Shares, describe_counts
-from workers.core.errors import FramescopeError, StorageError, explain
+from workers.core.errors import FramescopeError, NewerFormatError, StorageError, explain
 from workers.core.paths import data_dir
 from workers.core.results import Result, load_result
 from workers.core.specs import RuntimeInfo
 from workers.core.storage import locked, read_versioned, set_aside, write_versioned
+from workers.tasks import TASKS
 
 FORMAT_VERSION = 1
 PLAN, STATE, JOURNAL, LOCK = "plan.json", "state.json", "frames.jsonl", "lock"
@@ -108,7 +109,9 @@ class Comparison:
 
     def result(self, number: int, engine: int) -> Result | None:
         """Kept for the worst frames, and for those that a figure needs."""
-        return load_result(result_path(self.entry.folder, number, engine))
+        return load_result(
+            result_path(self.entry.folder, number, engine), self.plan.definition.results
+        )
 
     def _take(self, line: dict[str, Any]) -> None:
         number = line["sample"]
@@ -170,6 +173,8 @@ def open_entry(folder: Path) -> Entry:
     except _MALFORMED as error:
         kept = set_aside(folder / PLAN)
         raise StorageError(f"{kept} is damaged.", "Sweep again.") from error
+    if plan.task not in TASKS:
+        raise NewerFormatError(f"{folder} compares the unknown task {plan.task}.", "Upgrade.")
     engines, finished = [EngineState() for _ in plan.contenders], False
     if (state := read_versioned(folder / STATE, FORMAT_VERSION)) is not None:
         try:

@@ -15,11 +15,7 @@ from workers.compare.saved import FORMAT_VERSION, Comparison, EngineState, Statu
 from workers.compare.timing import Spread, timing_statistics
 from workers.compare.wording import as_it_ran, figure
 from workers.core.agreement import SIZES, Shares
-from workers.core.specs import Task
 from workers.core.text import clock
-
-# A frame below this is a bad one. Cosines crowd near 1.
-BAD_BELOW: dict[Task, float] = {"embed": 0.98, "detect": 0.9, "segment": 0.9, "match": 0.8}
 
 
 @dataclass(frozen=True)
@@ -128,7 +124,7 @@ def longest_stretch(comparison: Comparison, engine: int, below: float) -> Stretc
 
 
 def summarise(comparison: Comparison, bad_below: float | None = None) -> list[EngineSummary]:
-    below = BAD_BELOW[comparison.plan.task] if bad_below is None else bad_below
+    below = comparison.plan.definition.bad_below if bad_below is None else bad_below
     timings = [timing_statistics(times) for times in comparison.times.swapaxes(0, 1)]
     medians = [timing["total"].median_ms if timing else 0 for timing in timings]
     summaries = []

@@ -12,23 +12,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.compare import saved
-from workers.compare.accuracy import Truth, read_truth
-from workers.compare.figures import add_accuracy, add_neighbour_overlap, samples_to_keep
+from workers.compare.figures import (
+    Truth,
+    add_accuracy,
+    add_neighbour_overlap,
+    read_truth,
+    samples_to_keep,
+)
 from workers.compare.holdout import apart_from
-from workers.compare.journal import Journal, Verdict
+from workers.compare.journal import Journal, JournalEntry
 from workers.compare.plan import Plan
 from workers.compare.reference_outputs import output_path
-from workers.compare.runners import Outcome, Runner, make_runner
+from workers.compare.runners import Runner, make_runner
 from workers.compare.samples import Sample, read_samples
 from workers.compare.saved import Comparison, Entry, Status
 from workers.compare.timing import stage_times
-from workers.core.agreement import agreement
 from workers.core.errors import FramescopeError, InputError, StorageError, UsageError
 from workers.core.frames import Frame, FrameSet, Source, UnreadableFrame
 from workers.core.progress import Notice, Progress, check_cancelled
 from workers.core.results import save_result
 from workers.core.storage import locked
 from workers.engine.calibration import calibration_from
+from workers.engine.evaluator import Evaluator, Outcome
 from workers.media.inputs import resolve_input
 
 SWEEP_JOB = f"{__name__}:sweep"
@@ -191,7 +196,7 @@ def _play(
             return None
         for frame in sample.frames:
             if isinstance(frame, UnreadableFrame):
-                return Outcome(cause=frame.reason)
+                return Outcome(error=InputError(frame.reason))
         return runners[engine].run([frame for frame in sample.frames if isinstance(frame, Frame)])
 
     played = [[attempt(engine, sample) for sample in turn] for engine in range(len(runners))]
@@ -202,21 +207,21 @@ def _play(
             yield Notice(first.reason, failed=True)
         elif plan.save_outputs and reference and reference.result is not None:
             save_result(output_path(plan.save_outputs, first), reference.result)
-        verdicts = [found and _judge(reference, found, plan.threshold) for found in outcomes]
+        verdicts = [found and _judge(reference, found, plan.evaluator) for found in outcomes]
         results = [found and found.result for found in outcomes]
         journal.add(sample.number, seconds, file, verdicts, results)
 
 
-def _judge(reference: Outcome | None, outcome: Outcome, threshold: float) -> Verdict:
+def _judge(reference: Outcome | None, outcome: Outcome, evaluator: Evaluator) -> JournalEntry:
     if outcome.result is None:
-        return {"status": "failed", "cause": outcome.cause}
+        return {"status": "failed", "cause": outcome.error and outcome.error.message}
     timed = {"ms": [round(ms, 3) for ms in stage_times(outcome.timing)]} if outcome.timing else {}
     if outcome is reference:
         return {"status": "judged", "agreement": 1, **timed}
     if reference is None or reference.result is None:
         return {"status": "unjudged", **timed}
     try:
-        found = agreement(reference.result, outcome.result, threshold)
+        found = evaluator.judge(reference.result, outcome.result)
     except InputError as error:
         return {"status": "failed", "cause": error.message, **timed}
     parts = {"counts": found.counts, "classes": found.by_class, "sizes": found.by_size}

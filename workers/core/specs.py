@@ -6,12 +6,9 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from workers.core.errors import UsageError
-
-Task = Literal["embed", "detect", "segment", "match"]
-TASKS: tuple[Task, ...] = ("embed", "detect", "segment", "match")
 
 _ENGINE = re.compile(
     r"(?P<backend>[A-Za-z][\w-]*)"
@@ -24,7 +21,7 @@ _ENGINE = re.compile(
 
 @dataclass(frozen=True)
 class ModelSpec:
-    task: Task
+    task: str
     name: str  # a preset, a hub id, a local folder or a model card
     weights: Path | None = None
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # override the preset's
@@ -100,7 +97,7 @@ class Timing:
 class ModelInfo:
     """What a loaded model says of itself."""
 
-    task: Task
+    task: str
     name: str
     fingerprint: str  # of everything that decides its results: weights and processing
     labels: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ from workers.core.progress import Progress, report
 from workers.core.storage import content_key
 from workers.engine import binding
 from workers.engine.calibrator import Calibrator, calibration_key
-from workers.engine.client import Calibration
+from workers.engine.session import Calibration
 from workers.engine.setup import EngineSetup
 from workers.graph import graph_files
 from workers.graph.graph_files import GraphFile

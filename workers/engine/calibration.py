@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from workers.core.errors import InputError
 from workers.core.frames import FrameRef, FrameSet
-from workers.core.specs import EngineSpec, ModelSpec
-from workers.engine.client import Calibration, Engine
+from workers.engine.session import Calibration, EngineInfo, EngineSession
+from workers.tasks import get_task
 
 CALIBRATION_FRAMES = 16
 
@@ -42,29 +42,23 @@ def calibration_from(
     return Calibration(frames, dict(settings or {}))
 
 
-def calibration_sets(path: Path | None, otherwise: Sequence[FrameSet]) -> Sequence[FrameSet]:
-    """The frames of `--calibration`, if it was given."""
-    if path is None:
-        return otherwise
+def calibration_sets(path: Path) -> Sequence[FrameSet]:
+    """The frames of `--calibration`."""
     from workers.media.inputs import resolve_input
 
     return resolve_input(path)[0]
 
 
-def ready_engine(
-    model: ModelSpec,
-    spec: EngineSpec | None,
-    sets: Sequence[FrameSet],
-    settings: Mapping[str, Any] | None = None,
-    calibration_input: Path | None = None,
-) -> Engine:
-    """A started engine; calibrated, if it needs it, on `calibration_input` or else on `sets`."""
-    engine = Engine(model, spec)
-    try:
-        if engine.start().needs_calibration:
-            frames = calibration_sets(calibration_input, sets)
-            engine.calibrate(calibration_from(frames, settings, pairs=model.task == "match"))
-    except BaseException:
-        engine.close()
-        raise
-    return engine
+def calibrated(
+    engine: EngineSession,
+    sets: Iterable[FrameSet],
+    settings: Mapping[str, Any],
+    footage: Path | None = None,
+) -> EngineInfo:
+    """Start an engine. If it needs calibrating, that is done on `footage`, or else on `sets`."""
+    info = engine.start()
+    if not info.needs_calibration:
+        return info
+    frames = calibration_sets(footage) if footage else list(sets)
+    pairs = get_task(info.model.task).in_pairs
+    return engine.calibrate(calibration_from(frames, settings, pairs=pairs))

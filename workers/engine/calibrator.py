@@ -14,12 +14,13 @@ from workers.core.frames import Pixels
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.storage import content_key
 from workers.engine import binding
-from workers.engine.client import Calibration
+from workers.engine.session import Calibration
 from workers.graph import graph_files
 from workers.graph.graph_files import GraphFile
 from workers.graph.variants import ranges as ranges_format
 from workers.graph.variants.ranges import GraphRanges
 from workers.models.base import Arrays, Graph, Model
+from workers.tasks import get_task
 
 
 def calibration_key(calibration: Calibration) -> str:
@@ -77,7 +78,7 @@ class Calibrator:
 
         from workers.media.inputs import read_frame
 
-        size, used = self._model.images_per_sample, 0
+        size, used = get_task(self._model.info.task).images_per_sample, 0
         refs = calibration.frames * (size if len(calibration.frames) < size else 1)
         for start in range(0, len(refs) - size + 1, size):
             check_cancelled()

@@ -82,11 +82,11 @@ def card_beside(file: Path) -> Path | None:
 
 
 def factories_of(path: Path) -> list[Factory]:
-    """The Python code that a card would run: its own, and its extractor's."""
+    """The Python code that a card would run: its own, and that of the cards that it names."""
     from workers.models.cards.reading import read_card
     from workers.models.cards.trust import read_factory
 
-    cards = [read_card(path)]
-    if is_card(extractor := getattr(cards[0], "extractor", "")):
-        cards.append(read_card(cards[0].locate(extractor)))
+    own = read_card(path)
+    named = filter(is_card, (getattr(own, key) or "" for key in own.path_keys))
+    cards = [own, *(read_card(own.locate(name)) for name in named)]
     return [read_factory(card) for card in cards if card.factory]

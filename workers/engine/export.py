@@ -17,9 +17,12 @@ from workers.core.frames import FrameRef, Pixels
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
 from workers.core.storage import atomic_path
 from workers.core.text import file_stem
-from workers.engine.client import Calibration, Engine
+from workers.engine.client import Engine
+from workers.engine.session import Calibration
 from workers.media.inputs import read_frame
 from workers.models.base import Arrays
+from workers.models.requests import RawTensors
+from workers.tasks import get_task
 
 _PATTERN_SIZE = (480, 640)
 
@@ -71,7 +74,7 @@ def export_onnx(request: ExportRequest) -> Iterator[Exported]:
 def save_raw(request: ExportRequest, *, with_inputs: bool = False) -> RawOutputs:
     """Write the outputs by their own names; with several runs, as `graph.run.name`."""
     with Engine(request.model, request.engine, request.calibration) as engine:
-        reply = engine.raw(_images(request), **request.settings)
+        reply = engine.send(RawTensors(_images(request), request.settings))
     if not reply.value:
         raise UsageError(f"{request.model.name} runs no graph on this input.")
     arrays: Arrays = {}
@@ -97,4 +100,4 @@ def _pattern(model: ModelSpec) -> list[Pixels]:
     """Random blocks, whose corners make a matcher run both of its graphs."""
     height, width = _PATTERN_SIZE
     blocks = np.random.default_rng(0).integers(0, 256, (height // 16, width // 16, 3), np.uint8)
-    return [blocks.repeat(16, axis=0).repeat(16, axis=1)] * (2 if model.task == "match" else 1)
+    return [blocks.repeat(16, axis=0).repeat(16, axis=1)] * get_task(model.task).images_per_sample

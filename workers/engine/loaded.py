@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from workers.core.errors import EngineCrashedError, EngineUnavailableError, UsageError
 from workers.core.frames import Pixels
@@ -19,17 +19,18 @@ from workers.core.storage import content_key
 from workers.engine import binding
 from workers.engine.builder import Builder, CompiledGraph
 from workers.engine.choice import choose
-from workers.engine.client import Calibration, EngineInfo, Reply
+from workers.engine.session import Calibration, EngineInfo, EngineSession, Reply
 from workers.engine.setup import set_up
 from workers.graph import graph_files
 from workers.models.base import Arrays, Graph, Model, RunGraph
 from workers.models.catalog import load_model
+from workers.models.requests import Answer, Request
 from workers.rpc.serve import slow_step
 
 _MAX_SESSIONS = 6  # size buckets come and go
 
 
-class LoadedEngine:
+class LoadedEngine(EngineSession):
     def __init__(
         self,
         model: ModelSpec,
@@ -63,32 +64,19 @@ class LoadedEngine:
         model = replace(model, batch_size=spec.batch_size or model.batch_size)
         return EngineInfo(model, spec, key, self.builder.needs_calibration)
 
+    def start(self) -> EngineInfo:
+        return self.info
+
     def calibrate(self, calibration: Calibration) -> EngineInfo:
         self.release()
         self.builder.use(calibration)
         return self.info
 
-    def call(self, method: str, /, **arguments: Any) -> Reply:
-        if method.startswith("_") or not callable(work := getattr(self.model, method, None)):
-            raise UsageError(f"{self.model.info.name} cannot do {method.replace('_', ' ')}.")
-        return self._timed(lambda run: work(run, **arguments))
-
-    def raw(self, images: Sequence[Pixels], **settings: Any) -> Reply:
-        runs: list[tuple[str, Arrays, Arrays]] = []
-
-        def work(run: RunGraph) -> object:
-            def recording(graph: Graph, inputs: Arrays) -> Arrays:
-                runs.append((graph.name, inputs, run(graph, inputs)))
-                return runs[-1][2]
-
-            try:
-                self.model.predict(recording, images, **settings)
-            except (ValueError, IndexError):
-                if not runs:  # else post-processing met NaN, which is what the user came to see
-                    raise
-            return runs
-
-        return self._timed(work, check=False)
+    def send(self, request: Request[Answer], run: RunGraph | None = None) -> Reply[Answer]:
+        """`run` stands in for the engine's own graphs."""
+        return self._timed(
+            lambda own: request.answer(self.model, run or own), check=request.checks_finite
+        )
 
     def export(self, images: Sequence[Pixels], **settings: Any) -> dict[str, tuple[Path, Path]]:
         setup = self.setup
@@ -131,13 +119,7 @@ class LoadedEngine:
         self.release()
         self.setup.backend.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _timed(self, work: Callable[[RunGraph], Any], *, check: bool = True) -> Reply:
+    def _timed(self, work: Callable[[RunGraph], Any], *, check: bool) -> Reply[Any]:
         spent = dict.fromkeys(("pre", "inference", "transfer", "build", "post"), 0.0)
         used: list[CompiledGraph] = []
         mark = time.perf_counter()

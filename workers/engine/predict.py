@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from workers.core.errors import NewerFormatError, NonFiniteError, StorageError
 from workers.core.frames import Frame, FrameRef, FrameSet, UnreadableFrame, count_frames
@@ -16,15 +16,11 @@ from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.results import FORMAT_VERSION, Result, load_result, save_result
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
 from workers.core.storage import content_key, write_json
-
-if TYPE_CHECKING:
-    from workers.engine.client import Calibration, Engine, EngineInfo, Reply
-
-
-class Caller(Protocol):
-    """An `Engine` or a `LoadedEngine`."""
-
-    def call(self, method: str, /, **arguments: Any) -> Reply: ...
+from workers.engine.calibration import calibrated
+from workers.engine.client import Engine
+from workers.engine.session import Calibration, EngineInfo, EngineSession
+from workers.models.requests import OnImages, Predict
+from workers.tasks import get_task
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +45,9 @@ class Prediction:
 class ResultCache:
     """One engine's results under one set of settings. A cache that fails never stops a job."""
 
-    def __init__(self, engine_key: str, settings: Mapping[str, Any]) -> None:
-        self._folder = cache_dir() / "results" / content_key(FORMAT_VERSION, engine_key, settings)
+    def __init__(self, engine: EngineInfo, settings: Mapping[str, Any]) -> None:
+        self._folder = cache_dir() / "results" / content_key(FORMAT_VERSION, engine.key, settings)
+        self._types = get_task(engine.model.task).results
         self._actual: RuntimeInfo | None = None
         self._warned = False
 
@@ -67,7 +64,7 @@ class ResultCache:
 
     def result(self, ref: FrameRef) -> Result | None:
         try:
-            return load_result(self._path(ref))
+            return load_result(self._path(ref), self._types)
         except NewerFormatError:
             return None
 
@@ -90,12 +87,16 @@ class Predictor:
     """A started engine with its settings. The settings must be JSON values: they key the cache."""
 
     def __init__(
-        self, engine: Caller, info: EngineInfo, settings: Mapping[str, Any] | None = None
+        self,
+        engine: EngineSession,
+        info: EngineInfo,
+        settings: Mapping[str, Any] | None = None,
+        request: type[OnImages[Any]] = Predict,
     ) -> None:
         self.info = info
         self.settings = dict(settings or {})
-        self.cache = ResultCache(info.key, self.settings)
-        self._engine = engine
+        self.cache = ResultCache(info, self.settings)
+        self._engine, self._request = engine, request
 
     def one(self, frame: Frame) -> Prediction:
         """Raises `NonFiniteError` if the frame breaks the graph."""
@@ -142,7 +143,7 @@ class Predictor:
             return [Notice(f"{frames[0].file or frames[0].ref}: {error.message}", failed=True)]
 
     def _compute(self, frames: Sequence[Frame]) -> list[Prediction]:
-        reply = self._engine.call("predict", images=[f.pixels for f in frames], **self.settings)
+        reply = self._engine.send(self._request([f.pixels for f in frames], self.settings))
         shares = {name: ms / len(frames) for name, ms in asdict(reply.timing).items()}
         predictions = [
             Prediction(frame, result, reply.actual, Timing(**shares))
@@ -153,16 +154,17 @@ class Predictor:
         return predictions
 
 
-def open_engine(request: PredictRequest) -> Engine:
-    """An engine, calibrated if it needs to be. The caller closes it."""
-    from workers.engine.calibration import ready_engine
-    from workers.engine.client import Calibration, Engine
-
-    if isinstance(request.calibration, Calibration):
-        return Engine(request.model, request.engine, request.calibration)
-    return ready_engine(
-        request.model, request.engine, request.sets, request.settings, request.calibration
-    )
+@contextmanager
+def open_engine(request: PredictRequest) -> Iterator[Engine]:
+    """A started engine, calibrated if it needs to be."""
+    given = request.calibration
+    with Engine(
+        request.model, request.engine, given if isinstance(given, Calibration) else None
+    ) as engine:
+        calibrated(
+            engine, request.sets, request.settings, given if isinstance(given, Path) else None
+        )
+        yield engine
 
 
 def predict_frames(

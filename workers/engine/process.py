@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from workers.rpc.serve import Server, slow_step
 
 if TYPE_CHECKING:
-    from workers.engine.client import EngineInfo
     from workers.engine.loaded import LoadedEngine
+    from workers.engine.session import EngineInfo
 
 
-class Host:
+class EngineProcess:
     def __init__(self) -> None:
         self._engine: LoadedEngine | None = None
 
@@ -33,15 +33,14 @@ class Host:
 
 
 def main() -> None:
-    server, host = Server(grace=3), Host()
+    server, process = Server(grace=3), EngineProcess()
     handlers: dict[str, Any] = {
-        "load": host.load,
-        "calibrate": lambda calibration: host.engine.calibrate(calibration),
-        "call": lambda method, arguments: host.engine.call(method, **arguments),
-        "raw": lambda images, settings: host.engine.raw(images, **settings),
-        "export": lambda images, settings: host.engine.export(images, **settings),
+        "load": process.load,
+        "calibrate": lambda calibration: process.engine.calibrate(calibration),
+        "send": lambda request: process.engine.send(request),
+        "export": lambda images, settings: process.engine.export(images, **settings),
     }
-    server.run(handlers, host.close)
+    server.run(handlers, process.close)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,24 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from workers.core.frames import Pixels
-from workers.core.marks import BoxMark, LabelPlaces, ink_on
+from workers.core.overlays import Boxes, BoxMark, LabelPlaces, Lines, Mask, Overlay, ink_on
 from workers.core.palette import IGNORE, Colours, full_palette
 
 _FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")  # wider than Pillow's own Latin
 _MAX_LABEL = 80  # characters
+
+
+def draw_overlay(pixels: Pixels, overlay: Overlay | None, scale: float = 1) -> Pixels:
+    """`scale` says how `pixels` were resized: lines and labels keep their size."""
+    match overlay:
+        case Boxes(marks):
+            scaled = [replace(mark, box=tuple(np.multiply(mark.box, scale))) for mark in marks]
+            return draw_boxes(pixels, scaled)
+        case Mask(classes, palette):
+            return draw_mask(pixels, classes, palette)
+        case Lines(starts, ends, colours):
+            return draw_lines(pixels, starts * scale - 0.5, ends * scale - 0.5, colours)
+    return pixels
 
 
 def draw_boxes(pixels: Pixels, marks: Sequence[BoxMark]) -> Pixels:
@@ -73,16 +87,6 @@ def draw_mask(
         alpha = shown[ids] * strength
     picture.paste(Image.fromarray(full_palette(palette)[ids]), mask=Image.fromarray(alpha))
     return np.asarray(picture)
-
-
-def draw_matches(
-    a: Pixels, b: Pixels, points_a: NDArray[Any], points_b: NDArray[Any], colours: Colours
-) -> Pixels:
-    """Both at their own size, with their tops level, and a line for each match."""
-    both = np.zeros((max(len(a), len(b)), a.shape[1] + b.shape[1], 3), np.uint8)
-    both[: len(a), : a.shape[1]] = a
-    both[: len(b), a.shape[1] :] = b
-    return draw_lines(both, points_a, points_b + np.array([a.shape[1], 0]), colours)
 
 
 def draw_lines(

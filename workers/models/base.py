@@ -42,14 +42,10 @@ RunGraph = Callable[[Graph, Arrays], Arrays]
 
 
 class Model(ABC):
-    """Built as `Family(resolved: ResolvedModel)`, which should not import torch if it can help it.
-
-    Any public method that takes `run` first can be called through an engine.
-    """
+    """Built as `Family(resolved: ResolvedModel)`, which avoids importing torch if it can."""
 
     info: ModelInfo
     main_graph: str  # the name of the graph that `=FILE` replaces, and that a trace shows first
-    images_per_sample = 1  # 2 for a matcher
 
     @abstractmethod
     def predict(self, run: RunGraph, images: Sequence[Pixels], **settings: Any) -> Sequence[Result]:

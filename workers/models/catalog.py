@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from workers.core.errors import InputError, UsageError, WeightsError
-from workers.core.paths import RESOURCES
-from workers.core.specs import ModelSpec, Task
+from workers.core.paths import PACKAGE_ROOT
+from workers.core.specs import ModelSpec
 from workers.core.storage import with_tuples
 from workers.core.text import read_text
 from workers.models import weights
@@ -26,11 +26,11 @@ _CARD_LOADER = "models.cards.loader:load_card_model"
 
 @dataclass(frozen=True)
 class Preset:
-    """A `[[preset]]` table of `resources/presets/*.toml`."""
+    """A `[[preset]]` table of a task's `presets.toml`."""
 
     name: str
-    task: Task
-    family: str  # "module:Class" under workers.models
+    task: str
+    family: str  # "module:Class" in the task's folder
     title: str
     licence: str
     size_mb: int
@@ -67,16 +67,16 @@ class ResolvedModel:
 
 
 @functools.cache
-def presets(task: Task | None = None) -> tuple[Preset, ...]:
+def presets(task: str | None = None) -> tuple[Preset, ...]:
     tables = [
         table
-        for file in sorted((RESOURCES.parent / "workers/tasks").glob("*/presets.toml"))
+        for file in sorted((PACKAGE_ROOT / "workers/tasks").glob("*/presets.toml"))
         for table in tomllib.loads(file.read_text("utf-8"))["preset"]
     ]
     return tuple(Preset(**with_tuples(table)) for table in tables if task in (None, table["task"]))
 
 
-def default_model(task: Task) -> ModelSpec:
+def default_model(task: str) -> ModelSpec:
     return ModelSpec(task, next(preset.name for preset in presets(task) if preset.default))
 
 
@@ -84,7 +84,7 @@ def is_card(name: str) -> bool:
     return name.lower().endswith(".toml")
 
 
-def model_spec(task: Task, name: str | None, weights_path: Path | None = None) -> ModelSpec:
+def model_spec(task: str, name: str | None, weights_path: Path | None = None) -> ModelSpec:
     """A spec whose paths are absolute, so that it means the same in any process."""
     name = name or default_model(task).name
     path = Path(os.path.expanduser(name))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from workers.core.frames import Pixels
-from workers.models.cards.schema import MAX_SIDE, EmbedCard, ImageCard
+from workers.models.cards.schema import MAX_SIDE, ImageCard, WholeImageCard
 from workers.models.cards.tensors import Clue, Tensor, anything, of_rank, require_shape
 from workers.models.pixels import Size
 
@@ -150,7 +150,7 @@ class Feed:
     def _prepare(self, image: Pixels) -> tuple[NDArray[np.float32], Placement]:
         card = self._card
         placement = self.place((image.shape[1], image.shape[0]))
-        if isinstance(card, EmbedCard) and card.resize == "crop":
+        if isinstance(card, WholeImageCard) and card.resize == "crop":
             resized = self._centre(image, card.crop_fraction)
         else:
             resized = self._resized(image, placement.content)

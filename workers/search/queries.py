@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,14 @@ from workers.core.progress import Notice, report
 from workers.core.results import Floats
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo
 from workers.core.text import check_prompt
-from workers.engine.client import Engine, Reply
+from workers.engine.client import Engine
+from workers.engine.session import Reply
 from workers.search.chunks import Entry, unit
 from workers.search.hits import Hit, Moment, group_moments
 from workers.search.nearest import Match, Nearest, score_curve
 from workers.search.status import FolderIndex
 from workers.search.store import Store, stored_models
+from workers.tasks.embed.requests import EmbedTexts
 
 NEGATIVE_WEIGHT = 0.6
 PICTURE_WEIGHT = 0.3  # beside text, whose scores spread about a third as widely
@@ -200,11 +202,12 @@ class Searcher:
         )
 
 
-def _embed(engine: Engine, query: Query) -> tuple[Floats, list[Reply]]:
+def _embed(engine: Engine, query: Query) -> tuple[Floats, list[Reply[Any]]]:
     """One unit vector, so that a frame's score is a weighted sum of its cosines with the terms."""
-    replies, weights = [], []
+    replies: list[Reply[Any]] = []
+    weights = []
     if query.texts or query.not_texts:
-        replies.append(engine.call("embed_texts", texts=[*query.texts, *query.not_texts]))
+        replies.append(engine.send(EmbedTexts([*query.texts, *query.not_texts])))
         weights += _weights(len(query.texts), len(query.not_texts), 1)
     if query.images or query.not_images:
         replies.append(engine.predict([*query.images, *query.not_images]))

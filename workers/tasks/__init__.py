@@ -1,1 +1,54 @@
-""""""
+"""The registry of tasks. Each is a folder here, and shared code knows none of them by name.
+
+A task's folder has `task.py`, whose `TASK` describes it, and `cards.py`, whose `CARDS` says how its
+model cards work. Its `__init__.py` lists the commands in its `command.py`. `presets.toml` and
+`examples/` are optional. All of it is imported on demand, so that a command starts quickly.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from workers.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from workers.models.cards.support import CardSupport
+    from workers.tasks.base import Task
+
+TASKS = (
+    "embed",
+    "detect",
+    "segment",
+    "match",
+)
+FIRST_SHOWN = "detect"
+
+
+def get_task(name: str) -> Task:
+    task: Task = importlib.import_module(f"{_package(name)}.task").TASK
+    return task
+
+
+def all_tasks() -> list[Task]:
+    return [get_task(name) for name in TASKS]
+
+
+def card_support(name: str) -> CardSupport:
+    support: CardSupport = importlib.import_module(f"{_package(name)}.cards").CARDS
+    return support
+
+
+def task_commands() -> dict[str, tuple[str, str]]:
+    """Each command's module and line of help."""
+    return {
+        command: (f"{_package(name)}.command", text)
+        for name in TASKS
+        for command, text in importlib.import_module(_package(name)).COMMANDS.items()
+    }
+
+
+def _package(name: str) -> str:
+    if name not in TASKS:
+        raise UsageError(f"There is no task {name!r}.", f"The tasks are {', '.join(TASKS)}.")
+    return f"{__name__}.{name}"

@@ -33,7 +33,7 @@ from workers.core.specs import EngineSpec
 from workers.core.text import counted
 from workers.engine.probes import list_runtimes
 from workers.engine.self_test import Check, engines_to_check, self_test
-from workers.thread import Task, WorkerThread
+from workers.thread import Submission, WorkerThread
 
 _HINT = "Select a runtime to see its devices or what to install, or a precision to use it."
 
@@ -57,7 +57,7 @@ class EnginesDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._workspace = workspace
         self._worker = WorkerThread("engines dialog", self)
-        self._task: Task | None = None
+        self._submission: Submission | None = None
         self._hosts: list[hosts.Host | None] = [None]  # None is this interpreter
         self._findings: dict[str, Findings] = {}
         self._make_widgets()
@@ -71,7 +71,7 @@ class EnginesDialog(QDialog):
 
     @property
     def busy(self) -> bool:
-        return self._task is not None
+        return self._submission is not None
 
     @property
     def _host(self) -> hosts.Host | None:
@@ -159,15 +159,15 @@ class EnginesDialog(QDialog):
 
         def found(runtimes: dict[str, Probe]) -> None:
             self._findings[name] = Findings(runtimes)
-            self._task = None
+            self._submission = None
             self._show_findings()
             self._workspace.engines.probe(name)  # the pickers read what was just remembered
 
         self._findings.pop(name, None)
         self.tree.show_runtimes(name, {})
         work = partial(list_runtimes, name, refresh=refresh)
-        task = self._worker.submit(work, found, on_error=self._failed)
-        self._begin(task, f"Connecting to {name}…" if name else "Looking for runtimes…")
+        submission = self._worker.submit(work, found, on_error=self._failed)
+        self._begin(submission, f"Connecting to {name}…" if name else "Looking for runtimes…")
 
     def _test(self) -> None:
         findings = self._findings[self._name]
@@ -179,7 +179,7 @@ class EnginesDialog(QDialog):
                 self.bar.setValue(len(findings.checks))
 
         def done(_: object) -> None:
-            self._task = None
+            self._submission = None
             if failed := next((check for check in findings.checks if not check.passed), None):
                 self.tree.setCurrentItem(self.tree.rows[str(failed.engine)])
             self._update()
@@ -187,11 +187,11 @@ class EnginesDialog(QDialog):
         findings.checks.clear()
         self._show_findings()
         work = partial(self_test, findings.runtimes, self._name)
-        task = self._worker.submit(work, done, on_event=checked, on_error=self._failed)
-        self._begin(task, "Testing…", len(engines_to_check(findings.runtimes)))
+        submission = self._worker.submit(work, done, on_event=checked, on_error=self._failed)
+        self._begin(submission, "Testing…", len(engines_to_check(findings.runtimes)))
 
-    def _begin(self, task: Task, text: str, steps: int = 0) -> None:
-        self._task = task
+    def _begin(self, submission: Submission, text: str, steps: int = 0) -> None:
+        self._submission = submission
         self.banner.clear()
         self.bar.setRange(0, steps)
         self.bar.setValue(0)
@@ -200,11 +200,11 @@ class EnginesDialog(QDialog):
 
     def _stop(self) -> None:
         self._worker.cancel_all()
-        self._task = None
+        self._submission = None
         self._update()
 
     def _failed(self, error: FramescopeError) -> None:
-        self._task = None
+        self._submission = None
         self.banner.show_error(error)
         self._update()
 

@@ -10,20 +10,19 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from guiapp import theme
 from guiapp.panel import Panel
-from guiapp.panels.compare.scene import Scene, make_scene
 from guiapp.panels.compare.state import CompareState, runs_alike
 from guiapp.panels.compare.viewer import Mode, Viewer
 from guiapp.widgets import controls
 from guiapp.widgets.controls import STRETCH, ElidedLabel, action_button, column, label, row
 from guiapp.widgets.messages import Banner
-from workers.compare.difference import COLOURS
 from workers.compare.live import Compared, LiveEngines, from_comparison, with_partner
-from workers.compare.summary import BAD_BELOW
+from workers.compare.scene import Scene, make_scene
 from workers.compare.wording import figure, letter
 from workers.core.agreement import Agreement
 from workers.core.errors import FramescopeError
+from workers.core.overlays import CHANGE_COLOURS
 from workers.core.progress import Notice, Progress
-from workers.core.specs import Task
+from workers.tasks.base import Task
 
 _MODES: dict[Mode, tuple[str, str, str]] = {
     "side": ("Side by side", "view-split-vertical", "Every engine, with linked zoom"),
@@ -198,11 +197,11 @@ class FramePage(QWidget):
             self.note.setText(paused if self._state.busy else running)
             return
         plan, sides = scene.compared.plan, scene.compared.sides
-        good = found is not None and found.value >= BAD_BELOW[plan.task]
+        good = found is not None and found.value >= plan.definition.bad_below
         controls.set_role(self.verdict, "good" if good else "bad")
         unlike = "These two results have different sizes, and cannot be compared."
         failed = any(side.error for side in sides)
-        self.note.setText(_explain(found, plan.task) if found else "" if failed else unlike)
+        self.note.setText(_explain(found, plan.definition) if found else "" if failed else unlike)
         if (side := sides[scene.inspected]).actual is not None and side.ms is not None:
             self._workspace.show_run(side.actual, side.ms)
         index, error = next(((i, s.error) for i, s in enumerate(sides) if s.error), (0, None))
@@ -216,17 +215,12 @@ class FramePage(QWidget):
 
 
 def _explain(found: Agreement, task: Task) -> str:
-    if found.empty:
-        return "Neither engine finds anything here."
-    if task == "segment":
-        worst = sorted(found.by_class.items(), key=lambda item: item[1])
-        return "IoU: " + ", ".join(f"{name} {iou:.2f}" for name, (iou, _) in worst[:4])
-    return "The cosine of the two vectors." if task == "embed" else ""
+    return "Neither engine finds anything here." if found.empty else task.explain(found)
 
 
 def _legend(counts: dict[str, int]) -> str:
     def entry(name: str, count: int) -> str:
-        colour = "#{:02x}{:02x}{:02x}".format(*COLOURS[name.split()[-1]])
+        colour = "#{:02x}{:02x}{:02x}".format(*CHANGE_COLOURS[name.split()[-1]])
         return f"<span style='color:{colour}'>■</span> {count:,} {name}"
 
     return " &nbsp; ".join(entry(name, count) for name, count in counts.items() if count)

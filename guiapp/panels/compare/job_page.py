@@ -14,7 +14,7 @@ from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
 from workers.compare.live import LiveEngines
 from workers.core.frames import FrameRef
-from workers.engine.client import Calibration
+from workers.engine.session import Calibration
 from workers.media.inputs import frame_sets
 
 

@@ -40,13 +40,12 @@ from workers.compare.live import LiveEngines
 from workers.compare.mixed_precision import MEND_JOB, Mended, MendRequest, Trial
 from workers.compare.plan import model_title
 from workers.compare.plots import agreement_floor
-from workers.compare.summary import BAD_BELOW
 from workers.compare.wording import figure, letter, milliseconds
-from workers.core.specs import Task
 from workers.core.text import counted, file_stem
 from workers.engine.export import ExportRequest, export_onnx
 from workers.graph.variants import saved_variants
 from workers.rpc.job import run_in_child
+from workers.tasks import get_task
 
 
 class MendPage(JobPage):
@@ -68,7 +67,7 @@ class MendPage(JobPage):
         self.search = QCheckBox("Search for the fastest mix that agrees at")
         self.search.setChecked(True)
         self.target = QDoubleSpinBox(minimum=0.01, maximum=1, singleStep=0.01, decimals=3)
-        self._task: Task | None = None  # whose usual target was filled in
+        self._task: str | None = None  # whose usual target was filled in
         self._searched_for = 0.0
         self.search.toggled.connect(self.target.setEnabled)
         self.kept = QPlainTextEdit(tabChangesFocus=True)
@@ -195,7 +194,7 @@ class MendPage(JobPage):
         self._empty.set_text("Which nodes need fp32?", hint)
         if self._task != state.setup.task:
             self._task = state.setup.task
-            self.target.setValue((1 + BAD_BELOW[self._task]) / 2)
+            self.target.setValue((1 + get_task(self._task).bad_below) / 2)
 
     def _forget(self) -> None:
         self.trials = []

@@ -147,7 +147,7 @@ class ComparePanel(Panel):
         self.mend = MendPage(self, self.state, self.frame.engines, self.scopes.scope)
         self.pages = QTabWidget()
         pages = self.frame, self.rankings, self.results, self.layers, self.mend
-        titles = "Frame", "Rankings", "Results", "Layers", "Mend"
+        titles = "Frame", "Rankings", "Results", "Layers", "Mixed precision"
         self._tabs: dict[QWidget, QScrollArea] = {
             page: QScrollArea(widgetResizable=True) for page in pages
         }
@@ -173,7 +173,7 @@ class ComparePanel(Panel):
         self.against.setCurrentIndex(self.state.inspected - 1)
         self._corner.setVisible(len(setup.contenders) > 2)
         rankings = self.pages.indexOf(self._tabs[self.rankings])
-        self.pages.setTabVisible(rankings, setup.task == "embed")
+        self.pages.setTabVisible(rankings, setup.definition.neighbour_overlap is not None)
 
     def _enable(self) -> None:
         results, idle = self.state.results, not self.state.busy

@@ -11,12 +11,12 @@ from guiapp.state.selection import Scope
 from guiapp.widgets.controls import ElidedLabel, button, column, row
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
-from workers.compare.live import Rankings
 from workers.compare.wording import letter
 from workers.core.progress import Notice, Progress
 from workers.core.text import MAX_PROMPT_CHARACTERS
 from workers.engine.calibration import spread
 from workers.media.inputs import frame_sets
+from workers.tasks.embed.rankings import Ranker, Rankings
 
 POOL = 40  # frames to rank
 _HINT = f"Ranks the best {POOL} search hits, or else {POOL} frames spread over the folder."
@@ -27,6 +27,7 @@ class RankingsPage(QWidget):
         super().__init__()
         self._selection, self._state, self._live = panel.selection, state, live
         self.rankings: Rankings | None = None
+        self._ranker = Ranker()
         self.query = QLineEdit(
             placeholderText="Describe a frame; or leave empty for frames like this one"
         )
@@ -58,7 +59,7 @@ class RankingsPage(QWidget):
 
         def work() -> Rankings:
             sets = frame_sets(hits or spread(scope.frame_sets(), POOL))
-            return self._live.engines.rank(plan, query, sets, spare)
+            return self._ranker.rank(self._live.engines.engines(plan, sets, spare), query, sets)
 
         def done(rankings: Rankings) -> None:
             self.rankings = rankings if setup is self._state.setup else None

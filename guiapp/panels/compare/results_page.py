@@ -12,7 +12,7 @@ from guiapp.panels.compare.state import CompareState
 from guiapp.widgets.controls import ElidedLabel, button, column, plain_tip, row
 from guiapp.widgets.messages import Banner, EmptyState
 from workers.compare.plots import agreement_floor
-from workers.compare.summary import BAD_BELOW, EngineSummary, Gate, Group, speed_points
+from workers.compare.summary import EngineSummary, Gate, Group, speed_points
 from workers.compare.wording import STAGE_TITLES, facts_of, figure, letter, milliseconds
 from workers.core.agreement import describe_counts
 
@@ -72,12 +72,13 @@ class ResultsPage(QWidget):
         self._show_engines(results.engines, engine)
         self._show_speed(results.engines)
         self._show_details(engine)
-        for place, (table, groups) in enumerate(
-            ((self.classes, engine.by_class), (self.sizes, engine.by_size))
-        ):
-            self._tabs.setTabVisible(place, plan.task in ("detect", "segment"))
-            _show_groups(table, groups, "Boxes" if plan.task == "detect" else "Regions")
-        calm = f"No frame of {letter(engine.index)} is below {BAD_BELOW[plan.task]:g}."
+        title, unit = plan.definition.groups or ("", "")
+        self._tabs.setTabText(0, f"By {title.lower()}")
+        self._tabs.setTabVisible(0, bool(title))
+        self._tabs.setTabVisible(1, bool(engine.by_size))
+        _show_groups(self.classes, engine.by_class, unit)
+        _show_groups(self.sizes, engine.by_size, unit)
+        calm = f"No frame of {letter(engine.index)} is below {plan.definition.bad_below:g}."
         self.stretch.setText(
             f"Longest bad stretch: {engine.stretch.text}" if engine.stretch else calm
         )

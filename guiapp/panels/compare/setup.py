@@ -25,11 +25,11 @@ from guiapp.workspace import Workspace
 from workers.compare.plan import Contender, Plan
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import FramescopeError
-from workers.core.specs import TASKS, EngineSpec, ModelSpec, Task
+from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.text import MAX_PROMPT_CHARACTERS
 from workers.graph.variants.recipe import BUILT_IN_NAMES
 from workers.models.catalog import is_card
-from workers.tasks.detect.job import detect_settings
+from workers.tasks import FIRST_SHOWN, TASKS, get_task
 
 MOST_ENGINES = 6
 _USUAL = (EngineSpec("onnxruntime"), EngineSpec("onnxruntime", "int8-static"))
@@ -119,10 +119,10 @@ class EngineRow(QWidget):
             add_choice(
                 menu, "Take saved outputs from a folder…", partial(self._ask_outputs, ask_folder)
             )
-            if self._shared.task == "detect":
+            if (own := get_task(self._shared.task).output_format) and not own.suffix:
                 add_choice(
                     menu,
-                    "Take detections from a COCO file…",
+                    f"Take {own.title}…",
                     partial(self._ask_outputs, ask_open_file),
                 )
             if self.outputs is not None:
@@ -156,13 +156,12 @@ class SetupForm(QWidget):
         self.rows: list[EngineRow] = []
         self.task = combo(*(task.capitalize() for task in TASKS), tip="What the model does")
         self.task.setFixedWidth(96)
-        self.task.setCurrentIndex(TASKS.index("detect"))
-        self.model = ModelPicker("detect")
+        self.task.setCurrentIndex(TASKS.index(FIRST_SHOWN))
+        self.model = ModelPicker(FIRST_SHOWN)
         self.prompt = QLineEdit(placeholderText="Phrases, separated by commas")
         self.prompt.setMaxLength(MAX_PROMPT_CHARACTERS)
         self.threshold = QDoubleSpinBox(maximum=1, singleStep=0.05, value=DEFAULT_THRESHOLD)
         self.threshold.setKeyboardTracking(False)
-        self.threshold.setToolTip("The score from which a box counts")
         self.truth = PathPicker("Ground truth", "None", "")
         self.calibration = PathPicker("Footage to calibrate static int8 on", "Held-out frames", "")
         self.add = button("Add an engine", lambda: self.add_engine(_ANOTHER), icon="plus")
@@ -193,7 +192,7 @@ class SetupForm(QWidget):
         self.truth.changed.connect(self._publish)
         self.calibration.changed.connect(self._publish)
         theme.signals.changed.connect(self._place_rows)
-        self.show_plan(Plan("detect", tuple(Contender(self.model.model, e) for e in _USUAL), ()))
+        self.show_plan(Plan(FIRST_SHOWN, tuple(Contender(self.model.model, e) for e in _USUAL), ()))
 
     def show_plan(self, plan: Plan) -> None:
         self._filling = True
@@ -240,12 +239,12 @@ class SetupForm(QWidget):
         self._publish()
 
     def _task_chosen(self) -> None:
-        task: Task = TASKS[self.task.currentIndex()]
+        task = TASKS[self.task.currentIndex()]
         with QSignalBlocker(self.model):
             self.model.set_task(task)
         other = self.rows[1].picker
-        if task == "match" and other.engine == _USUAL[1]:
-            other.set_engine(_ANOTHER)  # SIFT has no layer to quantise
+        if other.engine == _USUAL[1]:
+            other.set_engine(replace(_USUAL[1], variant=get_task(task).usual_variant))
         self.use_model(self.model.model)
 
     def _model_chosen(self, model: ModelSpec) -> None:
@@ -260,18 +259,22 @@ class SetupForm(QWidget):
         if self._filling:
             return
         self._place_rows()
-        task, preset = self.model.task, self.model.preset
-        prompted = task == "detect" and (preset.takes_prompt if preset else self._may_prompt())
+        task, preset = get_task(self.model.task), self.model.preset
+        prompted = "prompt" in task.flags and (
+            preset.takes_prompt if preset else self._may_prompt()
+        )
         self.prompt.setVisible(prompted)
         self.add.setEnabled(len(self.rows) < MOST_ENGINES)
-        self._options.setRowVisible(0, task == "detect")
-        self._options.setRowVisible(1, task != "embed")
+        self._options.setRowVisible(0, bool(task.threshold_help))
+        self.threshold.setToolTip(task.threshold_help)
+        self._options.setRowVisible(1, task.read_truth is not None)
         settings = dict(self._other_settings)
         with suppress(FramescopeError):  # too many phrases: the engine says so
-            settings |= detect_settings(self.prompt.text()) if prompted else {}
+            flags = {"prompt": self.prompt.text()} if prompted else {}
+            settings |= task.configure(self.model.model, flags, DEFAULT_THRESHOLD)[1]
         contenders = tuple(engine.contender for engine in self.rows)
         self._state.calibration = self.calibration.path
-        plan = Plan(task, contenders, (), settings, self.threshold.value(), self.truth.path)
+        plan = Plan(task.name, contenders, (), settings, self.threshold.value(), self.truth.path)
         if plan.to_json() != self._state.setup.to_json():
             self._state.set_setup(plan)
 
@@ -281,7 +284,7 @@ class SetupForm(QWidget):
         from workers.models.cards.reading import read_card
 
         with suppress(FramescopeError):
-            return bool(getattr(read_card(Path(self.model.model.name)), "phrases", None))
+            return read_card(Path(self.model.model.name)).takes_prompt
         return False
 
 

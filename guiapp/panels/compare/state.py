@@ -12,6 +12,7 @@ from workers.compare.plan import Contender, Plan
 from workers.compare.saved import Comparison
 from workers.compare.summary import EngineSummary, worst_frames
 from workers.core.frames import FrameRef
+from workers.tasks import FIRST_SHOWN
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class CompareState(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.setup = Plan("detect", (), ())  # a plan with no frames yet
+        self.setup = Plan(FIRST_SHOWN, (), ())  # a plan with no frames yet
         self.calibration: Path | None = None
         self.results: Results | None = None
         self.inspected = 1  # the engine that is held against the reference

@@ -11,12 +11,14 @@ from PySide6.QtGui import QHideEvent, QPen, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QGridLayout, QWidget
 
 from guiapp.canvas.linked import ViewLink
+from guiapp.canvas.overlays import items_of
 from guiapp.canvas.view import FrameView
-from guiapp.panels.compare.scene import Layer, Scene, items_of
 from guiapp.workspace import Workspace
+from workers.compare.scene import Scene
 from workers.compare.wording import as_it_ran, figure, letter, milliseconds
 from workers.core.errors import FramescopeError
 from workers.core.frames import Frame
+from workers.core.overlays import Overlay
 
 Mode = Literal["side", "wipe", "flicker", "difference"]
 OVERLAY = "compare"
@@ -105,15 +107,15 @@ class Viewer(QWidget):
         if scene is None:
             return
         if self.mode == "side":
-            for view, layer in zip(self.views, scene.layers, strict=False):
+            for view, layer in zip(self.views, scene.overlays, strict=False):
                 view.set_overlay(OVERLAY, ref, items_of(layer))
         elif self.mode == "difference":
             self.views[0].set_overlay(OVERLAY, ref, items_of(scene.difference, opacity=0.75))
             self.views[0].set_caption(f"Changes in {self._name(scene.inspected)}")
         else:
-            self._draw_both(scene, (scene.layers[0], scene.layers[scene.inspected]))
+            self._draw_both(scene, (scene.overlays[0], scene.overlays[scene.inspected]))
 
-    def _draw_both(self, scene: Scene, layers: tuple[Layer, Layer]) -> None:
+    def _draw_both(self, scene: Scene, layers: tuple[Overlay | None, Overlay | None]) -> None:
         view = self.views[0]
         self.halves = (_clip(layers[0]), _clip(layers[1]))
         items: list[QGraphicsItem] = [*self.halves]
@@ -177,7 +179,7 @@ class Viewer(QWidget):
                 view.setVisible(index < count)
 
 
-def _clip(layer: Layer = None) -> QGraphicsRectItem:
+def _clip(layer: Overlay | None = None) -> QGraphicsRectItem:
     """An invisible rectangle that shows only as much of a layer as lies inside it."""
     clip = QGraphicsRectItem(QRectF(-_FAR, -_FAR, 2 * _FAR, 2 * _FAR))
     clip.setPen(QPen(Qt.PenStyle.NoPen))

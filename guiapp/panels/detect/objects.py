@@ -11,9 +11,9 @@ from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTreeView
 
 from guiapp import theme
 from guiapp.widgets.controls import plain_tip
-from workers.core.marks import BoxMark
-from workers.core.results import Detections
-from workers.tasks.detect.accuracy import MISS, Verdict
+from workers.core.overlays import BoxMark
+from workers.tasks.detect.accuracy import FALSE_NEGATIVE, Verdict
+from workers.tasks.detect.result import Detections
 
 _HEADINGS = ("Object", "Score", "Size", "Verdict")
 _WIDTHS = (50, 82, 82)  # of all but the first
@@ -87,7 +87,7 @@ class ObjectList(QTreeView):
             for k, score, fate in zip(found.class_ids, found.scores, fates, strict=True)
         ]
         if verdict is not None:
-            facts += [(found.labels[k], "", MISS) for k in verdict.missed.class_ids]
+            facts += [(found.labels[k], "", FALSE_NEGATIVE) for k in verdict.missed.class_ids]
         self._rows.beginResetModel()
         self._rows.marks, self._rows.facts = marks, facts
         self._rows.endResetModel()

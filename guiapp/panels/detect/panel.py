@@ -19,16 +19,24 @@ from guiapp.panels.detect.sweeps import Sweeps
 from guiapp.panels.detect.truth import BoxTruthPicker, fates_text
 from guiapp.state.selection import Scope
 from guiapp.widgets.controls import ElidedLabel, column, form, plain_tip
+from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import InputError
 from workers.core.frames import Frame, Pixels
-from workers.core.results import Detections
 from workers.core.text import MAX_PROMPT_CHARACTERS, counted
-from workers.engine.client import EngineInfo
 from workers.engine.painting import export_overlays
 from workers.engine.predict import Prediction, ResultCache
-from workers.tasks.detect.accuracy import FALSE_ALARM, HIT, MISS, Verdict, require_shared_classes
+from workers.engine.session import EngineInfo
+from workers.tasks.detect.accuracy import (
+    FALSE_NEGATIVE,
+    FALSE_POSITIVE,
+    TRUE_POSITIVE,
+    Verdict,
+    require_shared_classes,
+)
 from workers.tasks.detect.decoding import split_phrases
-from workers.tasks.detect.job import DEFAULT_THRESHOLD, DetectionFilter, detect_settings, marks_of
+from workers.tasks.detect.job import DetectionFilter, marks_of
+from workers.tasks.detect.result import Detections
+from workers.tasks.detect.task import detect_settings
 
 if TYPE_CHECKING:
     from guiapp.workspace import Workspace
@@ -88,7 +96,7 @@ class DetectPanel(LivePanel):
         return super().frame_work(frame) if self.can_run() else None
 
     def known_result(self, frame: Frame, info: EngineInfo) -> Prediction | None:
-        return ResultCache(info.key, self.settings()).get(frame)
+        return ResultCache(info, self.settings()).get(frame)
 
     def model_changed(self) -> None:
         self._form.setRowVisible(self.prompt, self.takes_prompt)
@@ -218,7 +226,9 @@ class DetectPanel(LivePanel):
             return None, str(error)
         if verdict is None:
             return None, f"{counted(len(kept), 'object')} · this frame has no ground truth"
-        return verdict, fates_text(*map(verdict.count, (HIT, MISS, FALSE_ALARM)))
+        return verdict, fates_text(
+            *map(verdict.count, (TRUE_POSITIVE, FALSE_NEGATIVE, FALSE_POSITIVE))
+        )
 
     def _clicked(self, x: float, y: float) -> None:
         if self.active:

@@ -8,23 +8,23 @@ from pathlib import Path
 
 from guiapp.live.truth import TruthPicker
 from workers.core.text import counted
-from workers.media.annotations import read_ground_truth
 from workers.media.annotations.truth import GroundTruth
 from workers.tasks.detect.accuracy import Accuracy
+from workers.tasks.detect.truth import read_ground_truth
 
 
 class BoxTruthPicker(TruthPicker):
     file_choice = "COCO file…"
     file_filters = "COCO or YOLO (*.json *.yaml *.yml *.txt *.names);;All files (*)"
     folder_choice = "YOLO folder…"
-    purpose = "Load labels to see hits, misses and false alarms, and mAP"
+    purpose = "Load labels to see true positives, false positives, false negatives and mAP"
 
     def reader(self, path: Path) -> Callable[[], GroundTruth]:
         return partial(read_ground_truth, path)
 
 
 def fates_text(hits: int, misses: int, false_alarms: int) -> str:
-    return f"{counted(hits, 'hit')} · {misses:,} missed · {counted(false_alarms, 'false alarm')}"
+    return f"{hits:,} TP · {false_alarms:,} FP · {misses:,} FN"
 
 
 def accuracy_text(accuracy: Accuracy) -> tuple[str, str]:

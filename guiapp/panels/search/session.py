@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtCore import QObject, Signal
 
 from guiapp.workspace import Workspace
-from workers.thread import Task, WorkerThread
+from workers.thread import Submission, WorkerThread
 
 if TYPE_CHECKING:
     from workers.search.queries import Found, Query, Searcher
@@ -33,7 +33,7 @@ class SearchSession(QObject):
         self.busy = False
         self._waiting: tuple[Callable[[], Query], int] | None = None
         self._era = 0  # an answer from before the last `clear` is dropped
-        self._curve_task: Task | None = None
+        self._curve_submission: Submission | None = None
         self._searcher: Searcher | None = None  # these two belong to the worker
         self._searcher_key: object = None
         self._selection.folder_changed.connect(self._let_go)
@@ -104,8 +104,8 @@ class SearchSession(QObject):
 
     def _plot(self) -> None:
         found, source, timeline = self.found, self._selection.source, self._workspace.timeline
-        if self._curve_task is not None:
-            self._curve_task.cancel()
+        if self._curve_submission is not None:
+            self._curve_submission.cancel()
         if found is None or source is None:
             return
         timeline.clear_curve(CURVE)
@@ -119,7 +119,7 @@ class SearchSession(QObject):
                 limits = float(scores.min(initial=best)), float(best)
                 timeline.set_curve(CURVE, source, frames, scores, limits=limits, series=4)
 
-        self._curve_task = self._worker.submit(
+        self._curve_submission = self._worker.submit(
             lambda: self._searcher.curve(found.vector, source) if self._searcher else None, draw
         )
 

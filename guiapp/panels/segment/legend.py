@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from guiapp import theme
 from guiapp.widgets.controls import plain_tip
+from workers.core.labels import class_name
 from workers.core.palette import IGNORE, full_palette
-from workers.tasks.segment.accuracy import class_name
 from workers.tasks.segment.job import Segmented
 
 NAME, AREA, IOU = range(3)

@@ -18,8 +18,9 @@ from guiapp.widgets import files
 from guiapp.widgets.colour_key import ColourKey
 from guiapp.widgets.controls import column, form, label, plain_tip, row
 from workers.core.frames import Frame
+from workers.core.labels import class_name
 from workers.core.text import counted
-from workers.tasks.segment.accuracy import ERROR_LABELS, ERROR_PALETTE, class_name
+from workers.tasks.segment.accuracy import ERROR_LABELS, ERROR_PALETTE
 from workers.tasks.segment.job import (
     FrameSegmented,
     Look,

@@ -83,6 +83,6 @@ def test_torch_models_export_for_a_host(task):
     column, results = {"embed": "vector"}.get(task, "scores"), []
     for spec in ("torch", "torch@other/cpu"):
         with LoadedEngine(model, EngineSpec.parse(spec)) as engine:
-            results.append(getattr(engine.call("predict", images=images).value[0], column))
+            results.append(getattr(engine.predict(images).value[0], column))
     assert len(results[0])
     np.testing.assert_allclose(results[1], results[0], atol=1e-4)

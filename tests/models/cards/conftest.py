@@ -4,6 +4,7 @@ import pytest
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 from workers.models.cards.reading import read_card
+from workers.models.requests import RawTensors
 
 
 def stripes(width=120, height=40):
@@ -27,9 +28,9 @@ def load():
 
 
 def predict(engine, *images, **settings):
-    return engine.call("predict", images=images, **settings).value
+    return engine.predict(images, **settings).value
 
 
 def fed(engine, *images, **settings):
     """What the last graph was given."""
-    return engine.raw(images, **settings).value[-1][1]
+    return engine.send(RawTensors(images, settings)).value[-1][1]

@@ -23,15 +23,17 @@ from tests.support.card_graphs import (
 )
 from workers.core.errors import InputError, UsageError, WeightsError
 from workers.core.paths import config_dir
-from workers.core.results import Features
 from workers.core.specs import ModelSpec
 from workers.media.images import read_image
 from workers.models.cards import trust
 from workers.models.cards.reading import read_card
-from workers.models.cards.schema import EmbedCard
 from workers.models.cards.tensors import Tensor
 from workers.models.catalog import load_model, model_spec
 from workers.models.preprocessing import Feed
+from workers.tasks.embed.requests import EmbedTexts
+from workers.tasks.embed.schema import EmbedCard
+from workers.tasks.match.requests import Extract, MatchFeatures
+from workers.tasks.match.result import Features
 
 IMAGE = {"x": [1, 3, 64, 64]}
 WIDE = np.zeros((100, 200, 3), np.uint8)
@@ -118,7 +120,7 @@ def test_embedder(tmp_path, load, shape):
     images = [np.full((*shape, 3), level, np.uint8) for level in (255, 0)]
     assert [e.vector.tolist() for e in predict(engine, *images)] == [[1, 2, 0.5], [-1, -2, -0.5]]
     with pytest.raises(UsageError, match="images only"):
-        engine.call("embed_texts", texts=["a"])
+        engine.send(EmbedTexts(["a"]))
 
 
 @pytest.mark.parametrize(
@@ -230,7 +232,7 @@ def extractor_card(folder, text="", channels_first=False):
 def test_extractor(tmp_path, load, channels_first):
     engine = load(extractor_card(tmp_path, 'resize = "pad"', channels_first))
     image = stripes(128, 64)[0]
-    (features,) = engine.call("extract", images=[image]).value
+    (features,) = engine.send(Extract([image])).value
     assert features.keypoints.tolist() == [[62.5, 30.5], [0.5, 0.5]]  # the third is on the padding
     assert features.descriptors.argmax(axis=1).tolist() == [1, 0]
     (matches,) = predict(engine, image, image)
@@ -257,7 +259,7 @@ def test_matcher(tmp_path, load, outputs, count):
     engine = load(write_card(graph, "match", 'extractor = "e.toml"'))
     points = np.array([[0, 0], [100, 50], [200, 100]])
     a, b = (Features(points + shift, np.ones(3), np.eye(3, 8), (200, 100)) for shift in (0, 1))
-    matches = engine.call("match", a=a, b=b).value
+    matches = engine.send(MatchFeatures(a, b)).value
     assert matches.points_a.tolist() == [[0, 0], [200, 100]]
     assert matches.points_b.tolist() == [[201, 101], [1, 1]]
     assert matches.scores.tolist() == pytest.approx([0.9, 0.5])

@@ -7,8 +7,8 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.support.detections import detections, frame
 from workers.core.errors import InputError
-from workers.media.annotations import read_ground_truth
-from workers.tasks.detect.accuracy import FALSE_ALARM, HIT, UNJUDGED, DetectionScore
+from workers.tasks.detect.accuracy import FALSE_POSITIVE, TRUE_POSITIVE, UNJUDGED, DetectionScore
+from workers.tasks.detect.truth import read_ground_truth
 from workers.tasks.detect.writers import detection_writer
 
 
@@ -42,7 +42,7 @@ def test_each_box_gets_its_fate(tmp_path):
     )
     score = DetectionScore(truth, 0.5)
     verdict = score.add(frame("0.jpg"), found)
-    assert verdict.fates == (FALSE_ALARM, HIT, FALSE_ALARM, UNJUDGED, UNJUDGED)
+    assert verdict.fates == (FALSE_POSITIVE, TRUE_POSITIVE, FALSE_POSITIVE, UNJUDGED, UNJUDGED)
     assert verdict.missed.boxes.tolist() == [[20, 0, 30, 10]]
     accuracy = score.accuracy()
     assert (accuracy.hits, accuracy.misses, accuracy.false_alarms) == (1, 1, 2)

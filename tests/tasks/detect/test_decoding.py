@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workers.core.errors import InputError
-from workers.tasks.detect.decoding import require_phrases, sigmoid, split_phrases, to_detections
+from workers.models.activations import sigmoid
+from workers.tasks.detect.decoding import require_phrases, split_phrases, to_detections
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def engines():
 
 
 def predict(engine, images, **settings):
-    return engine.call("predict", images=list(images), floor=0, **settings).value
+    return engine.predict(list(images), floor=0, **settings).value
 
 
 @functools.cache
@@ -101,7 +101,7 @@ def test_grounding_dino_equals_the_library(engines, backend, phrases):
 def test_a_new_phrase_or_size_needs_no_new_export(engines):
     engine = engines(tiny_grounding_dino())
     predict(engine, PICTURES[:1], prompt="cat")
-    reply = engine.call("predict", images=[picture(90, 300)], prompt="red person, a dog, zebra")
+    reply = engine.predict([picture(90, 300)], prompt="red person, a dog, zebra")
     assert reply.timing.build_ms == 0
     assert reply.value[0].labels == ("red person", "a dog", "zebra")
 

@@ -18,6 +18,7 @@ from workers.models.checkpoints import read_state
 from workers.models.pixels import rescale_points
 from workers.tasks.match.lightglue import bucket
 from workers.tasks.match.ransac import Ransac
+from workers.tasks.match.requests import Extract, MatchFeatures, Verify
 
 sizes = st.tuples(st.integers(1, 9000), st.integers(1, 9000))
 ALL = 3840
@@ -67,7 +68,7 @@ def transformers_pipeline(graffiti):
 def test_superpoint_on_each_engine_equals_transformers(transformers_pipeline, backend):
     engine = LoadedEngine(ModelSpec("match", str(tiny_superpoint_lightglue())), EngineSpec(backend))
     for pair, expected, scores in transformers_pipeline:
-        (matches,) = engine.call("predict", images=pair).value
+        (matches,) = engine.predict(pair).value
         assert_same_rows(lines(matches), matches.scores, expected, scores, 1e-3)
 
 
@@ -104,10 +105,10 @@ def kornia_pipeline(request, graffiti):
 def test_disk_and_aliked_on_each_engine_equal_kornia(kornia_pipeline, backend):
     preset, pair, found, expected, scores = kornia_pipeline
     engine = LoadedEngine(ModelSpec("match", preset, real_weights()), EngineSpec(backend))
-    a, b = engine.call("extract", images=pair, size=128, max_keypoints=ALL).value
+    a, b = engine.send(Extract(pair, {"size": 128, "max_keypoints": ALL})).value
     for own, theirs in zip((a, b), found, strict=True):
         assert_same_rows(own.keypoints, own.descriptors, theirs.keypoints, theirs.descriptors, 1e-3)
-    matches = engine.call("match", a=a, b=b, size=128).value
+    matches = engine.send(MatchFeatures(a, b, {"size": 128})).value
     assert_same_rows(lines(matches), matches.scores, expected, scores, 1e-3)
 
 
@@ -123,7 +124,7 @@ def test_disk_and_aliked_on_each_engine_equal_kornia(kornia_pipeline, backend):
 )
 def test_graffiti_matches_within_3_px(data, graffiti, preset, backend):
     engine = LoadedEngine(ModelSpec("match", preset, real_weights()), EngineSpec(backend))
-    (matches,) = engine.call("predict", images=graffiti).value
+    (matches,) = engine.predict(graffiti).value
     right = (graffiti_errors(data, matches.points_a, matches.points_b) < 3).sum()
     print(f"{preset} on {backend}: {right} of {len(matches)}")
     assert right >= 300 if preset == "disk-lightglue" else right >= 250
@@ -132,12 +133,12 @@ def test_graffiti_matches_within_3_px(data, graffiti, preset, backend):
 def test_few_or_no_keypoints_give_no_geometry(graffiti, backend):
     engine = LoadedEngine(ModelSpec("match", str(tiny_superpoint_lightglue())), EngineSpec(backend))
     black, dot = np.zeros((4320, 7680, 3), np.uint8), np.full((1, 1, 3), 200, np.uint8)
-    found = engine.call("predict", images=[black, graffiti[0], graffiti[0], dot, dot, dot]).value
+    found = engine.predict([black, graffiti[0], graffiti[0], dot, dot, dot]).value
     assert [len(matches) for matches in found] == [0, 0, 0]
     for limit in (1, 3):
-        (matches,) = engine.call("predict", images=graffiti, max_keypoints=limit).value
+        (matches,) = engine.predict(graffiti, max_keypoints=limit).value
         assert len(matches) <= limit
-        assert engine.call("verify", matches=matches, ransac=Ransac()).value.matrix is None
+        assert engine.send(Verify(matches, Ransac())).value.matrix is None
 
 
 def test_superpoint_loads_from_the_authors_files(tmp_path, graffiti):
@@ -162,10 +163,12 @@ def test_superpoint_loads_from_the_authors_files(tmp_path, graffiti):
 
     spec = ModelSpec("match", "superpoint-lightglue", tmp_path / "superpoint_v1.pth")
     engine = LoadedEngine(spec, EngineSpec("torch"))
-    (found,) = engine.call("extract", images=[resized(graffiti[0], (128, 96))], size=128).value
+    (found,) = engine.send(Extract([resized(graffiti[0], (128, 96))], {"size": 128})).value
     assert found.descriptors.shape[1] == 256
     assert ((found.keypoints >= 4) & (found.keypoints < (124, 92))).all()
-    assert len(engine.call("match", a=found, b=found, size=128, match_threshold=0).value) > 0
+    assert (
+        len(engine.send(MatchFeatures(found, found, {"size": 128, "match_threshold": 0})).value) > 0
+    )
 
 
 def test_weights_are_found_by_name_or_by_content(tmp_path):

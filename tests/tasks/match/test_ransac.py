@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workers.core.results import Matches
 from workers.tasks.match.ransac import Ransac, estimate, project
+from workers.tasks.match.result import Matches
 
 KINDS = ["homography", "fundamental"]
 

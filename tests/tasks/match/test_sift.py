@@ -10,6 +10,7 @@ from workers.engine.loaded import LoadedEngine
 from workers.models.catalog import load_model
 from workers.tasks.match import sift
 from workers.tasks.match.ransac import Ransac, project
+from workers.tasks.match.requests import Extract, MatchFeatures, Verify
 
 
 def engine_on(backend="onnxruntime"):
@@ -25,8 +26,8 @@ def test_each_engine_gives_opencvs_matches_on_graffiti(data, graffiti, backend):
     import cv2
 
     engine = engine_on(backend)
-    a, b = engine.call("extract", images=graffiti).value
-    reply = engine.call("match", a=a, b=b)
+    a, b = engine.send(Extract(graffiti)).value
+    reply = engine.send(MatchFeatures(a, b))
     pairs = cv2.BFMatcher().knnMatch(a.descriptors, b.descriptors, k=2)
     kept = [best for best, second in pairs if best.distance < 0.8 * second.distance]
     matches = reply.value
@@ -40,10 +41,10 @@ def test_each_engine_gives_opencvs_matches_on_graffiti(data, graffiti, backend):
 def test_frames_of_different_sizes_keep_their_own_pixels(graffiti):
     small = np.asarray(Image.fromarray(graffiti[0]).resize((400, 320), Image.Resampling.BOX))
     engine = engine_on()
-    (matches,) = engine.call("predict", images=[graffiti[0], small], size=400).value
+    (matches,) = engine.predict([graffiti[0], small], size=400).value
     offsets = (matches.points_a + 0.5) / 2 - 0.5 - matches.points_b
     assert np.median(np.abs(offsets)) < 0.02
-    geometry = engine.call("verify", matches=matches, ransac=Ransac()).value
+    geometry = engine.send(Verify(matches, Ransac())).value
     corner = project(np.array([[799.5, 639.5]]), geometry.matrix)
     np.testing.assert_allclose(corner, [[399.5, 319.5]], atol=0.2)
 
@@ -51,16 +52,16 @@ def test_frames_of_different_sizes_keep_their_own_pixels(graffiti):
 @pytest.mark.parametrize("shape", [(1, 1), (480, 640), (3, 500)])
 def test_a_black_frame_has_no_matches(graffiti, shape):
     black = np.zeros((*shape, 3), np.uint8)
-    found = engine_on().call("predict", images=[black, graffiti[0], graffiti[0], black]).value
+    found = engine_on().predict([black, graffiti[0], graffiti[0], black]).value
     assert [len(matches) for matches in found] == [0, 0]
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(1, 0), (3, 3)])
 def test_a_few_keypoints_fix_no_geometry(graffiti, limit, expected):
     engine = engine_on()
-    (matches,) = engine.call("predict", images=graffiti[:1] * 2, max_keypoints=limit).value
+    (matches,) = engine.predict(graffiti[:1] * 2, max_keypoints=limit).value
     assert len(matches) == expected  # the ratio test needs a second best
-    assert engine.call("verify", matches=matches, ransac=Ransac()).value.matrix is None
+    assert engine.send(Verify(matches, Ransac())).value.matrix is None
 
 
 @pytest.mark.parametrize("largest", [800, pytest.param(4096, marks=pytest.mark.verify)])
@@ -69,7 +70,7 @@ def test_an_8k_frame_is_reduced_and_says_so(graffiti, monkeypatch, largest):
     huge = np.asarray(Image.fromarray(graffiti[0]).resize((7680, 4320), Image.Resampling.BILINEAR))
     events = []
     with listening(events.append):
-        (features,) = engine_on().call("extract", images=[huge]).value
+        (features,) = engine_on().send(Extract([huge])).value
     assert features.size == (7680, 4320)
     assert (features.keypoints.max(axis=0) > (7000, 4000)).all()
     assert any(f"reduced to {largest} px" in getattr(event, "text", "") for event in events)
@@ -81,4 +82,4 @@ def test_an_8k_frame_is_reduced_and_says_so(graffiti, monkeypatch, largest):
 )
 def test_impossible_settings_are_refused(graffiti, settings):
     with pytest.raises(UsageError):
-        engine_on().call("predict", images=graffiti, **settings)
+        engine_on().predict(graffiti, **settings)

@@ -8,6 +8,7 @@ from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 from workers.media.images import read_image
 from workers.models.pixels import imagenet_tensor
+from workers.tasks.match.requests import Extract
 from workers.tasks.segment.clicks import Click, Example, mask_from_examples, vectors_of
 
 
@@ -28,18 +29,18 @@ def test_each_engine_gives_transformers_patches(backend):
     batch = torch.from_numpy(np.stack([imagenet_tensor(frame, (448, 448)) for frame in frames]))
     with torch.inference_mode():
         tokens = Dinov2Model.from_pretrained(tiny_dinov2())(batch).last_hidden_state[:, 1:]
-    found = [vectors_of(patches) for patches in tiny(backend).call("extract", images=frames).value]
+    found = [vectors_of(patches) for patches in tiny(backend).send(Extract(frames)).value]
     np.testing.assert_allclose(found, torch.nn.functional.normalize(tokens, dim=2), atol=1e-4)
 
 
 def test_the_clicked_object_is_found_in_a_later_frame():
-    first, later = tiny("torch").call("extract", images=[two_squares(), two_squares(60)]).value
+    first, later = tiny("torch").send(Extract([two_squares(), two_squares(60)])).value
     mask = mask_from_examples(later, [Example.at(first, Click(80, 120))])
     assert iou(mask.classes == 1, two_squares(60)[..., 0] > 200) > 0.9
 
 
 def test_a_1x1_frame_can_be_clicked_but_not_beside():
-    (patches,) = tiny("torch").call("extract", images=[np.zeros((1, 1, 3), np.uint8)]).value
+    (patches,) = tiny("torch").send(Extract([np.zeros((1, 1, 3), np.uint8)])).value
     assert mask_from_examples(patches, [Example.at(patches, Click(0, 0))]).classes.tolist() == [[1]]
     assert mask_from_examples(patches, []).classes.tolist() == [[0]]
     with pytest.raises(UsageError, match="outside the 1×1 frame"):
@@ -74,7 +75,7 @@ def test_five_clicks_reach_the_target_iou_on_coco(data):
             masks[category] = masks.get(category, False) | (coco.annToMask(found) > 0)
         if truths := [mask for mask in masks.values() if 0.05 <= mask.mean() <= 0.8]:
             pixels = read_image(data / "coco" / "images" / image["file_name"])
-            (patches,) = engine.call("extract", images=[pixels]).value
+            (patches,) = engine.send(Extract([pixels])).value
             ious += [ious_click_by_click(patches, truth) for truth in truths]
     print(f"IoU after 1 to 5 clicks, over {len(ious)} masks: {np.mean(ious, axis=0).round(3)}")
     assert np.mean(ious, axis=0)[-1] >= 0.68

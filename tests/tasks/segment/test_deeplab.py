@@ -15,6 +15,7 @@ from workers.media.images import read_image
 from workers.models.catalog import load_model, presets
 from workers.models.checkpoints import read_state
 from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD
+from workers.models.requests import RawTensors
 
 LIGHT = ("deeplabv3-mobilenet", "deeplabv3_mobilenet_v3_large")
 FULL = pytest.param(("deeplabv3-resnet101", "deeplabv3_resnet101"), marks=pytest.mark.verify)
@@ -46,8 +47,8 @@ def published(request, photos):
 def test_each_engine_equals_torchvision(published, photos, backend):
     spec, expected = published
     engine = LoadedEngine(spec, EngineSpec(backend))
-    ((_, _, outputs),) = engine.raw(photos).value
-    masks = [engine.call("predict", images=[photo]).value[0] for photo in photos]
+    ((_, _, outputs),) = engine.send(RawTensors(photos)).value
+    masks = [engine.predict([photo]).value[0] for photo in photos]
     for found, mask, (logits, classes) in zip(outputs["logits"], masks, expected, strict=True):
         assert len(np.unique(classes)) > 2
         assert np.abs(found - logits).max() < 1e-3 * np.abs(logits).max()
@@ -59,7 +60,7 @@ def test_each_engine_equals_torchvision(published, photos, backend):
 def test_black_tiny_and_8k_frames_give_masks_of_their_own_size():
     engine = LoadedEngine(ModelSpec("segment", LIGHT[0], random_deeplab()), EngineSpec("torch"))
     frames = [np.zeros((*shape, 3), np.uint8) for shape in [(48, 64), (1, 1), (4320, 7680)]]
-    masks = engine.call("predict", images=frames).value
+    masks = engine.predict(frames).value
     assert [mask.classes.shape for mask in masks] == [frame.shape[:2] for frame in frames]
     assert (masks[2].classes[45::90, 60::120] == masks[0].classes).mean() > 0.98
 

@@ -13,27 +13,27 @@ from pathlib import Path
 import numpy as np
 
 from workers.compare.holdout import hold_out, without
-from workers.compare.mixed_precision.mixes import Mixer, Sample, mean_value
+from workers.compare.mixed_precision.mixes import MixedPrecision, TuningSample
 from workers.compare.mixed_precision.request import Mended, MendRequest, Score, Trial
-from workers.compare.mixed_precision.sensitivity import Search, candidates, holds
+from workers.compare.mixed_precision.sensitivity import SensitivitySearch, candidates
 from workers.compare.tracing.job import traceable_reference
-from workers.core.agreement import Agreement, agreement
-from workers.core.errors import EngineUnavailableError, InputError, NonFiniteError, UsageError
+from workers.core.errors import EngineUnavailableError, InputError, UsageError
 from workers.core.frames import FrameRef, FrameSet, Pixels, count_frames
 from workers.core.progress import Notice, Progress, check_cancelled, report
-from workers.core.results import Result
 from workers.core.storage import content_key
 from workers.engine.calibration import calibration_from, spread
 from workers.engine.calibrator import Calibrator
-from workers.engine.client import Calibration
 from workers.engine.edited_graphs import record_runs
+from workers.engine.evaluator import Evaluation, Evaluator, Outcome
 from workers.engine.loaded import LoadedEngine
+from workers.engine.session import Calibration
 from workers.graph import onnx_graph
 from workers.graph.variants import saved
 from workers.graph.variants.ranges import merged, save_ranges
 from workers.graph.variants.recipe import matching
 from workers.media.inputs import read_frame
 from workers.models import weights
+from workers.tasks import get_task
 
 _MOST_DRAWN = 3  # times the tuning frames that were asked for
 _FLATTERED = (
@@ -61,7 +61,8 @@ class _Mend:
     def __init__(self, request: MendRequest, stack: ExitStack) -> None:
         self._request = request
         self._stack = stack
-        self._size = 2 if request.model.task == "match" else 1
+        self._size = get_task(request.model.task).images_per_sample
+        self._evaluator = Evaluator(request.model.task, request.settings, request.threshold)
         self._split = hold_out(request.frames, share=0.5, least=self._size)
         self._calibration = request.calibration or calibration_from(
             self._split.held, request.settings, pairs=self._size == 2
@@ -81,18 +82,18 @@ class _Mend:
 
     def run(self) -> Iterator[Trial | Mended]:
         request, earlier = self._request, self._engine.setup.saved
-        mixer = Mixer(self._engine, request.settings, request.threshold)
-        kept = [*mixer.recipe.keep_fp32, *request.keep_fp32]
+        mixed = MixedPrecision(self._engine, self._evaluator)
+        kept = [*mixed.recipe.keep_fp32, *request.keep_fp32]
         self._check_names()
-        calibrated_on = self._calibrate(mixer, kept)
+        calibrated_on = self._calibrate(mixed, kept)
         seen = [*self._find(earlier.calibration if earlier else ()), *calibrated_on]
         tuned_on = []
         if request.target is not None:
             tuning = self._tuning_samples(seen)
-            kept += yield from self._search(mixer, kept, tuning, request.target)
+            kept += yield from self._search(mixed, kept, tuning, request.target)
             tuned_on = [ref for sample in tuning for ref in sample.refs]
             del tuning  # frees its frames for the check
-        self._save(mixer, kept, calibrated_on, tuned_on)
+        self._save(mixed, kept, calibrated_on, tuned_on)
         yield self._check(
             kept, [*seen, *self._find(earlier.tuned_on if earlier else ()), *tuned_on]
         )
@@ -109,7 +110,7 @@ class _Mend:
                 found.append(FrameRef(sources[location], int(index)))
         return found
 
-    def _tuning_samples(self, calibrated_on: Sequence[FrameRef]) -> list[Sample]:
+    def _tuning_samples(self, calibrated_on: Sequence[FrameRef]) -> list[TuningSample]:
         """Nothing is clipped on a frame that was calibrated on, so it would flatter every mix."""
         held, count = self._split.held, self._request.tuning_samples
         sets = without(held, calibrated_on)
@@ -118,17 +119,16 @@ class _Mend:
             self._notes.append(_FLATTERED)
         samples = self._samples(sets, count)
         # Empty frames stay out of the mean, so footage that is mostly empty needs more of them.
-        threshold = self._request.threshold
-        telling = sum(not agreement(s.expected, s.expected, threshold).empty for s in samples)
+        telling = sum(not self._evaluator.judge(s.expected, s.expected).empty for s in samples)
         if 2 * telling <= count == len(samples):
             return self._samples(sets, min(count * count // max(telling, 1), _MOST_DRAWN * count))
         return samples
 
-    def _samples(self, sets: Sequence[FrameSet], count: int) -> list[Sample]:
+    def _samples(self, sets: Sequence[FrameSet], count: int) -> list[TuningSample]:
         samples = []
         for refs, images in self._read(sets, count, "Running the reference"):
-            reply = self._reference.call("predict", images=images, **self._request.settings)
-            samples.append(Sample(refs, images, reply.value[0]))
+            reply = self._reference.predict(images, **self._request.settings)
+            samples.append(TuningSample(refs, images, reply.value[0]))
         if not samples:
             raise InputError("There are no readable frames to mend on.")
         return samples
@@ -159,10 +159,10 @@ class _Mend:
             if not matching(names, [pattern]):
                 raise UsageError(f"No node is named {pattern!r}.", "A trace lists the names.")
 
-    def _calibrate(self, mixer: Mixer, kept: list[str]) -> list[FrameRef]:
-        """Widens the mixer's ranges as asked. Returns the frames that this mend calibrates on."""
+    def _calibrate(self, mixed: MixedPrecision, kept: list[str]) -> list[FrameRef]:
+        """Widens the mixed's ranges as asked. Returns the frames that this mend calibrates on."""
         request, earlier = self._request, self._engine.setup.saved
-        if not mixer.recipe.needs_ranges:
+        if not mixed.recipe.needs_ranges:
             if request.add_frames or request.add_worst:
                 raise UsageError(f"{request.engine} is not calibrated, so frames cannot be added.")
             return []
@@ -170,23 +170,23 @@ class _Mend:
         added = list(request.add_frames)
         if request.add_worst:
             samples = self._tuning_samples(self._find(earlier.calibration) if earlier else first)
-            worst = _worst_first(mixer.agreements(kept, samples), samples)[: request.add_worst]
+            worst = _worst_first(mixed.evaluate(kept, samples), samples)[: request.add_worst]
             added += [ref for sample in worst for ref in sample.refs]
         if added:
             builder = self._engine.builder
             calibrator = Calibrator(self._engine.model, builder.source, builder.threads)
             more = calibrator.ranges(Calibration(tuple(added), request.settings))
-            mixer.ranges = merged(mixer.ranges, more)
+            mixed.ranges = merged(mixed.ranges, more)
         return [*first, *added]
 
     def _search(
-        self, mixer: Mixer, kept: list[str], tuning: list[Sample], target: float
+        self, mixed: MixedPrecision, kept: list[str], tuning: list[TuningSample], target: float
     ) -> Generator[Trial, None, list[str]]:
         report(Progress("Trying the variant as it is"))
-        found = mixer.agreements(kept, tuning)
-        enough = holds(found, target)
-        yield Trial(0, 0, mean_value(found), enough)
-        if all(frame is not None and frame.empty for frame in found):
+        found = mixed.evaluate(kept, tuning)
+        enough = found.holds(target)
+        yield Trial(0, 0, found.mean, enough)
+        if not found.telling:
             raise InputError(
                 "The model found nothing in any of the frames, so there is nothing to agree on.",
                 "Mend on footage that shows what the model looks for.",
@@ -210,29 +210,35 @@ class _Mend:
         )
         for engine in (reference, self._reference):
             engine.release()
-        nodes = candidates(mixer, reference, worst, kept)
-        chosen = yield from Search(mixer, nodes, kept, tuning, target).run([*worst, *middling])
+        nodes = candidates(mixed, reference, worst, kept)
+        chosen = yield from SensitivitySearch(mixed, nodes, kept, tuning, target).run(
+            [*worst, *middling]
+        )
         if len(chosen) == len(nodes):
             self._notes.append("No mix met the target, so every node is kept in fp32.")
         return chosen
 
     def _save(
-        self, mixer: Mixer, kept: list[str], calibrated_on: list[FrameRef], tuned_on: list[FrameRef]
+        self,
+        mixed: MixedPrecision,
+        kept: list[str],
+        calibrated_on: list[FrameRef],
+        tuned_on: list[FrameRef],
     ) -> None:
         request, earlier = self._request, self._engine.setup.saved
         variant = saved.SavedVariant(
-            *(request.name, mixer.recipe.kind, request.model.task, request.model.name),
+            *(request.name, mixed.recipe.kind, request.model.task, request.model.name),
             model_fingerprint=self._engine.model.info.fingerprint,
             keep_fp32=tuple(dict.fromkeys(kept)),
             calibration=(*(earlier.calibration if earlier else ()), *map(str, calibrated_on)),
             tuned_on=(*(earlier.tuned_on if earlier else ()), *map(str, tuned_on)),
             backend=request.engine.backend,
         )
-        if not mixer.recipe.needs_ranges:
+        if not mixed.recipe.needs_ranges:
             saved.save_variant(variant)
             return
         with tempfile.TemporaryDirectory() as folder:
-            save_ranges(path := Path(folder) / "ranges.npz", mixer.ranges)
+            save_ranges(path := Path(folder) / "ranges.npz", mixed.ranges)
             name = f"ranges-{content_key(weights.fingerprint(path))}.npz"
             saved.save_variant(replace(variant, ranges_file=name), path)
 
@@ -244,12 +250,10 @@ class _Mend:
             unused = self._split.judged
             self._notes.append("The mend used every frame, so the check is not on others.")
         spec = replace(self._engine.setup.spec, variant=request.name)
-        expected: list[Result] = []
-        reference = self._score(self._reference, unused, expected)
-        before = self._score(self._engine, unused, expected)
-        after = self._score(
-            self._stack.enter_context(LoadedEngine(request.model, spec)), unused, expected
-        )
+        reference, expected = self._score(self._reference, unused)
+        before, _ = self._score(self._engine, unused, expected)
+        mended = self._stack.enter_context(LoadedEngine(request.model, spec))
+        after, _ = self._score(mended, unused, expected)
         if after.median_ms >= reference.median_ms:
             self._notes.append(f"This mix is no faster than {reference.actual}.")
         met = not after.failed and after.agreement >= (request.target or 0)
@@ -259,39 +263,22 @@ class _Mend:
         )
 
     def _score(
-        self, engine: LoadedEngine, sets: Sequence[FrameSet], expected: list[Result]
-    ) -> Score:
-        """Engines run one after another. The first fills `expected`."""
-        request = self._request
-        found: list[Agreement | None] = []
-        times = []
-        stage = f"Checking {engine.setup.spec}"
-        for place, (_, images) in enumerate(self._read(sets, request.checking_samples, stage)):
-            try:
-                if place == 0:
-                    engine.call("predict", images=images, **request.settings)  # to warm up
-                reply = engine.call("predict", images=images, **request.settings)
-            except NonFiniteError:
-                if place == len(expected):
-                    raise
-                found.append(None)
-                continue
-            if place == len(expected):
-                expected.append(reply.value[0])
-            times.append(reply.timing.total_ms)
-            found.append(agreement(expected[place], reply.value[0], request.threshold))
+        self, engine: LoadedEngine, sets: Sequence[FrameSet], expected: list[Outcome] | None = None
+    ) -> tuple[Score, list[Outcome]]:
+        """Engines run one after another. With no `expected`, this one is the reference."""
+        samples = self._read(sets, self._request.checking_samples, f"Checking {engine.setup.spec}")
+        outcomes = [self._evaluator.run(engine.measure, images) for _, images in samples]
         engine.release()
-        actual = engine.actual()
-        return Score(
-            str(actual),
-            actual.precision,
-            agreement=mean_value(found),
-            worst=min((frame.value if frame else 0 for frame in found), default=0),
-            failed=found.count(None),
-            median_ms=statistics.median(times) if times else math.nan,
+        if expected is None and (errors := [o.error for o in outcomes if o.error]):
+            raise errors[0]
+        found = self._evaluator.evaluate(
+            [o.result for o in expected or outcomes], [o.result for o in outcomes]
         )
+        actual, worst = engine.actual(), min(found.values, default=0)
+        ms = statistics.median([o.ms for o in outcomes if o.ms is not None] or [math.nan])
+        return Score(str(actual), actual.precision, found.mean, worst, found.failed, ms), outcomes
 
 
-def _worst_first(found: Sequence[Agreement | None], samples: Sequence[Sample]) -> list[Sample]:
-    values = [-1 if frame is None else frame.value for frame in found]
+def _worst_first(found: Evaluation, samples: Sequence[TuningSample]) -> list[TuningSample]:
+    values = [-1 if frame is None else frame.value for frame in found.agreements]
     return [samples[place] for place in np.argsort(values, kind="stable")]

@@ -6,12 +6,11 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from workers.compare.tracing.measure import output_error
-from workers.core.agreement import Agreement, agreement, mean_agreement
 from workers.core.errors import NonFiniteError
 from workers.core.frames import FrameRef, Pixels
 from workers.core.progress import check_cancelled
@@ -19,6 +18,7 @@ from workers.core.results import Result
 from workers.engine import binding
 from workers.engine.builder import CompiledGraph
 from workers.engine.edited_graphs import GraphRun, built_copy
+from workers.engine.evaluator import Evaluation, Evaluator
 from workers.engine.loaded import LoadedEngine
 from workers.graph import onnx_graph
 from workers.graph.variants.ranges import GraphRanges
@@ -29,34 +29,25 @@ _FAILED_ERROR = 100.0  # stands for an infinite output error, so that sums stay 
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class TuningSample:
     refs: tuple[FrameRef, ...]
     images: list[Pixels]
     expected: Result
 
 
-class Mixer:
-    def __init__(self, engine: LoadedEngine, settings: dict[str, Any], threshold: float) -> None:
+class MixedPrecision:
+    def __init__(self, engine: LoadedEngine, evaluator: Evaluator) -> None:
         assert engine.setup.recipe is not None
         self.engine = engine
         self.recipe = engine.setup.recipe
         self.ranges: GraphRanges = engine.builder.ranges() if self.recipe.needs_ranges else {}
-        self._settings = settings
-        self._threshold = threshold
+        self._evaluator = evaluator
 
-    def agreements(
-        self, keep: Collection[str], samples: Sequence[Sample]
-    ) -> list[Agreement | None]:
-        """None for a sample that the mix fails on."""
-        found: list[Agreement | None] = []
+    def evaluate(self, keep: Collection[str], samples: Sequence[TuningSample]) -> Evaluation:
         with self._running(keep) as run:
-            for sample in samples:
-                try:
-                    result = self.engine.model.predict(run, sample.images, **self._settings)[0]
-                    found.append(agreement(sample.expected, result, self._threshold))
-                except NonFiniteError:
-                    found.append(None)
-        return found
+            send = partial(self.engine.send, run=run)
+            found = [self._evaluator.run(send, sample.images).result for sample in samples]
+        return self._evaluator.evaluate([sample.expected for sample in samples], found)
 
     def output_error(self, keep: Collection[str], runs: Sequence[GraphRun]) -> float:
         """Smoother than agreement, so a couple of frames are enough to rank layers by."""
@@ -92,8 +83,3 @@ class Mixer:
 
         with ExitStack() as stack:
             yield run
-
-
-def mean_value(agreements: Sequence[Agreement | None]) -> float:
-    """The mean over frames that are not empty, with a failed frame as 0."""
-    return mean_agreement([found or Agreement(0.0) for found in agreements]).value

@@ -7,7 +7,7 @@ from typing import Any
 
 from workers.core.frames import FrameRef, FrameSet
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.engine.client import Calibration
+from workers.engine.session import Calibration
 
 MEND_JOB = "workers.compare.mixed_precision.job:mend"
 

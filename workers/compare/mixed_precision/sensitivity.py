@@ -13,10 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workers.compare.mixed_precision.mixes import Mixer, Sample, mean_value
+from workers.compare.mixed_precision.mixes import MixedPrecision, TuningSample
 from workers.compare.mixed_precision.request import Trial
 from workers.compare.tracing.tracer import Tracer
-from workers.core.agreement import Agreement
 from workers.core.progress import Progress, report
 from workers.engine.edited_graphs import GraphRun
 from workers.engine.loaded import LoadedEngine
@@ -43,13 +42,13 @@ class Candidate:
 
 
 def candidates(
-    mixer: Mixer, reference: LoadedEngine, runs: Sequence[GraphRun], kept: Collection[str]
+    mixed: MixedPrecision, reference: LoadedEngine, runs: Sequence[GraphRun], kept: Collection[str]
 ) -> list[Candidate]:
     """The lowered nodes of the graphs in `runs`, in order."""
     found: dict[str, Candidate] = {}
     for run in {run[0].name: run for run in runs}.values():
         graph = run[0]
-        tracer = Tracer(reference, mixer.engine, run, graph)
+        tracer = Tracer(reference, mixed.engine, run, graph)
         rows = {row.name: row for row in tracer.trace()}
         model = tracer.load_original()
         constants = onnx_graph.Constants(model)
@@ -58,15 +57,15 @@ def candidates(
         for layer in int8.layers(model):
             shape = constants[layer.node.input[1]].shape
             fan_in[layer.node.name] = math.prod(shape) / shape[layer.output_axis]
-        sensitive = graph.sensitive_nodes if mixer.recipe.needs_ranges else ()
+        sensitive = graph.sensitive_nodes if mixed.recipe.needs_ranges else ()
         already = matching(nodes, (*kept, *sensitive))
         too_large: set[str] = set()  # tensors, followed through the nodes that only move them
         for name, node in nodes.items():
             moved = name not in rows and not too_large.isdisjoint(node.input[:1])
             if moved or (name in rows and rows[name].peak > FP16_MAX / _HEADROOM):
                 too_large.update(node.output)
-        in_fp16 = mixer.recipe.kind.startswith("fp16")
-        for name in (n for n in affected_nodes(model, mixer.recipe.kind) if n not in already):
+        in_fp16 = mixed.recipe.kind.startswith("fp16")
+        for name in (n for n in affected_nodes(model, mixed.recipe.kind) if n not in already):
             node = nodes[name]
             added = rows[name].added if name in rows else 0
             found[name] = Candidate(
@@ -78,16 +77,16 @@ def candidates(
     return list(found.values())
 
 
-class Search:
+class SensitivitySearch:
     def __init__(
         self,
-        mixer: Mixer,
+        mixed: MixedPrecision,
         nodes: Sequence[Candidate],
         kept: Sequence[str],
-        samples: Sequence[Sample],
+        samples: Sequence[TuningSample],
         target: float,
     ) -> None:
-        self._mixer = mixer
+        self._mixed = mixed
         self._nodes = nodes
         self._kept = kept
         self._samples = samples
@@ -117,7 +116,7 @@ class Search:
             report(Progress("Weighing the layers", start, len(open_nodes), "nodes"))
             block = open_nodes[start : start + size]
             others = {node.name for node in self._nodes} - {node.name for node in block}
-            error = self._mixer.output_error([*self._kept, *others], probes)
+            error = self._mixed.output_error([*self._kept, *others], probes)
             # Independent errors add up in squares.
             shares = np.square([node.added for node in block]) + 1e-12
             harm.update(zip(block, error**2 * shares / shares.sum(), strict=True))
@@ -141,16 +140,7 @@ class Search:
     def _meets(self, chosen: Sequence[Candidate]) -> Generator[Trial, None, bool]:
         report(Progress(f"Trying {len(chosen)} nodes in fp32"))
         keep = [*self._kept, *(node.name for node in chosen)]
-        found = self._mixer.agreements(keep, self._samples)
-        work, enough = sum(node.work for node in chosen), holds(found, self._target)
-        yield Trial(len(chosen), work / self._total_work, mean_value(found), enough)
+        found = self._mixed.evaluate(keep, self._samples)
+        work, enough = sum(node.work for node in chosen), found.holds(self._target)
+        yield Trial(len(chosen), work / self._total_work, found.mean, enough)
         return enough
-
-
-def holds(found: Sequence[Agreement | None], target: float) -> bool:
-    """Whether the mean clears the target by a standard error, so that other frames will too."""
-    if None in found:
-        return False
-    values = [frame.value for frame in found if frame is not None and not frame.empty]
-    doubt = np.std(values, ddof=1) / math.sqrt(len(values)) if len(values) > 1 else 0
-    return bool(mean_value(found) - doubt >= target)

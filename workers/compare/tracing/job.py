@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workers.compare.tracing.results import NodeDetail, Trace
-from workers.core.errors import EngineUnavailableError, NonFiniteError, UsageError
+from workers.core.errors import EngineUnavailableError, UsageError
 from workers.core.frames import FrameRef
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.engine.client import Calibration
+from workers.engine.evaluator import Evaluator
+from workers.engine.session import Calibration
+from workers.tasks import get_task
 
 if TYPE_CHECKING:
     from workers.compare.tracing.tracer import Tracer
@@ -100,8 +102,9 @@ def traceable_reference(stack: ExitStack, engine: LoadedEngine, model: ModelSpec
 
 
 def _cannot_trace(engine: LoadedEngine) -> EngineUnavailableError:
+    setup = engine.setup
     return EngineUnavailableError(
-        f"{engine.setup.spec} cannot be traced: {engine.setup.backend.no_trace_reason.rstrip('.')}.",
+        f"{setup.spec} cannot be traced: {setup.backend.no_trace_reason.rstrip('.')}.",
         "Trace the same precision on onnxruntime or openvino.",
     )
 
@@ -117,7 +120,6 @@ def _unlikeness(a: float, b: float) -> float:
 def _set_up(request: TraceRequest) -> Iterator[_Setup]:
     from workers.compare.tracing.measure import output_error
     from workers.compare.tracing.tracer import Tracer
-    from workers.core.agreement import agreement
     from workers.engine.edited_graphs import record_runs
     from workers.engine.loaded import LoadedEngine
     from workers.media.inputs import read_frame
@@ -132,8 +134,8 @@ def _set_up(request: TraceRequest) -> Iterator[_Setup]:
                 (request.other_model or request.model, request.other),
             )
         )
-        if len(images) != asked.model.images_per_sample:
-            count = "two frames" if asked.model.images_per_sample == 2 else "one frame"
+        if len(images) != (size := get_task(request.model.task).images_per_sample):
+            count = "two frames" if size == 2 else "one frame"
             raise UsageError(f"A trace of {request.model.task} takes {count}.")
         if other.setup.backend.no_trace_reason:
             raise _cannot_trace(other)
@@ -154,12 +156,11 @@ def _set_up(request: TraceRequest) -> Iterator[_Setup]:
         run = next(run for run in runs if run[0].name == name)
         reference.release()
 
-        try:
-            result = other.call("predict", images=images, **settings).value[0]
-            agreed: float | None = agreement(expected, result, request.threshold).value
-        except NonFiniteError as error:
-            agreed = None
-            notes.append(error.message)
+        evaluator = Evaluator(request.model.task, settings, request.threshold)
+        outcome = evaluator.run(other.send, images)
+        agreed = None if outcome.result is None else evaluator.judge(expected, outcome.result).value
+        if outcome.error is not None:
+            notes.append(outcome.error.message)
         other_graph = run[0]
         if request.other_model is not None:
             other_graph = other.graph_named(name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,18 +14,10 @@ from numpy.typing import NDArray
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame
+from workers.core.labels import class_key
 from workers.media.naming import frame_stem, full_name
 
 _ASPECT_TOLERANCE = 0.02
-_COCO_NAMES = {  # of the classes that PASCAL VOC calls otherwise
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-    "tv/monitor": "tv",
-}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -126,11 +117,3 @@ class GroundTruth:
 def _shared_ending(a: tuple[str, ...], b: tuple[str, ...]) -> int:
     same = [x.casefold() == y.casefold() for x, y in zip(a[::-1], b[::-1], strict=False)]
     return [*same, False].index(False)
-
-
-@functools.lru_cache(maxsize=4096)
-def class_key(name: str) -> str:
-    """What two spellings of one class share: "A traffic_light" is "traffic light"."""
-    words = name.casefold().replace("_", " ").replace("-", " ").split()
-    key = " ".join(words[1:] if words[1:] and words[0] in ("a", "an", "the") else words)
-    return _COCO_NAMES.get(key, key)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from workers.core.errors import InputError
+from workers.core.labels import VOC_LABELS
 from workers.core.text import read_text
 from workers.models.cards.draft import Choice, Values
 from workers.models.cards.reading import read_labels
 from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD
-from workers.tasks.segment.deeplab import VOC_LABELS
 
 IMAGENET = Choice("ImageNet mean and std", {"mean": [*IMAGENET_MEAN], "std": [*IMAGENET_STD]})
 UNIT = Choice("0 to 1", {"value_range": 1})

@@ -37,7 +37,3 @@ class ImageModel(Model):
             output = self.port.run(run, image=batch)[role]
             for row, placement in enumerate(placements):
                 yield output if len(placements) == 1 else output[row : row + 1], placement
-
-
-def numbered_labels(count: int) -> tuple[str, ...]:
-    return tuple(f"class {number}" for number in range(count))

@@ -59,7 +59,7 @@ class Network:
 
     def fingerprint(self, *more: object) -> str:
         """Of all that decides the results. Where the files lie does not."""
-        places = {"file", "factory", "weights", "phrases", "extractor", "version"}
+        places = {*self.card.path_keys, "version"}
         stated = self.card.model_dump(exclude=places, exclude_defaults=True)
         return content_key(_REVISION, self.key, stated, more)
 
@@ -114,7 +114,7 @@ class Network:
             dynamic=dynamic,
             axes=ranges,
             file=None if self.factory else self.file,
-            allows_minus_infinity="phrases" in inputs,
+            allows_minus_infinity=self.card.takes_prompt,
         )
         return Port(graph, inputs, outputs)
 

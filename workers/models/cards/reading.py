@@ -5,28 +5,20 @@ from __future__ import annotations
 import difflib
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from workers.core.errors import InputError
-from workers.core.specs import TASKS
 from workers.core.storage import require_version
 from workers.core.text import read_text
 from workers.models.cards import schema
 from workers.models.cards.schema import Card
+from workers.tasks import TASKS, card_support
 
 MAX_CARD_BYTES = 1 << 20
-_KINDS: dict[str, type[Card]] = {
-    "embed": schema.EmbedCard,
-    "detect": schema.DetectCard,
-    "segment": schema.SegmentCard,
-    "match": schema.ExtractorCard,
-}
-_ALL_KEYS = set(schema.MatcherCard.model_fields).union(*(k.model_fields for k in _KINDS.values()))
-_FREE_TEXT = ("file", "factory", "weights", "phrases", "extractor")
 _SYNTAX_HINTS = (
     ("\\", "Write paths with / or in 'single quotes'."),
     ("\u00a0", "It has a no-break space: type an ordinary one."),
@@ -52,7 +44,7 @@ def parse_card(text: str, path: Path) -> Card:
     if type(values.get("version")) is int:
         require_version(path, values["version"], schema.FORMAT_VERSION)
 
-    blank = _placed(Card.model_construct(task="embed"), path, text)
+    blank = _placed(Card.model_construct(task=""), path, text)
     kind = _kind(blank, values)
     _check_keys(blank, values, kind.model_fields, f"a {values['task']} card")
     tables = {"inputs": kind.input_roles, "outputs": kind.output_roles, "dtypes": kind.input_roles}
@@ -60,7 +52,7 @@ def parse_card(text: str, path: Path) -> Card:
         if isinstance(values.get(table), dict):
             _check_keys(blank, values[table], roles, f"[{table}]", f"{table}.")
     try:
-        card = _placed(kind(**_tidied(blank, values)), path, text)
+        card = _placed(kind(**_tidied(blank, values, kind.path_keys)), path, text)
     except ValidationError as error:
         raise _first_problem(blank, error) from None
     if (card.file is None) == (card.factory is None):
@@ -92,14 +84,28 @@ def _placed(card: Card, path: Path, text: str) -> Card:
     return card
 
 
+def card_types() -> list[type[Card]]:
+    return [kind for task in TASKS for kind in card_support(task).types]
+
+
+def _all_keys() -> set[str]:
+    return {key for kind in card_types() for key in kind.model_fields}
+
+
 def _kind(blank: Card, values: dict[str, Any]) -> type[Card]:
-    _check_keys(blank, values, _ALL_KEYS, "the format")
-    task = values.get("task")
-    if not isinstance(task, str) or task.strip().lower() not in _KINDS:
-        problem = "`task` is missing." if task is None else f"there is no task {task!r}."
+    given = values.get("task")
+    task = given.strip().lower() if isinstance(given, str) else ""
+    fitting = [
+        kind
+        for kind in (card_support(task).types if task in TASKS else ())
+        if all(key in values for key, field in kind.model_fields.items() if field.is_required())
+    ]
+    if not fitting or values.keys() - fitting[-1].model_fields.keys():
+        _check_keys(blank, values, _all_keys(), "the format")
+    if not fitting:
+        problem = "`task` is missing." if given is None else f"there is no task {given!r}."
         raise blank.refuse("task", problem, f"The tasks are {', '.join(TASKS)}.")
-    task = task.strip().lower()
-    return schema.MatcherCard if task == "match" and "extractor" in values else _KINDS[task]
+    return fitting[-1]
 
 
 def _check_keys(
@@ -112,15 +118,15 @@ def _check_keys(
             remedy = (
                 f"Did you mean `{close[0]}`?" if close else f"It takes {', '.join(sorted(known))}."
             )
-            if prefix and key in _ALL_KEYS:
+            if prefix and key in _all_keys():
                 remedy = f"Move it above {where}."
             raise card.refuse(prefix + key, f"{where} has no key `{key}`.", remedy)
 
 
-def _tidied(blank: Card, values: dict[str, Any]) -> dict[str, Any]:
+def _tidied(blank: Card, values: dict[str, Any], paths: Container[str]) -> dict[str, Any]:
     """The short ways of writing a value, in full."""
     tidy = {
-        key: value.strip().lower() if isinstance(value, str) and key not in _FREE_TEXT else value
+        key: value.strip().lower() if isinstance(value, str) and key not in paths else value
         for key, value in values.items()
     }
     if type(values.get("size")) is int:

@@ -9,7 +9,6 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from workers.core.errors import InputError
-from workers.core.specs import Task
 
 FORMAT_VERSION = 1
 MAX_SIDE = 8192
@@ -42,7 +41,7 @@ class Card(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
     version: Annotated[int, Field(ge=1)] = FORMAT_VERSION
-    task: Task
+    task: str
     file: Text | None = None
     factory: Annotated[str, Field(pattern=r"^[^\x00]+\.py:[A-Za-z_]\w*$")] | None = None
     weights: Text | None = None  # for the factory's module
@@ -50,6 +49,7 @@ class Card(BaseModel):
     outputs: dict[str, Text] = {}
     dtypes: dict[str, Dtype] = {}  # by input role, where there is no ONNX to tell
 
+    path_keys: ClassVar[tuple[str, ...]] = ("file", "factory", "weights")  # these name files
     input_roles: ClassVar[tuple[str, ...]]
     output_roles: ClassVar[tuple[str, ...]]
     _path: Path = PrivateAttr(Path("card.toml"))
@@ -58,6 +58,10 @@ class Card(BaseModel):
     @property
     def path(self) -> Path:
         return self._path
+
+    @property
+    def takes_prompt(self) -> bool:
+        return False
 
     def locate(self, name: str) -> Path:
         """A file that the card names."""
@@ -84,54 +88,8 @@ class ImageCard(Card):
     input_roles: ClassVar[tuple[str, ...]] = ("image",)
 
 
-class EmbedCard(ImageCard):
+class WholeImageCard(ImageCard):
+    """For a result that has no place in the frame, so that the frame may be cropped."""
+
     resize: Literal["stretch", "pad", "letterbox", "fit", "crop"] = "stretch"  # type: ignore[assignment]
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = 1.0
-    pooling: Literal["first", "mean"] = "first"  # for an output with a row per token
-
-    output_roles = ("embedding",)
-
-
-class SegmentCard(ImageCard):
-    labels: list[Text] = []
-    palette: Annotated[list[Colour], Field(min_length=1, max_length=255)] | None = None
-    output_layout: Layout | None = None
-    activation: Activation = "softmax"
-
-    output_roles = ("logits",)
-
-
-class DetectCard(ImageCard):
-    style: Literal["detr", "yolo", "final"] | None = None
-    labels: list[Text] = []
-    logits_layout: Literal["queries-first", "classes-first"] | None = None
-    activation: Activation | None = None
-    no_object: Literal["last", "first", "none"] | None = None
-    objectness: bool | None = None
-    box_format: Literal["cxcywh", "xyxy", "xywh", "yxyx"] | None = None
-    box_units: Literal["fraction", "pixels"] | None = None
-    boxes_refer_to: Literal["padded", "unpadded"] | None = None
-    nms_iou: Annotated[float, Field(gt=0, le=1)] | None = None
-    mask_true_on: Literal["padding", "image"] | None = None
-    phrases: Text | None = None
-    phrase_count: Annotated[int, Field(ge=1, le=4096)] | None = None
-
-    input_roles = ("image", "mask", "phrases")
-    output_roles = ("logits", "boxes", "predictions", "scores", "classes")
-
-
-class ExtractorCard(ImageCard):
-    keypoint_order: Literal["xy", "yx"] = "xy"
-    keypoint_units: Literal["pixels", "fraction", "signed"] = "pixels"
-    descriptors_layout: Literal["keypoints-first", "channels-first"] | None = None
-
-    output_roles = ("keypoints", "scores", "descriptors")
-
-
-class MatcherCard(Card):
-    extractor: Text  # a card or a preset
-    keypoint_units: Literal["long-side", "signed", "fraction", "pixels"] = "long-side"
-    descriptors_layout: Literal["keypoints-first", "channels-first"] | None = None
-
-    input_roles = ("keypoints0", "keypoints1", "descriptors0", "descriptors1")
-    output_roles = ("matches0", "scores0")

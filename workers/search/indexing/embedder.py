@@ -16,9 +16,11 @@ from workers.core.frames import Frame, FrameRef, FrameSet, Pixels, Source
 from workers.core.progress import Notice, check_cancelled, report
 from workers.core.results import Floats
 from workers.core.specs import ModelInfo, RuntimeInfo
-from workers.engine.client import Engine, Reply
+from workers.engine.client import Engine
+from workers.engine.session import Reply
 from workers.media.readers import open_reader
 from workers.media.scan import refresh
+from workers.models.requests import Predict
 from workers.rpc.child import Pending
 from workers.search.chunks import CHUNK_FRAMES, Chunk
 from workers.search.duplicates import DuplicateFilter
@@ -154,7 +156,7 @@ class Embedder:
         )
 
     def _submit(self, batch: _Batch) -> tuple[_Batch, Pending]:
-        return batch, self.engine.submit("predict", images=[pixels for _, _, pixels in batch])
+        return batch, self.engine.submit(Predict([pixels for _, _, pixels in batch]))
 
     def _collect(self, batch: _Batch, pending: Pending, work: _Work) -> None:
         try:

@@ -24,17 +24,18 @@ from workers.core.errors import EngineError, InputError, StorageError, UsageErro
 from workers.core.frames import Frame, FrameRef, FrameSet, Pixels, count_frames
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import Notice, Progress, report
-from workers.core.results import Floats
 from workers.core.specs import EngineSpec, ModelInfo, ModelSpec
 from workers.core.storage import content_key, write_json
 from workers.engine.calibration import CALIBRATION_FRAMES, spread
 from workers.engine.choice import fp32_engines
-from workers.engine.client import Calibration, Engine
+from workers.engine.client import Engine
+from workers.engine.evaluator import Evaluator
 from workers.engine.probes import list_runtimes
+from workers.engine.session import Calibration
 from workers.media.images import read_image, write_png
 from workers.media.inputs import frame_sets, open_source, read_frames
-from workers.search.chunks import unit
 from workers.search.indexing.embedder import model_input
+from workers.tasks.embed.result import Embedding
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Result:
+class Candidate:
     """How one candidate did in the trial."""
 
     engine: str
@@ -75,7 +76,7 @@ class Tuner:
         self._model, self._info, self._sets, self._reference = model, info, sets, reference
         self._judged: list[Pixels] = []
         self._own_calibration: tuple[Pixels, ...] = ()
-        self._truth: Floats | None = None
+        self._truth: Sequence[Embedding] = ()
 
     def named(self, spec: EngineSpec) -> Choice:
         """The user's own engine, with calibration frames if its variant may need them."""
@@ -125,11 +126,11 @@ class Tuner:
         return cosine >= FIDELITY
 
     def _check(self, choice: Choice) -> float:
-        if self._truth is None:
+        if not self._truth:
             self._truth = self._run(Choice(self._reference), 1)[0]
         return self._cosine(self._run(choice, 1)[0])
 
-    def _trial(self) -> list[Result]:
+    def _trial(self) -> list[Candidate]:
         candidates = [self._reference, *self._candidates()]
         report(Notice("Looking for the fastest faithful engine. This is done once on a machine."))
         ranking = []
@@ -144,21 +145,21 @@ class Tuner:
                 log.info("%s is out of the trial: %s", spec, error)
                 continue
             self._truth = vectors if spec is self._reference else self._truth
-            ranking.append(Result(str(spec), ms, self._cosine(vectors)))
+            ranking.append(Candidate(str(spec), ms, self._cosine(vectors)))
         log.info("The trial of %s: %s", self._model.name, ranking)
         with suppress(StorageError):
             name = _store_calibration(self._own_calibration)[0]
             write_json(self._memory(), {"calibration": name, "ranking": [*map(asdict, ranking)]})
         return ranking
 
-    def _recall(self) -> tuple[list[Result], tuple[Pixels, ...]] | None:
+    def _recall(self) -> tuple[list[Candidate], tuple[Pixels, ...]] | None:
         """The trial's outcome, and its calibration frames: with them, its graphs are reused."""
         with suppress(OSError, ValueError, KeyError, TypeError, InputError):
             saved = json.loads(self._memory().read_bytes())
             folder = _calibration_folder(saved["calibration"])
             pictures = tuple(map(read_image, sorted(folder.glob("[0-9]*.png"))))
             if _calibration_name(pictures) == saved["calibration"]:
-                return [Result(**result) for result in saved["ranking"]], pictures
+                return [Candidate(**result) for result in saved["ranking"]], pictures
         return None
 
     def _memory(self) -> Path:
@@ -188,18 +189,15 @@ class Tuner:
             and (variant != "bf16" or cpu.has("avx512_bf16", "amx_bf16", "bf16"))
         ]
 
-    def _run(self, choice: Choice, times: int) -> tuple[Floats, float]:
+    def _run(self, choice: Choice, times: int) -> tuple[Sequence[Embedding], float]:
         """The judged frames' vectors, and the best time a frame."""
         with choice.open(self._model) as engine:
             replies = [engine.predict(self._judged) for _ in range(times)]
         ms = min(reply.timing.inference_ms for reply in replies) / len(self._judged)
-        return unit(np.stack([embedding.vector for embedding in replies[-1].value])), ms
+        return replies[-1].value, ms
 
-    def _cosine(self, vectors: Floats) -> float:
-        assert self._truth is not None
-        if vectors.shape != self._truth.shape:
-            return 0
-        return float((vectors * self._truth).sum(axis=1).mean())
+    def _cosine(self, vectors: Sequence[Embedding]) -> float:
+        return Evaluator(self._model.task).evaluate(self._truth, vectors).mean
 
     def _read_frames(self) -> None:
         """Frames from all over the footage: one in three is judged, and the others calibrate."""

@@ -1,1 +1,3 @@
-""""""
+"""Object detection."""
+
+COMMANDS = {"detect": "Detect objects"}

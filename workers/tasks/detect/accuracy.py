@@ -1,4 +1,4 @@
-"""Detections against ground truth: hits, misses and false alarms, and COCO's mAP.
+"""Detections against ground truth: true and false positives, false negatives, and COCO's mAP.
 
 Classes are paired by name. Only those that both the model and the ground truth have are judged.
 """
@@ -16,18 +16,20 @@ from numpy.typing import NDArray
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame
-from workers.core.marks import BoxMark, box_marks
+from workers.core.geometry import box_areas, box_intersections, box_iou, coco_from_corners
+from workers.core.labels import class_key
+from workers.core.overlays import BoxMark
 from workers.core.progress import check_cancelled
-from workers.core.results import Detections
-from workers.media.annotations.truth import GroundTruth, class_key
-from workers.tasks.detect.geometry import box_areas, box_intersections, box_iou, coco_from_corners
+from workers.media.annotations.truth import GroundTruth
+from workers.tasks.detect.drawing import box_marks
+from workers.tasks.detect.result import Detections
 
-HIT_IOU = 0.5
-HIT, FALSE_ALARM, MISS, UNJUDGED = "hit", "false alarm", "miss", "not judged"
+MATCH_IOU = 0.5
+TRUE_POSITIVE, FALSE_POSITIVE, FALSE_NEGATIVE, UNJUDGED = "TP", "FP", "FN", "not judged"
 FATE_COLOURS = {
-    HIT: (64, 214, 130),
-    FALSE_ALARM: (255, 96, 110),
-    MISS: (255, 196, 60),
+    TRUE_POSITIVE: (64, 214, 130),
+    FALSE_POSITIVE: (255, 96, 110),
+    FALSE_NEGATIVE: (255, 196, 60),
     UNJUDGED: (170, 176, 188),
 }
 
@@ -47,7 +49,7 @@ class Verdict:
     missed: Detections
 
     def count(self, fate: str) -> int:
-        return len(self.missed) if fate == MISS else self.fates.count(fate)
+        return len(self.missed) if fate == FALSE_NEGATIVE else self.fates.count(fate)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Accuracy:
     by_class: dict[str, float]
     frames: int
     threshold: float  # the counts are of boxes from this score up; the averages use all
-    hits: int
+    hits: int  # true positives; these three keep the names of their JSON keys
     misses: int
     false_alarms: int
 
@@ -105,15 +107,15 @@ def judge(found: Detections, truth: FrameTruth) -> Verdict:
     same = classes[:, None] == truth.objects.class_ids[None]
     fits = np.where(same & ~truth.crowd, box_iou(found.boxes, truth.objects.boxes), 0)
     inside = box_intersections(found.boxes, truth.objects.boxes)
-    covered = (inside > 0) & (inside >= HIT_IOU * box_areas(found.boxes)[:, None])
+    covered = (inside > 0) & (inside >= MATCH_IOU * box_areas(found.boxes)[:, None])
     excused = (classes < 0) | (same & truth.crowd & covered).any(axis=1)
-    fates = [UNJUDGED if excuse else FALSE_ALARM for excuse in excused]
+    fates = [UNJUDGED if excuse else FALSE_POSITIVE for excuse in excused]
     free = ~truth.crowd
     for row in np.argsort(-found.scores, kind="stable"):
         offers = fits[row] * free
-        if offers.max(initial=0) >= HIT_IOU:
+        if offers.max(initial=0) >= MATCH_IOU:
             free[offers.argmax()] = False
-            fates[row] = HIT
+            fates[row] = TRUE_POSITIVE
     return Verdict(tuple(fates), truth.objects.take(free))
 
 
@@ -124,7 +126,7 @@ def verdict_marks(found: Detections, verdict: Verdict) -> list[BoxMark]:
         BoxMark(mark.box, FATE_COLOURS[fate], mark.text)
         for mark, fate in zip(box_marks(found), verdict.fates, strict=True)
     ] + [
-        BoxMark(tuple(box), FATE_COLOURS[MISS], f"missed {missed.labels[k]}", dashed=True)
+        BoxMark(tuple(box), FATE_COLOURS[FALSE_NEGATIVE], f"missed {missed.labels[k]}", dashed=True)
         for box, k in zip(missed.boxes.tolist(), missed.class_ids, strict=True)
     ]
 
@@ -136,7 +138,7 @@ class DetectionScore:
         self._truth = truth
         self._threshold = threshold
         self._frames: list[tuple[Detections, FrameTruth]] = []
-        self._counts = dict.fromkeys((HIT, MISS, FALSE_ALARM), 0)
+        self._counts = dict.fromkeys((TRUE_POSITIVE, FALSE_NEGATIVE, FALSE_POSITIVE), 0)
 
     def add(self, frame: Frame, found: Detections) -> Verdict | None:
         """Give it every box, down to the floor. The verdict is on those above the threshold."""
@@ -148,6 +150,10 @@ class DetectionScore:
         for fate in self._counts:
             self._counts[fate] += verdict.count(fate)
         return verdict
+
+    def figures(self) -> dict[str, float | None]:
+        found = self.accuracy()
+        return {"mAP": found.map, "mAP50": found.map50}
 
     def accuracy(self) -> Accuracy:
         if not self._frames:

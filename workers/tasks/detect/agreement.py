@@ -1,26 +1,25 @@
-"""Which box, match or class of one result is which of another."""
+"""Whether two engines find the same objects: the F1 of optimally paired boxes."""
 
 from __future__ import annotations
 
-import functools
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.core.results import Detections
-from workers.media.annotations.truth import class_key
-from workers.tasks.detect.geometry import box_iou
+from workers.core.agreement import Agreement, Shares, add_share, from_shares, size_name
+from workers.core.geometry import box_iou
+from workers.core.labels import align_labels, class_name
+from workers.tasks.detect.result import Detections
 
 SAME_OBJECT_IOU = 0.5
 KEPT_IOU = 0.9
 SCORE_SLACK = 0.1  # a partner may score this far below the threshold
-POINT_TOLERANCE = 2.0  # pixels
 
 Fate = Literal["kept", "moved", "relabelled", "lost", "new"]
 FATES: tuple[Fate, ...] = ("kept", "moved", "relabelled", "lost", "new")
-Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -33,30 +32,6 @@ class BoxPair:
     @property
     def agrees(self) -> bool:
         return self.fate in ("kept", "moved")
-
-
-@functools.lru_cache(maxsize=16)
-def align_labels(
-    reference: tuple[str, ...], other: tuple[str, ...]
-) -> tuple[NDArray[np.int32], tuple[str, ...]]:
-    """For each class of `other`, its index in a list of labels that starts with the reference's.
-
-    Classes go by name. Two names that only one side knows, at the same index, are one class.
-    """
-    ours, theirs = ([class_key(name) for name in names] for names in (reference, other))
-    ids, names = np.arange(len(other), dtype=np.int32), list(reference)
-    if ours == theirs:
-        return ids, reference
-    first = {name: index for index, name in reversed(list(enumerate(ours)))}
-    for index, name in enumerate(theirs):
-        beside = ours[index] if index < len(ours) else None
-        if beside == name or (name not in first and beside is not None and beside not in theirs):
-            continue
-        if name not in first:
-            first[name] = len(names)
-            names.append(other[index])
-        ids[index] = first[name]
-    return ids, tuple(names)
 
 
 def pair_boxes(reference: Detections, other: Detections, threshold: float) -> list[BoxPair]:
@@ -104,26 +79,18 @@ def _assign(worth: NDArray[np.float64]) -> list[tuple[int, int]]:
     return [(row, column) for row, column in chosen if worth[row, column] > 0]
 
 
-def pair_points(
-    reference: NDArray[np.floating], other: NDArray[np.floating], tolerance: float = POINT_TOLERANCE
-) -> tuple[Rows, Rows]:
-    """The most rows that can be paired one to one, with every point within `tolerance`.
-
-    A row is a keypoint (x, y) or a match (xa, ya, xb, yb).
-    """
-    if not len(reference) or not len(other):
-        return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import maximum_bipartite_matching
-    from scipy.spatial import KDTree
-
-    near = KDTree(reference).sparse_distance_matrix(
-        KDTree(other), tolerance, p=np.inf, output_type="ndarray"
-    )
-    offsets = (reference[near["i"]] - other[near["j"]]).reshape(-1, reference.shape[1] // 2, 2)
-    near = near[(np.linalg.norm(offsets, axis=2) <= tolerance).all(axis=1)]
-    links = (near["i"].astype(np.int32), near["j"].astype(np.int32))
-    graph = csr_array((np.ones(len(near), bool), links), shape=(len(reference), len(other)))
-    partner = maximum_bipartite_matching(graph, perm_type="column")
-    rows = np.flatnonzero(partner >= 0)
-    return rows, partner[rows].astype(np.intp)
+def agreement(reference: Detections, other: Detections, threshold: float) -> Agreement:
+    pairs = pair_boxes(reference, other, threshold)
+    by_class: Shares = {}
+    by_size: Shares = {}
+    for pair in pairs:
+        for found, row in ((reference, pair.reference), (other, pair.other)):
+            if row is not None and (pair.agrees or found.scores[row] >= threshold):
+                left, top, right, bottom = found.boxes[row].tolist()
+                add_share(
+                    by_class, class_name(found.labels, int(found.class_ids[row])), pair.agrees
+                )
+                add_share(by_size, size_name((right - left) * (bottom - top)), pair.agrees)
+    fates = Counter(pair.fate for pair in pairs)
+    counts: dict[str, int] = {fate: fates[fate] for fate in FATES}
+    return from_shares(by_size, not pairs, counts, by_class)

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.core import geometry
 from workers.core.frames import Pixels
-from workers.core.results import Detections
+from workers.core.labels import numbered_labels
 from workers.core.specs import ModelInfo
 from workers.models import weights
 from workers.models.base import Arrays, Model, RunGraph
-from workers.models.cards.image_model import numbered_labels
 from workers.models.cards.network import Axes, Network
-from workers.models.cards.schema import DetectCard
 from workers.models.cards.tensors import Clue, Tensor, named, of_rank, require_shape
 from workers.models.preprocessing import IMAGE_CLUES, Feed, Placement
-from workers.tasks.detect import geometry
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt
 from workers.tasks.detect.heads import HEADS, guess_style
 from workers.tasks.detect.phrases import PhraseBook
+from workers.tasks.detect.result import Detections
+from workers.tasks.detect.schema import DetectCard
 from workers.tasks.segment.decoding import resize_classes
 
 INPUT_CLUES: dict[str, Sequence[Clue]] = {

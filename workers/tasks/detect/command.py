@@ -11,19 +11,14 @@ import typer
 from workers.cli import options
 from workers.cli.footage import protect_inputs, read_input
 from workers.cli.output import Reporter, print_json, print_table, say
+from workers.cli.sample import model_and_settings
+from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import UsageError
 from workers.engine.predict import PredictRequest
-from workers.media.annotations import read_ground_truth
 from workers.tasks.detect.decoding import require_phrases
-from workers.tasks.detect.job import (
-    DEFAULT_THRESHOLD,
-    DetectionFilter,
-    DetectRequest,
-    DetectSummary,
-    detect_settings,
-    detector_spec,
-)
+from workers.tasks.detect.job import DetectionFilter, DetectRequest, DetectSummary
 from workers.tasks.detect.job import detect as detect_job
+from workers.tasks.detect.truth import read_ground_truth
 from workers.tasks.detect.writers import Format, format_of
 
 app = typer.Typer()
@@ -65,17 +60,12 @@ def detect(
     if prompt is not None:
         require_phrases(prompt)
     engine_spec = options.engine_spec(engine, batch_size, engine_options)
+    spec, settings = model_and_settings("detect", model, weights, threshold, prompt=prompt)
     with Reporter() as reporter:
         sets = read_input(source, fps, every, reporter)
         protect_inputs([source, ground_truth], [*(outputs or ()), overlay])
         request = DetectRequest(
-            PredictRequest(
-                detector_spec(model, weights, prompt),
-                engine_spec,
-                sets,
-                detect_settings(prompt, threshold),
-                calibration,
-            ),
+            PredictRequest(spec, engine_spec, sets, settings, calibration),
             DetectionFilter(
                 threshold,
                 tuple(classes) if classes else None,
@@ -118,8 +108,8 @@ def _print(summary: DetectSummary) -> None:
     print(
         f"\nmAP {_figure(accuracy.map)}, at IoU 0.5 {_figure(accuracy.map50)}, at IoU 0.75 "
         f"{_figure(accuracy.map75)}, on {accuracy.frames:,} labelled frames\n"
-        f"From a score of {accuracy.threshold:g}: {accuracy.hits:,} hits, {accuracy.misses:,} "
-        f"misses, {accuracy.false_alarms:,} false alarms"
+        f"From a score of {accuracy.threshold:g}: {accuracy.hits:,} true positives, "
+        f"{accuracy.false_alarms:,} false positives, {accuracy.misses:,} false negatives"
     )
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.errors import InputError, UsageError
-from workers.core.results import Detections
+from workers.core.geometry import corners_from_centres
 from workers.core.text import check_prompt
-from workers.tasks.detect.geometry import corners_from_centres
+from workers.tasks.detect.result import Detections
 
 SCORE_FLOOR = 0.01  # results keep boxes down to this score, so a threshold needs no new run
 
@@ -42,16 +42,6 @@ def refuse_prompt(model_name: str, prompt: str | None) -> None:
             f"{model_name} has fixed classes, and takes no prompt.",
             "Leave the prompt out, or choose a model that takes one.",
         )
-
-
-def sigmoid(logits: NDArray[Any]) -> NDArray[np.float32]:
-    return np.exp(-np.logaddexp(0, -logits.astype(np.float32)))
-
-
-def softmax(logits: NDArray[Any]) -> NDArray[np.float32]:
-    """Over the last axis."""
-    powers = np.exp(logits.astype(np.float32) - logits.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
 
 
 def to_detections(

@@ -10,15 +10,16 @@ import numpy as np
 
 from workers.core.errors import WeightsError
 from workers.core.frames import Pixels
-from workers.core.results import Detections
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
+from workers.models.activations import softmax
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.pretrained import read_config, weight_files
-from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt, softmax, to_detections
+from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt, to_detections
 from workers.tasks.detect.resizer import Resizer
+from workers.tasks.detect.result import Detections
 
 _REVISION = 1  # raise it when the graph or the processing changes
 

@@ -12,15 +12,16 @@ import numpy as np
 
 from workers.core.errors import InputError, WeightsError
 from workers.core.frames import Pixels
-from workers.core.results import Detections
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
+from workers.models.activations import sigmoid
 from workers.models.base import Arrays, Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.pretrained import read_config, weight_files
-from workers.tasks.detect.decoding import SCORE_FLOOR, require_phrases, sigmoid, to_detections
+from workers.tasks.detect.decoding import SCORE_FLOOR, require_phrases, to_detections
 from workers.tasks.detect.resizer import Resizer
+from workers.tasks.detect.result import Detections
 
 _REVISION = 1  # raise it when the graphs or the processing change
 _LEAST_SIDE = 224  # a smaller picture has fewer places than the 900 queries that start from them

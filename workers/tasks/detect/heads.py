@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.models.activations import sigmoid, softmax
 from workers.models.base import Arrays
-from workers.models.cards.schema import DetectCard
 from workers.models.cards.tensors import (
     Clue,
     Shape,
@@ -21,7 +21,7 @@ from workers.models.cards.tensors import (
     of_rank,
     require_shape,
 )
-from workers.tasks.detect.decoding import sigmoid, softmax
+from workers.tasks.detect.schema import DetectCard
 
 Candidates = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # boxes, scores, class ids
 Outputs = Mapping[str, Tensor]

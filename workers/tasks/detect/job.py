@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from workers import __version__
+from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame, FrameRef
-from workers.core.marks import BoxMark, box_marks
+from workers.core.labels import class_key
+from workers.core.overlays import BoxMark
 from workers.core.progress import Notice, Progress
-from workers.core.results import Detections
-from workers.core.specs import ModelSpec, RuntimeInfo
+from workers.core.specs import RuntimeInfo
 from workers.engine.predict import Prediction, PredictRequest, predict_frames
-from workers.media.annotations.truth import GroundTruth, class_key
-from workers.models.catalog import model_spec, presets
+from workers.media.annotations.truth import GroundTruth
 from workers.tasks.detect.accuracy import (
     Accuracy,
     DetectionScore,
@@ -29,10 +29,9 @@ from workers.tasks.detect.accuracy import (
     require_shared_classes,
     verdict_marks,
 )
-from workers.tasks.detect.decoding import SCORE_FLOOR, split_phrases
+from workers.tasks.detect.drawing import box_marks
+from workers.tasks.detect.result import Detections
 from workers.tasks.detect.writers import Format, detection_writer
-
-DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,23 +86,6 @@ class DetectSummary:
     objects: dict[str, int]  # by label, most first
     actual: RuntimeInfo
     accuracy: Accuracy | None
-
-
-def detector_spec(name: str | None, weights: Path | None, prompt: str | None) -> ModelSpec:
-    """With no name, a prompt asks for the model that takes one."""
-    if name is None and prompt is not None:
-        name = next(preset.name for preset in presets("detect") if preset.takes_prompt)
-    return model_spec("detect", name, weights)
-
-
-def detect_settings(prompt: str | None, threshold: float = DEFAULT_THRESHOLD) -> dict[str, Any]:
-    """Prompts that differ only in spelling give equal settings, and so share cached results."""
-    settings: dict[str, Any] = {}
-    if phrases := split_phrases(prompt):
-        settings["prompt"] = ", ".join(phrases)
-    if threshold < SCORE_FLOOR:
-        settings["floor"] = 0.0
-    return settings
 
 
 def marks_of(kept: Detections, verdict: Verdict | None) -> list[BoxMark]:

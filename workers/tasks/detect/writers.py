@@ -14,12 +14,13 @@ import numpy as np
 
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame
-from workers.core.results import Detections
+from workers.core.geometry import centres_from_corners, clip_boxes, coco_from_corners
+from workers.core.labels import class_key
 from workers.core.storage import atomic_path, write_bytes
-from workers.media.annotations.truth import GroundTruth, class_key
+from workers.media.annotations.truth import GroundTruth
 from workers.media.naming import OutputNames
 from workers.media.tables import csv_table
-from workers.tasks.detect.geometry import centres_from_corners, clip_boxes, coco_from_corners
+from workers.tasks.detect.result import Detections
 
 Format = Literal["coco", "yolo", "csv"]
 Add = Callable[..., None]  # takes a Frame and its Detections; for COCO also `extras`

@@ -18,7 +18,6 @@ from PIL import Image
 
 from workers.core.errors import WeightsError
 from workers.core.frames import Pixels
-from workers.core.results import Embedding
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.core.text import check_prompt
@@ -26,6 +25,7 @@ from workers.models import weights
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.pretrained import image_settings, load_network, read_config, tensor_files
+from workers.tasks.embed.result import Embedding
 
 MAX_BATCH = 64
 _EXPORT_REVISION = 1

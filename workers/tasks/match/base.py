@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from workers.core.errors import UsageError
 from workers.core.frames import Pixels
 from workers.core.progress import Notice, report
-from workers.core.results import Features, Floats, Matches
+from workers.core.results import Floats
 from workers.models.base import Model, RunGraph
 from workers.models.pixels import Size
-from workers.tasks.match.ransac import Geometry, Ransac, estimate
+from workers.tasks.match.result import Features, Matches
 from workers.tasks.match.settings import MAX_KEYPOINTS, NATIVE, MatchSettings
 
 PADDING_STEP = 256  # keeps the shapes few, for runtimes that build once per shape
@@ -26,7 +26,6 @@ KEYPOINT_AXIS = (PADDING_STEP, 1024, MAX_KEYPOINTS)  # least, usual, most
 class Matcher(Model):
     """A subclass gives `find_features` and `assign`. The settings are those of `MatchSettings`."""
 
-    images_per_sample = 2
     main_graph = "matcher"
     keypoint_threshold = -np.inf
     match_threshold = 0.0
@@ -63,10 +62,6 @@ class Matcher(Model):
         features = self.extract(run, images, **settings)
         pairs = zip(features[::2], features[1::2], strict=True)
         return [self.match(run, a, b, **settings) for a, b in pairs]
-
-    def verify(self, run: RunGraph, matches: Matches, ransac: Ransac) -> Geometry:
-        """RANSAC. It runs no graph; it is here because the window must not load OpenCV."""
-        return estimate(matches, ransac)
 
     def _strongest(self, run: RunGraph, image: Pixels, settings: MatchSettings) -> Features:
         found = self.find_features(run, image, settings)

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.frames import Pixels
-from workers.core.results import Features, Floats
+from workers.core.results import Floats
 from workers.core.specs import ModelInfo
 from workers.models.base import Arrays, RunGraph
 from workers.models.cards.image_model import ImageModel
 from workers.models.cards.network import Network
-from workers.models.cards.schema import ExtractorCard, MatcherCard
 from workers.models.cards.tensors import (
     Clue,
     Shape,
@@ -26,6 +25,8 @@ from workers.models.cards.tensors import (
     require_shape,
 )
 from workers.tasks.match import base
+from workers.tasks.match.result import Features
+from workers.tasks.match.schema import ExtractorCard, MatcherCard
 from workers.tasks.match.settings import MAX_KEYPOINTS, MatchSettings
 
 EXTRACTOR_CLUES: dict[str, Sequence[Clue]] = {

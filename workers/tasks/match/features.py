@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from workers.core.errors import InputError
 from workers.core.progress import Notice, Progress
-from workers.core.results import Features, save_result
+from workers.core.results import save_result
 from workers.core.specs import RuntimeInfo
-from workers.engine.predict import Caller, Prediction, Predictor, PredictRequest, open_engine
+from workers.engine.predict import Prediction, Predictor, PredictRequest, open_engine
+from workers.engine.session import EngineSession
 from workers.media.naming import OutputNames
+from workers.tasks.match.requests import Extract
+from workers.tasks.match.result import Features
 from workers.tasks.match.settings import EXTRACTION_SETTINGS
 
 if TYPE_CHECKING:
-    from workers.engine.client import EngineInfo, Reply
+    from workers.engine.session import EngineInfo
 
 
 @dataclass(frozen=True)
@@ -26,18 +29,12 @@ class FeaturesSummary:
     actual: RuntimeInfo
 
 
-@dataclass(frozen=True)
-class _Extracting:
-    engine: Caller
-
-    def call(self, method: str, /, **arguments: Any) -> Reply:
-        return self.engine.call("extract", **arguments)
-
-
-def feature_predictor(engine: Caller, info: EngineInfo, settings: Mapping[str, Any]) -> Predictor:
+def feature_predictor(
+    engine: EngineSession, info: EngineInfo, settings: Mapping[str, Any]
+) -> Predictor:
     """Its results are `Features`. Settings of later steps do not split its cache."""
     own = {name: value for name, value in settings.items() if name in EXTRACTION_SETTINGS}
-    return Predictor(_Extracting(engine), info, {"step": "extract", **own})
+    return Predictor(engine, info, {"step": "extract", **own}, Extract)
 
 
 def features_of(prediction: Prediction) -> Features:

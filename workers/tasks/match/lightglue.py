@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from workers.core.errors import WeightsError
 from workers.core.frames import Pixels
-from workers.core.results import Features, Floats
+from workers.core.results import Floats
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
@@ -22,6 +22,7 @@ from workers.models.catalog import ResolvedModel
 from workers.models.pixels import Size, rescale_points, size_of, unit_tensor
 from workers.models.pretrained import image_settings, load_network, read_config, weight_files
 from workers.tasks.match import base, published
+from workers.tasks.match.result import Features
 from workers.tasks.match.settings import MAX_KEYPOINTS, MIN_SIZE, MatchSettings
 
 DEFAULT_SIZE = 800

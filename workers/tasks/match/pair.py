@@ -6,16 +6,18 @@ from dataclasses import astuple, dataclass, replace
 from typing import TYPE_CHECKING
 
 from workers.core.frames import Frame, FrameRef
-from workers.core.results import Matches
 from workers.core.specs import RuntimeInfo, Timing
 from workers.core.storage import content_key
-from workers.engine.predict import Caller, Prediction, ResultCache
+from workers.engine.predict import Prediction, ResultCache
+from workers.engine.session import EngineSession
 from workers.tasks.match.features import feature_predictor, features_of
 from workers.tasks.match.ransac import Geometry, Ransac
+from workers.tasks.match.requests import MatchFeatures, Verify
+from workers.tasks.match.result import Matches
 from workers.tasks.match.settings import MatchSettings
 
 if TYPE_CHECKING:
-    from workers.engine.client import EngineInfo
+    from workers.engine.session import EngineInfo
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Matched:
 
 class PairMatcher:
     def __init__(
-        self, engine: Caller, info: EngineInfo, settings: MatchSettings, ransac: Ransac
+        self, engine: EngineSession, info: EngineInfo, settings: MatchSettings, ransac: Ransac
     ) -> None:
         self._engine, self._ransac = engine, ransac
         self._floor = settings.match_threshold
@@ -54,7 +56,7 @@ class PairMatcher:
         unfiltered = settings if self._floor is None else replace(settings, match_threshold=0)
         self._settings = unfiltered.changed()
         self._extractor = feature_predictor(engine, info, self._settings)
-        self._cache = ResultCache(info.key, {"step": "match", **self._settings})
+        self._cache = ResultCache(info, {"step": "match", **self._settings})
 
     def match(self, a: Frame, b: Frame) -> Matched:
         first, second = self._extractor.one(a), self._extractor.one(b)
@@ -63,7 +65,7 @@ class PairMatcher:
         assert isinstance(found, Matches)
         kept = found.scores > (self._floor or 0)
         matches = Matches(found.points_a[kept], found.points_b[kept], found.scores[kept])
-        geometry = self._engine.call("verify", matches=matches, ransac=self._ransac).value
+        geometry = self._engine.send(Verify(matches, self._ransac)).value
         steps = [astuple(step.timing) for step in (first, second, paired) if step.timing]
         timing = Timing(*map(sum, zip(*steps, strict=True))) if steps else None
         counts = (len(features_of(first)), len(features_of(second)))
@@ -73,7 +75,9 @@ class PairMatcher:
         pair = replace(first.frame, ref=_as_one(first.frame.ref, second.frame.ref))
         if (cached := self._cache.get(pair)) is not None:
             return cached
-        reply = self._engine.call("match", a=first.result, b=second.result, **self._settings)
+        reply = self._engine.send(
+            MatchFeatures(features_of(first), features_of(second), self._settings)
+        )
         computed = Prediction(pair, reply.value, reply.actual, reply.timing)
         self._cache.put(computed)
         return computed

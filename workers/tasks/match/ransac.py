@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.errors import UsageError
-from workers.core.results import Matches
+from workers.tasks.match.result import Matches
 
 GeometryKind = Literal["homography", "fundamental"]
 LEAST_MATCHES: dict[GeometryKind, int] = {"homography": 4, "fundamental": 8}

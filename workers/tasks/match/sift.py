@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from workers.core.errors import UsageError
 from workers.core.frames import Pixels
-from workers.core.results import Features
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models.base import Arrays, Graph, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.pixels import rescale_points, size_of
 from workers.tasks.match import base
+from workers.tasks.match.result import Features
 from workers.tasks.match.settings import NATIVE, MatchSettings
 
 _LARGEST_SIZE = 4096  # the pyramid takes about 230 bytes a pixel

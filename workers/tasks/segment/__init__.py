@@ -1,1 +1,3 @@
-""""""
+"""Semantic segmentation, and masks from clicks."""
+
+COMMANDS = {"segment": "Segment frames"}

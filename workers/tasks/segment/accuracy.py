@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.core.labels import class_name
 from workers.core.palette import IGNORE
 
 Classes = NDArray[np.uint8]
@@ -58,10 +59,6 @@ class Overlap:
             "pixel_accuracy": self.pixel_accuracy,
             "iou": {class_name(labels, class_id): iou for class_id, iou in self.iou.items()},
         }
-
-
-def class_name(labels: tuple[str, ...], class_id: int) -> str:
-    return labels[class_id] if class_id < len(labels) else f"class {class_id}"
 
 
 def class_areas(classes: Classes) -> NDArray[np.int64]:

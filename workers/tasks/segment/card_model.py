@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.frames import Pixels
+from workers.core.labels import numbered_labels
 from workers.core.palette import IGNORE
-from workers.core.results import Segmentation
 from workers.core.specs import ModelInfo
 from workers.models.base import RunGraph
-from workers.models.cards.image_model import ImageModel, numbered_labels
+from workers.models.cards.image_model import ImageModel
 from workers.models.cards.network import Network
-from workers.models.cards.schema import SegmentCard
 from workers.models.cards.tensors import Shape, Tensor, anything, named, of_rank, require_shape
 from workers.models.preprocessing import Placement
 from workers.tasks.segment.decoding import resize_classes, segmentation_from_logits
+from workers.tasks.segment.result import Segmentation
+from workers.tasks.segment.schema import SegmentCard
 
 OUTPUT_CLUES = {"logits": (named("^(out|output|logits)$"), of_rank(4), anything)}
 

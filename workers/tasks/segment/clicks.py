@@ -18,9 +18,11 @@ from PIL import Image
 
 from workers.core.errors import UsageError
 from workers.core.frames import Pixels
-from workers.core.results import Features, Floats, Segmentation
+from workers.core.results import Floats
 from workers.models.pixels import rescale_points, size_of
+from workers.tasks.match.result import Features
 from workers.tasks.segment.decoding import segmentation_from_logits
+from workers.tasks.segment.result import Segmentation
 
 CLICK_PRESET = "dinov2-clicks"
 LABELS = ("background", "object")

@@ -15,10 +15,10 @@ from workers.cli.footage import protect_inputs, read_input
 from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core.errors import UsageError
 from workers.core.frames import FrameRef, FrameSet
+from workers.core.labels import class_name
 from workers.engine.predict import PredictRequest
 from workers.media.inputs import parse_frame
 from workers.models.catalog import model_spec
-from workers.tasks.segment.accuracy import class_name
 from workers.tasks.segment.clicks import CLICK_PRESET, Click
 from workers.tasks.segment.job import Clicks, Look, SegmentRequest, SegmentSummary
 from workers.tasks.segment.job import segment as segment_job

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from workers.core.errors import EngineError
 from workers.core.palette import IGNORE, Colours
-from workers.core.results import Floats, Segmentation
+from workers.core.results import Floats
+from workers.tasks.segment.result import Segmentation
 
 _STRIP_PIXELS = 1 << 17  # small enough to stay in the processor's cache
 

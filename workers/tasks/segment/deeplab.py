@@ -11,7 +11,7 @@ import numpy as np
 
 from workers.core.errors import WeightsError
 from workers.core.frames import Pixels
-from workers.core.results import Segmentation
+from workers.core.labels import VOC_LABELS
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
@@ -20,12 +20,8 @@ from workers.models.catalog import ResolvedModel
 from workers.models.checkpoints import read_state, with_state
 from workers.models.pixels import imagenet_tensor, size_of
 from workers.tasks.segment.decoding import segmentation_from_logits
+from workers.tasks.segment.result import Segmentation
 
-VOC_LABELS = (
-    "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair",
-    "cow", "dining table", "dog", "horse", "motorbike", "person", "potted plant", "sheep", "sofa",
-    "train", "tv",
-)  # fmt: skip
 MAX_BATCH = 16
 _EXPORT_REVISION = 1
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from workers.core.frames import Pixels
-from workers.core.results import Features, Segmentation
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
@@ -18,7 +17,9 @@ from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.pixels import imagenet_tensor
 from workers.models.pretrained import load_network, read_config, weight_files
+from workers.tasks.match.result import Features
 from workers.tasks.segment.clicks import LABELS, Click, Example, mask_from_examples, patches_of
+from workers.tasks.segment.result import Segmentation
 
 _EXPORT_REVISION = 2
 

@@ -16,16 +16,18 @@ from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame, FrameRef, FrameSet, Pixels
 from workers.core.palette import IGNORE, Colours
 from workers.core.progress import Notice, Progress
-from workers.core.results import Features, Segmentation
 from workers.core.specs import RuntimeInfo, Timing
-from workers.engine.predict import Caller, Prediction, Predictor, PredictRequest, open_engine
+from workers.engine.predict import Prediction, Predictor, PredictRequest, open_engine
+from workers.engine.session import EngineSession
 from workers.media.naming import OutputNames
 from workers.tasks.match.features import feature_predictor, features_of
+from workers.tasks.match.result import Features
 from workers.tasks.segment import accuracy as metrics
 from workers.tasks.segment.clicks import Click, Example, mask_from_examples
+from workers.tasks.segment.result import Segmentation
 
 if TYPE_CHECKING:
-    from workers.engine.client import EngineInfo
+    from workers.engine.session import EngineInfo
     from workers.tasks.segment.mask_truth import MaskTruth
 
 Clicks = tuple[tuple[FrameRef, Click], ...]
@@ -90,7 +92,11 @@ class Segmenter:
     """A started engine. With a model that takes clicks, a new click runs no network."""
 
     def __init__(
-        self, engine: Caller, info: EngineInfo, clicks: Clicks = (), truth: MaskTruth | None = None
+        self,
+        engine: EngineSession,
+        info: EngineInfo,
+        clicks: Clicks = (),
+        truth: MaskTruth | None = None,
     ) -> None:
         self._truth = truth
         self._takes_clicks = bool(info.model.details.get("takes_clicks"))

@@ -12,9 +12,10 @@ from PIL import Image
 
 from workers.core.errors import InputError
 from workers.core.palette import IGNORE, Colours, full_palette, voc_palette
-from workers.core.results import Detections, Segmentation
 from workers.core.storage import write_bytes
 from workers.media.images import check_pixels, open_image_file
+from workers.tasks.detect.result import Detections
+from workers.tasks.segment.result import Segmentation
 
 
 def write_mask(

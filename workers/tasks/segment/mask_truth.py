@@ -11,10 +11,11 @@ from PIL import Image
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame, FrameRef, FrameSet
+from workers.core.labels import class_key
 from workers.core.palette import IGNORE
 from workers.media.annotations.coco import read_coco
 from workers.media.annotations.shapes import decode_shape
-from workers.media.annotations.truth import GroundTruth, LabelledImage, class_key
+from workers.media.annotations.truth import GroundTruth, LabelledImage
 from workers.media.images import check_pixels
 from workers.tasks.segment.mask_files import read_mask
 

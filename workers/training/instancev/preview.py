@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workers.core.errors import InputError
 from workers.core.frames import Source
-from workers.core.marks import BoxMark
+from workers.core.overlays import BoxMark
 from workers.core.palette import class_colour
 from workers.core.storage import read_versioned
 from workers.training.instancev.clips import SAMPLE_SUFFIX, SAMPLE_VERSION, open_clip

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask
 
-from workers.tasks.detect import geometry
+from workers.core import geometry
 
 side = st.integers(0, 400).map(lambda n: n / 4)
 boxes = st.lists(st.tuples(side, side, side, side), min_size=1, max_size=8).map(

@@ -1,13 +1,26 @@
-"""Boxes as they are to be shown. The window and the exports draw the same marks."""
+"""Results as they are to be shown. The window, the exports and the report draw the same ones."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from workers.core.palette import class_colour
-from workers.core.results import Detections
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.core.palette import Colours
 
 Colour = tuple[int, int, int]
+CHANGE_COLOURS: dict[str, Colour] = {
+    "kept": (64, 214, 130),
+    "shared": (64, 214, 130),
+    "moved": (90, 180, 255),
+    "relabelled": (200, 140, 255),
+    "lost": (255, 86, 104),
+    "new": (255, 196, 60),
+    "changed": (255, 56, 140),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,15 +31,25 @@ class BoxMark:
     dashed: bool = False
 
 
-def box_marks(
-    found: Detections, colour: Colour | None = None, *, dashed: bool = False
-) -> list[BoxMark]:
-    """A mark for each row, with its label and score; in its class's colour by default."""
-    rows = zip(found.boxes.tolist(), found.scores.tolist(), found.class_ids.tolist(), strict=True)
-    return [
-        BoxMark(tuple(box), colour or class_colour(k), f"{found.labels[k]} {score:.2f}", dashed)
-        for box, score, k in rows
-    ]
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    marks: Sequence[BoxMark]  # the first are drawn on top
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    classes: NDArray[np.uint8]  # at the frame's size; 0 and 255 stay clear
+    palette: Colours | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    starts: NDArray[Any]  # (n, 2), with the picture's first pixel spanning 0..1
+    ends: NDArray[Any]
+    colours: Colours
+
+
+Overlay = Boxes | Mask | Lines
 
 
 class LabelPlaces:

@@ -7,15 +7,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from workers.core.errors import UsageError
 from workers.core.frames import Pixels
-from workers.core.results import Embedding
 from workers.core.specs import ModelInfo
 from workers.models.base import RunGraph
 from workers.models.cards.image_model import ImageModel
 from workers.models.cards.network import Network
-from workers.models.cards.schema import EmbedCard
 from workers.models.cards.tensors import anything, named, of_rank
+from workers.tasks.embed.result import Embedding
+from workers.tasks.embed.schema import EmbedCard
 
 OUTPUT_CLUES = {"embedding": (named("embed"), named("pool"), of_rank(2), anything)}
 
@@ -39,12 +38,6 @@ class CardEmbedder(ImageModel):
     def predict(self, run: RunGraph, images: Sequence[Pixels], **_: Any) -> list[Embedding]:
         outputs = self.each_output(run, images, "embedding")
         return [Embedding(self._pooled(output)) for output, _ in outputs]
-
-    def embed_texts(self, run: RunGraph, texts: Sequence[str]) -> list[Embedding]:
-        raise UsageError(
-            f"{self.info.name} embeds images only, so it cannot search by text.",
-            "Search by an image, a frame or a region.",
-        )
 
     def _pooled(self, output: NDArray[Any]) -> NDArray[Any]:
         if output.ndim == 4:  # a feature map, channels first

@@ -1,0 +1,63 @@
+"""Class names, and which of two models' classes are the same."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+VOC_LABELS = (
+    "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair",
+    "cow", "dining table", "dog", "horse", "motorbike", "person", "potted plant", "sheep", "sofa",
+    "train", "tv",
+)  # fmt: skip
+_COCO_NAMES = {  # of the classes that PASCAL VOC calls otherwise
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+    "tv/monitor": "tv",
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def class_key(name: str) -> str:
+    """What two spellings of one class share: "A traffic_light" is "traffic light"."""
+    words = name.casefold().replace("_", " ").replace("-", " ").split()
+    key = " ".join(words[1:] if words[1:] and words[0] in ("a", "an", "the") else words)
+    return _COCO_NAMES.get(key, key)
+
+
+def class_name(labels: tuple[str, ...], class_id: int) -> str:
+    return labels[class_id] if class_id < len(labels) else f"class {class_id}"
+
+
+def numbered_labels(count: int) -> tuple[str, ...]:
+    return tuple(f"class {number}" for number in range(count))
+
+
+@functools.lru_cache(maxsize=16)
+def align_labels(
+    reference: tuple[str, ...], other: tuple[str, ...]
+) -> tuple[NDArray[np.int32], tuple[str, ...]]:
+    """For each class of `other`, its index in a list of labels that starts with the reference's.
+
+    Classes go by name. Two names that only one side knows, at the same index, are one class.
+    """
+    ours, theirs = ([class_key(name) for name in names] for names in (reference, other))
+    ids, names = np.arange(len(other), dtype=np.int32), list(reference)
+    if ours == theirs:
+        return ids, reference
+    first = {name: index for index, name in reversed(list(enumerate(ours)))}
+    for index, name in enumerate(theirs):
+        beside = ours[index] if index < len(ours) else None
+        if beside == name or (name not in first and beside is not None and beside not in theirs):
+            continue
+        if name not in first:
+            first[name] = len(names)
+            names.append(other[index])
+        ids[index] = first[name]
+    return ids, tuple(names)

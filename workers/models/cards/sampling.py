@@ -1,0 +1,48 @@
+"""What an unknown graph gives for a made-up input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.core.errors import EngineError
+from workers.models.base import Arrays
+from workers.models.cards.tensors import Signature, Tensor
+from workers.models.preprocessing import layout_of, looks_like_image
+
+TryGraph = Callable[[Arrays], Arrays]  # raises EngineError
+SAMPLE_SIDES = (448, 512, 640)  # a graph of any size may still need a multiple of 14 or 32
+_MAX_VALUES = 1 << 26
+
+
+def sample_outputs(signature: Signature, try_graph: TryGraph) -> Arrays:
+    """The outputs for noise; empty if the graph does not run here."""
+    if len(signature.inputs) > 1 and not any(map(looks_like_image, signature.inputs)):
+        return {}
+    for side in SAMPLE_SIDES:
+        with suppress(EngineError, ValueError):
+            outputs = try_graph({tensor.name: _noise(tensor, side) for tensor in signature.inputs})
+            return {name: array for name, array in outputs.items() if isinstance(array, np.ndarray)}
+    return {}
+
+
+def _noise(tensor: Tensor, side: int) -> NDArray[Any]:
+    is_mask = tensor.dtype == "bool" or tensor.is_named("mask")
+    if is_mask:
+        usual = [1, 1, side, side]
+    elif looks_like_image(tensor):
+        usual = [1, 3, side, side] if layout_of(tensor) == "nchw" else [1, side, side, 3]
+    else:
+        usual = [1, 5, 256]
+    pairs = zip(tensor.shape, usual[-len(tensor.shape) :], strict=True)
+    shape = [own if isinstance(own, int) else other for own, other in pairs]
+    if np.prod(shape, dtype=float) > _MAX_VALUES:
+        raise ValueError("too large to try")
+    if is_mask:
+        return np.full(shape, tensor.name == "pixel_mask", tensor.dtype)
+    values = np.random.default_rng(0).random(shape, np.float32)
+    return (values * (255 if tensor.dtype == "uint8" else 1)).astype(tensor.dtype)

@@ -1,0 +1,25 @@
+"""What an embedder can be asked besides `Predict`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workers.core.errors import UsageError
+from workers.models.base import RunGraph
+from workers.models.requests import Request
+from workers.tasks.embed.result import Embedding
+
+
+@dataclass(frozen=True)
+class EmbedTexts(Request[list[Embedding]]):
+    texts: Sequence[str]
+
+    def answer(self, model: Any, run: RunGraph) -> list[Embedding]:
+        if not hasattr(model, "embed_texts"):
+            raise UsageError(
+                f"{model.info.name} embeds images only, so it cannot search by text.",
+                "Search by an image, a frame or a region.",
+            )
+        return list(model.embed_texts(run, self.texts))

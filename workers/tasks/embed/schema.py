@@ -1,0 +1,13 @@
+"""What an embedder's card can say."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from workers.models.cards.schema import WholeImageCard
+
+
+class EmbedCard(WholeImageCard):
+    pooling: Literal["first", "mean"] = "first"  # for an output with a row per token
+
+    output_roles = ("embedding",)

@@ -1,0 +1,18 @@
+"""What a segmenter's card can say."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import Field
+
+from workers.models.cards.schema import Activation, Colour, ImageCard, Layout, Text
+
+
+class SegmentCard(ImageCard):
+    labels: list[Text] = Field(default=[])
+    palette: Annotated[list[Colour], Field(min_length=1, max_length=255)] | None = None
+    output_layout: Layout | None = None
+    activation: Activation = "softmax"
+
+    output_roles = ("logits",)

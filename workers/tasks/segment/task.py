@@ -1,0 +1,68 @@
+"""The segment task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from workers.core.agreement import Agreement
+from workers.core.errors import InputError
+from workers.core.frames import Frame
+from workers.core.overlays import CHANGE_COLOURS, Mask
+from workers.tasks.base import OutputFormat, Task, View
+from workers.tasks.segment.accuracy import Overlap, overlap
+from workers.tasks.segment.agreement import agreement, changed_pixels
+from workers.tasks.segment.mask_truth import MaskTruth, read_mask_truth
+from workers.tasks.segment.result import Segmentation
+
+
+class _MeanIou:
+    def __init__(self, truth: MaskTruth) -> None:
+        self._truth, self._total = truth, Overlap()
+
+    def add(self, frame: Frame, result: Segmentation) -> None:
+        if (true := self._truth.mask_for(frame, result.labels)) is not None:
+            self._total += overlap(result.classes, true)
+
+    def figures(self) -> dict[str, float | None]:
+        if self._total.mean_iou is None:
+            raise InputError(f"{self._truth.path} labels none of these frames.")
+        return {"Mean IoU": self._total.mean_iou, "Pixel accuracy": self._total.pixel_accuracy}
+
+
+def _saved_masks(folder: Path) -> Callable[[Frame], Segmentation | None]:
+    masks = read_mask_truth(folder)
+    return lambda f: None if (ids := masks.mask_for(f, None)) is None else Segmentation(ids, ())
+
+
+def _explain(found: Agreement) -> str:
+    worst = sorted(found.by_class.items(), key=lambda item: item[1])
+    return "IoU: " + ", ".join(f"{name} {iou:.2f}" for name, (iou, _) in worst[:4])
+
+
+def _draw(mask: Segmentation, _: View) -> Mask:
+    return Mask(mask.classes, mask.palette)
+
+
+def _draw_difference(a: Segmentation, b: Segmentation, view: View) -> list[Mask]:
+    palette = np.array([(0, 0, 0), CHANGE_COLOURS["changed"]], np.uint8)
+    return [_draw(a, view), _draw(b, view), Mask(changed_pixels(a, b).view(np.uint8), palette)]
+
+
+TASK = Task(
+    name="segment",
+    purpose="Segment",
+    results=(Segmentation,),
+    agreement=agreement,
+    method="Mean IoU over the classes that either mask has.",
+    explain=_explain,
+    groups=("Class", "Regions"),
+    read_truth=lambda path, sets: partial(_MeanIou, read_mask_truth(path, sets)),
+    output_format=OutputFormat("palette PNGs", ".png", _saved_masks),
+    draw=_draw,
+    draw_difference=_draw_difference,
+    legend=("changed",),
+)
