@@ -1,0 +1,73 @@
+"""What the first release's commands offered is still there. Additions are allowed."""
+
+import hashlib
+import json
+
+import pytest
+
+from tests.release.inputs import write_cards, write_footage
+from tests.release.keys import fingerprints
+from tests.release.shapes import shapes
+from tests.release.usage import usage
+from tests.support import REPOSITORY
+
+SAMPLE = REPOSITORY / "tests" / "samples" / "commands-v1"
+
+
+@pytest.fixture(autouse=True)
+def _scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(path):
+    return json.loads(path.read_text("utf-8"))
+
+
+def assert_kept(recorded, found):
+    lost = [
+        f"{command}: {name} was {facts}, and is {'gone' if now is None else now}"
+        for command, entries in recorded.items()
+        for name, facts in entries.items()
+        if (now := found.get(command, {}).get(name)) is None or not set(facts) <= set(now)
+    ]
+    assert not lost, "\n".join([*lost, ""])
+    assert recorded.keys() <= found.keys()
+
+
+def test_commands_keep_their_arguments_and_flags(cli):
+    recorded, found = read(SAMPLE / "usage.json"), usage(cli)
+    assert_kept(recorded, found)
+    for command, known in recorded.items():
+        required = {name for name, facts in found[command].items() if "required" in facts}
+        assert required <= known.keys(), f"{command} requires something new"
+
+
+def test_json_and_csv_keep_their_keys_and_types(cli):
+    found = shapes(cli)
+    assert_kept(read(SAMPLE / "shapes.json"), found)
+
+
+def test_models_keep_their_fingerprints():
+    assert read(SAMPLE / "fingerprints.json").items() <= fingerprints().items()
+
+
+def test_an_engine_keeps_the_key_by_which_its_comparison_is_continued(cli, home):
+    """The key holds the runtime's version and the CPU's traits, so its formula is pinned."""
+    write_cards()
+    write_footage()
+    engines = ("--engine", "onnxruntime@cpu", "--engine", "onnxruntime:fp16-sim@cpu")
+    cli("compare", "segment", "pan", "--model", "segment/model.toml", *engines, "-o", "report")
+    (state,) = home.rglob("state.json")
+    model = read(SAMPLE / "fingerprints.json")["segment card"]
+    plain, simulated = read(state)["engines"]
+    version, device = plain["actual"]["version"], plain["actual"]["details"]["device_name"]
+
+    def key(precision, recipe):
+        parts = [model, model, "onnxruntime", version, {}, device, precision, recipe, ""]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+    assert plain["key"] == key("fp32", None)
+    cpus = [("unsigned-activations",), ("unsigned-activations", "narrow-weights")]
+    recipe = "Recipe(kind='fp16-sim', keep_fp32=(), traits={})"
+    recipes = [recipe.format((*traits, "quantised-outputs")) for traits in cpus]
+    assert simulated["key"] in [key("fp16-sim", recipe) for recipe in recipes]
