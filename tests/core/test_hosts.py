@@ -1,5 +1,6 @@
 import io
 import shutil
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -9,15 +10,17 @@ from hypothesis import strategies as st
 
 from tests.support import REPOSITORY
 from tests.support.sshd import SshServer
-from workers.core import host_python, hosts
+from workers.core import hosts
 from workers.core.errors import (
     EngineCrashedError,
     EngineUnavailableError,
     NewerFormatError,
     UsageError,
 )
-from workers.core.host_python import START_MARK, python_command, skip_banner
 from workers.core.hosts import Host
+from workers.engine.remote.backend import open_link
+from workers.rpc import ssh
+from workers.rpc.ssh import START_MARK, python_command, skip_banner
 
 ECHO = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())"
 
@@ -37,13 +40,12 @@ def make_host(request, server):
 
 def run_python(host, code, given=b""):
     """What `code` prints on `host`, or else the error that explains its end."""
-    with host_python.start_python(host, code) as process:
-        output, said = process.communicate(given)
-    stream = io.BytesIO(output)
+    process = subprocess.run(python_command(host, code), input=given, capture_output=True)
+    stream = io.BytesIO(process.stdout)
     started = skip_banner(stream)
     if process.returncode:
-        explain = host_python.ended_early if started else host_python.cannot_start
-        raise explain(host, process.returncode, said.decode())
+        explain = ssh.ended_early if started else ssh.cannot_start
+        raise explain(host, process.returncode, process.stderr.decode())
     return stream.read()
 
 
@@ -134,7 +136,7 @@ def test_an_interpreter_path_stays_a_path(make_host, tmp_path, setup):
 
 def test_failures_name_the_host_and_the_cause(make_host):
     with pytest.raises(EngineUnavailableError, match=r"absent-python.* lab"):
-        run_python(make_host(python="absent-python"), "")
+        open_link(make_host(python="absent-python"))
     with pytest.raises(EngineCrashedError, match="lab ended: ZeroDivisionError"):
         run_python(make_host(), "1 / 0")
 

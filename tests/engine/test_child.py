@@ -15,7 +15,7 @@ from workers.core.errors import EngineCrashedError, InputError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
 from workers.models.requests import Predict
-from workers.rpc import child
+from workers.rpc import child, connection
 from workers.rpc import job as job_child
 from workers.rpc.job import run_in_child
 
@@ -86,7 +86,7 @@ def test_an_engine_restarts_after_a_crash_or_a_hang(fault, words, tmp_path, monk
 @pytest.mark.parametrize(("step", "hung"), [(1, True), (1000, False)])
 def test_silence_is_a_hang_unless_the_parent_itself_was_suspended(step, hung, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(child, "time", clock)
+    monkeypatch.setattr(connection, "time", clock)
     monkeypatch.setenv("FRAMESCOPE_ENGINE_TIMEOUT", "5")
     monkeypatch.setattr(child.Child, "_route", lambda *_: None)  # nothing is heard from it
     process = child.Child(job_child.__name__, "The job", grace=0)

@@ -63,6 +63,15 @@ def test_only_our_own_records_are_rebuilt():
         encoded(np.array([object()]))
 
 
+@pytest.mark.parametrize("buffer", [b"abcd", np.ones(4, "u1")])
+def test_a_buffer_that_is_cut_short_or_too_large_is_no_message(buffer, monkeypatch):
+    with pytest.raises(EOFError):
+        wire.read_message(io.BytesIO(encoded(buffer)[:-1]))
+    monkeypatch.setattr(wire, "MAX_BUFFER_BYTES", 7)
+    with pytest.raises(wire.WireError, match="size limit"):
+        wire.read_message(io.BytesIO(encoded([buffer, buffer])))
+
+
 def test_arrays_are_freed_without_a_collection():
     gc.disable()
     try:

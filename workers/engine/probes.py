@@ -19,6 +19,7 @@ from workers.core.paths import cache_dir
 from workers.core.progress import Progress, report
 from workers.core.storage import content_key, write_json
 from workers.rpc.child import Child
+from workers.rpc.link import Link
 from workers.rpc.serve import Server, slow_step
 
 _FRESH_SECONDS = 24 * 3600
@@ -39,38 +40,26 @@ def list_runtimes(host: str = "", *, refresh: bool = False) -> dict[str, Probe]:
     place = find_host(host) if host else None
     probes = None if refresh else _recall(place)
     if probes is None:
-        probes = _probe_host(place) if place else _probe_here()
+        probes = _probe_all(place)
         with suppress(StorageError):
             write_json(_record(place), {name: asdict(probe) for name, probe in probes.items()})
     return probes
 
 
-def _probe_here() -> dict[str, Probe]:
-    probes = {}
-    child = Child(__name__, "The probe")
-    try:
-        for name in REGISTRY:
-            child = child if child.alive else Child(__name__, "The probe")
-            try:
-                probes[name] = child.request("probe", name=name).result()
-            except EngineCrashedError as error:
-                probes[name] = Probe(False, error.message)
-    finally:
-        child.close()
-    return probes
-
-
-def _probe_host(host: Host) -> dict[str, Probe]:
-    from workers.engine.remote.backend import probe_over
-    from workers.engine.remote.link import Link
-
+def _probe_all(host: Host | None) -> dict[str, Probe]:
     probes: dict[str, Probe] = {}
-    report(Progress(f"Connecting to {host.name}"))
+    if host:
+        from workers.engine.remote.backend import open_link, probe_over
+
+        report(Progress(f"Connecting to {host.name}"))
     while waiting := [name for name in REGISTRY if name not in probes]:
-        with closing(Link(host)) as link:
+        with closing(open_link(host) if host else Child(__name__, "The probe")) as server:
             try:
                 for name in waiting:
-                    probes[name] = probe_over(link, name)
+                    if isinstance(server, Link):
+                        probes[name] = probe_over(server, name)
+                    else:
+                        probes[name] = server.request("probe", name=name).result()
             except EngineCrashedError as error:  # one runtime's crash hides no other
                 probes[name] = Probe(False, error.message)
     return probes

@@ -1,4 +1,4 @@
-"""Lets paths and our own dataclasses cross the wire, between our own local processes."""
+"""Lets paths and our own dataclasses cross the wire."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""The child's side of `Child`: answers requests, in order, over the standard streams."""
+"""The far side of a `Connection`: answers requests, in order, over the standard streams."""
 
 from __future__ import annotations
 
+import math
 import os
 import queue
 import sys
@@ -32,8 +33,11 @@ def slow_step() -> Iterator[None]:
 class Server:
     """Takes over the standard streams: whatever libraries print goes to the parent's log."""
 
-    def __init__(self, grace: float) -> None:
+    def __init__(self, grace: float, abandoned_seconds: float = math.inf) -> None:
+        """It ends `grace` seconds after its input does, or after so long with not even a ping."""
         self._grace = grace
+        self._abandoned_seconds = abandoned_seconds
+        self._silent_seconds = 0
         self._input, self._output = wire.take_standard_streams()
         self._sending = threading.Lock()
         self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
@@ -43,8 +47,9 @@ class Server:
         self, handlers: Mapping[str, Callable[..., Any]], finish: Callable[[], None] = lambda: None
     ) -> NoReturn:
         """Serve until the parent closes the pipe or dies."""
-        threading.Thread(target=self._listen, daemon=True).start()
-        threading.Thread(target=self._beat, daemon=True).start()
+        handlers = {"hello": lambda: None, **handlers}
+        for work in (self._listen, self._beat, self._count_silence):
+            threading.Thread(target=work, daemon=True).start()
         while (request := self._requests.get()) is not None:
             self._answer(request["id"], handlers[request["operation"]], request["arguments"])
             del request  # it may hold frames
@@ -78,6 +83,16 @@ class Server:
             pass
         except Exception:
             traceback.print_exc()
+        self._stop()
+
+    def _count_silence(self) -> None:
+        # Counted, not clocked: while a runtime holds the interpreter's lock, pings wait unread.
+        while self._silent_seconds < self._abandoned_seconds:
+            time.sleep(1)
+            self._silent_seconds += 1
+        self._stop()
+
+    def _stop(self) -> None:
         for stop in list(self._stops.values()):
             stop.set()
         self._requests.put(None)
@@ -85,6 +100,7 @@ class Server:
         os._exit(1)  # stuck in a library, with nobody left to end us
 
     def _accept(self, request: dict[str, Any]) -> None:
+        self._silent_seconds = 0
         if request["operation"] != "cancel":
             self._stops[request["id"]] = threading.Event()
             self._requests.put(request)
@@ -95,3 +111,8 @@ class Server:
         while True:
             time.sleep(HEARTBEAT_SECONDS)
             self._send(0, "alive", bool(_slow_steps))
+
+
+def host_server() -> Server:
+    """The server behind a `Link`. A network can go silent without closing its input."""
+    return Server(grace=10, abandoned_seconds=300)

@@ -1,7 +1,7 @@
 """Messages between processes: a JSON header, then raw buffers. No pickle.
 
-A message is any nest of JSON scalars, lists, tuples, dicts, bytes and numeric arrays. Runs on
-Python 3.8: remote hosts receive this file.
+A message is any nest of JSON scalars, lists, tuples, dicts, bytes and numeric arrays. Hosts
+receive this file: it runs on Python 3.8, and only an array needs NumPy.
 """
 
 from __future__ import annotations
@@ -12,8 +12,6 @@ import os
 import struct
 from collections.abc import Callable
 from typing import IO, Any
-
-import numpy as np
 
 from workers.core.errors import EngineCrashedError
 
@@ -43,8 +41,6 @@ def write_message(
     buffers: list[memoryview] = []
 
     def encode(value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value.item()
         if value is None or isinstance(value, (bool, int, float, str)):
             return value
         if isinstance(value, (list, tuple)):
@@ -53,16 +49,20 @@ def write_message(
             return ["dict", [[encode(k), encode(v)] for k, v in value.items()]]
         if isinstance(value, (bytes, bytearray, memoryview)):
             buffers.append(memoryview(value).cast("B"))
-            return ["bytes", len(buffers) - 1]
-        if isinstance(value, np.ndarray) and value.dtype.kind in _ARRAY_KINDS:
-            buffers.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-            return ["array", len(buffers) - 1, value.dtype.str, value.shape]
+            return ["bytes", buffers[-1].nbytes]
+        if hasattr(value, "dtype"):
+            import numpy as np
+
+            if isinstance(value, np.generic):
+                return value.item()
+            if isinstance(value, np.ndarray) and value.dtype.kind in _ARRAY_KINDS:
+                buffers.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+                return ["array", value.dtype.str, value.shape]
         if flatten is None:
             raise TypeError(f"cannot send a {type(value).__name__}")
         return ["other", encode(flatten(value))]
 
-    body = encode(message)
-    header = json.dumps({"body": body, "buffers": [b.nbytes for b in buffers]}).encode()
+    header = json.dumps(encode(message)).encode()
     parts = (memoryview(_PREFIX.pack(MAGIC, len(header)) + header), *buffers)
     buffers.clear()  # `encode` is a reference cycle, which would hold them until a collection
     for part in parts:
@@ -72,13 +72,21 @@ def write_message(
 
 
 def read_message(stream: IO[bytes], restore: Callable[[Any], Any] | None = None) -> Any:
-    """Receive one message. Raises EOFError if the stream ends, and `WireError` on nonsense."""
-    magic, length = _PREFIX.unpack(_read(stream, _PREFIX.size).tobytes())
+    """One message from a buffered stream. Raises EOFError at its end, `WireError` on nonsense."""
+    magic, length = _PREFIX.unpack(_read_bytes(stream, _PREFIX.size))
     if magic != MAGIC or length > MAX_HEADER_BYTES:
         raise WireError(f"Expected a message, but received {magic!r}.")
-    buffers: list[Any] = []
+    room = MAX_BUFFER_BYTES
+
+    def claim(size: int) -> int:
+        nonlocal room
+        if not 0 <= size <= room:
+            raise ValueError("buffers past the size limit")
+        room -= size
+        return size
 
     def decode(value: Any) -> Any:
+        """Buffers follow the header in the order in which it names them."""
         if not isinstance(value, list):
             return value
         tag, content = value[:2]
@@ -88,35 +96,28 @@ def read_message(stream: IO[bytes], restore: Callable[[Any], Any] | None = None)
         if tag == "dict":
             return {decode(key): decode(item) for key, item in content}
         if tag == "bytes":
-            return buffers[content].tobytes()
+            return _read_bytes(stream, claim(content))
         if tag == "array":
-            dtype, shape = np.dtype(str(value[2])), tuple(value[3])
-            size = math.prod(int(side) for side in shape) * dtype.itemsize
-            if dtype.kind in _ARRAY_KINDS and size == buffers[content].nbytes:
-                return buffers[content].view(dtype).reshape(shape)
+            import numpy as np
+
+            dtype, shape = np.dtype(str(content)), [int(side) for side in value[2]]
+            if dtype.kind in _ARRAY_KINDS:
+                buffer = np.empty(claim(math.prod(shape) * dtype.itemsize), np.uint8)
+                if stream.readinto(buffer.data) < buffer.size:  # type: ignore[attr-defined]
+                    raise EOFError
+                return buffer.view(dtype).reshape(shape)
         if tag == "other" and restore is not None:
             return restore(decode(content))
         raise ValueError(f"a bad {tag!r} value")
 
     try:
-        header = json.loads(_read(stream, length).tobytes())
-        sizes = header["buffers"]
-        if min(sizes, default=0) < 0 or sum(sizes) > MAX_BUFFER_BYTES:
-            raise ValueError("buffers past the size limit")
-        buffers += [_read(stream, size) for size in sizes]
-        return decode(header["body"])
+        return decode(json.loads(_read_bytes(stream, length)))
     except (ValueError, TypeError, LookupError, SyntaxError, OverflowError, RuntimeError) as error:
         raise WireError(f"Received a damaged message: {error}.") from error
-    finally:
-        buffers.clear()  # as in `write_message`
 
 
-def _read(stream: Any, size: int) -> Any:
-    buffer = np.empty(size, np.uint8)
-    rest = buffer.data
-    while rest.nbytes:
-        count = stream.readinto(rest)
-        if not count:
-            raise EOFError
-        rest = rest[count:]
-    return buffer
+def _read_bytes(stream: IO[bytes], size: int) -> bytes:
+    data = stream.read(size)
+    if len(data) < size:
+        raise EOFError
+    return data

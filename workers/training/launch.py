@@ -186,8 +186,9 @@ def _launch(plan: LaunchPlan, machine: Machine) -> LaunchPlan:
     if plan.problems:
         raise UsageError("\n".join(plan.problems.values()), "Nothing was started.")
     record = {**plan.record, "id": uuid.uuid4().hex, "created": time.time()}
+    code = machine.code_root()
     runs.register(plan.run)  # first, so that a link that drops now cannot lose the run
-    machine.ask("launch", folder=plan.run.folder, run=record, afresh=plan.afresh)
+    machine.ask("launch", folder=plan.run.folder, run=record, afresh=plan.afresh, code_root=code)
     return plan
 
 

@@ -100,7 +100,7 @@ class Draft:
         if not wanted:
             return
         self.environment["CUDA_VISIBLE_DEVICES"] = ",".join(wanted)
-        found = self.machine.ask("gpus")
+        found = self.machine.ask("list_gpus")
         absent = [n for n in wanted if not any(n in (gpu["index"], gpu["uuid"]) for gpu in found)]
         if not found and self.machine.ask("which", program="rocm-smi", base=""):
             self.notes.append("AMD's GPUs are not checked.")
@@ -128,7 +128,7 @@ def _our_python(draft: Draft, folder: str) -> list[str]:
     draft.environment["PYTHONSAFEPATH"] = "1"  # `python -P`, for the processes of accelerate
     draft.environment.setdefault("CUDA_VISIBLE_DEVICES", "")
     if draft.machine.host:
-        draft.environment["PYTHONPATH"] = facts["code"]
+        draft.environment["PYTHONPATH"] = draft.machine.code_root()
     return [facts["python"], "-P", "-m"]
 
 

@@ -29,9 +29,11 @@ from workers.core.errors import (
 )
 from workers.core.progress import listening
 from workers.engine.probes import list_runtimes
-from workers.engine.remote import files, link
+from workers.engine.remote import files
 from workers.engine.remote.agent import store
-from workers.engine.remote.backend import connect
+from workers.engine.remote.backend import AGENT_FILES, connect, open_link
+from workers.rpc import link
+from workers.training.machines import NODE_FILES
 
 # A runtime that starts a helper, and then never gives the interpreter's lock back.
 STUCK_RUNTIME = """
@@ -203,7 +205,18 @@ def test_one_runtime_that_crashes_hides_no_other(server):
 def test_a_host_that_never_starts_is_given_up_on(monkeypatch):
     monkeypatch.setattr(link, "START_SECONDS", 0.2)
     with pytest.raises(EngineCrashedError, match="slow has not answered"):
-        link.Link(hosts.Host("slow", setup="sleep 600"))
+        open_link(hosts.Host("slow", setup="sleep 600"))
+
+
+def test_a_host_cannot_have_our_records_built_here(server):
+    source = """
+from workers.backends.base import Probe
+from workers.core.progress import report
+report(Probe(True))
+"""
+    with_module(server, "acl", source)
+    with pytest.raises(EngineCrashedError, match="lab sent something unreadable"):
+        connect("lab", "ascend").probe()
 
 
 def test_a_python_without_numpy_says_so(tmp_path):
@@ -225,8 +238,9 @@ def test_a_torch_module_runs_in_another_interpreter(request_for):
             assert_right(session.run(inputs), inputs)
 
 
-def test_what_is_sent_needs_only_python_3_8_and_itself():
-    sources = link.sources()
+@pytest.mark.parametrize("patterns", [AGENT_FILES, NODE_FILES])
+def test_what_is_sent_needs_only_python_3_8_and_itself(patterns):
+    sources = link.sources(patterns)
     for name, source in sources.items():
         tree = ast.parse(source, name, feature_version=(3, 8))
         for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):

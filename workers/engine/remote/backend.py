@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import uuid
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +15,13 @@ from workers.core.errors import EngineCrashedError, EngineUnavailableError
 from workers.core.hosts import Host, find_host
 from workers.core.paths import graph_cache_dir
 from workers.engine.remote.files import exported_module, send_graph
-from workers.engine.remote.link import Link
-from workers.rpc.child import hang_seconds
+from workers.rpc.connection import hang_seconds
+from workers.rpc.link import Link
 
 if TYPE_CHECKING:
     from workers.backends.base import Arrays, Shapes
+
+AGENT_FILES = ("engine/remote/agent/*.py", "backends/**/*.py")
 
 
 def connect(host_name: str, backend_name: str) -> Backend:
@@ -27,8 +29,12 @@ def connect(host_name: str, backend_name: str) -> Backend:
     return RemoteBackend(find_host(host_name), backend_name)
 
 
+def open_link(host: Host) -> Link:
+    return Link(host, "workers.engine.remote.agent.server", AGENT_FILES)
+
+
 def probe_over(link: Link, backend_name: str) -> Probe:
-    probe = Probe(**link.request("probe", hang_seconds(), backend=backend_name))
+    probe = Probe(**link.call("probe", hang_seconds(), backend=backend_name))
     if not load_backend(backend_name).runs_modules:
         return probe
     # An exported module has operators, not the layers that torch's quantisers look for.
@@ -56,7 +62,7 @@ class RemoteBackend(Backend):
             if broken is not None:
                 broken.close()
             try:
-                self._link = Link(self._host)
+                self._link = open_link(self._host)
             except EngineUnavailableError as error:
                 if broken is None:
                     raise
@@ -93,14 +99,14 @@ class RemoteSession(Session):
     def prepare(self, shapes: Shapes) -> None:
         link = self._opened()
         if shapes != self._shapes:
-            self._details = link.request("prepare", number=self._number, shapes=dict(shapes))
+            self._details = link.call("prepare", number=self._number, shapes=dict(shapes))
             self._shapes = dict(shapes)
 
     def run(self, inputs: Arrays) -> Arrays:
         self.prepare({name: array.shape for name, array in inputs.items()})
         assert self._link is not None
         start = time.perf_counter()
-        outputs, seconds = self._link.quick_request("run", number=self._number, inputs=inputs)
+        outputs, seconds = self._call_to_end(self._link, "run", inputs=inputs)
         self.transfer_ms = max(time.perf_counter() - start - seconds, 0) * 1000
         return dict(outputs)
 
@@ -111,28 +117,30 @@ class RemoteSession(Session):
         link, self._link = self._link, None
         if link is not None and link.alive:
             with suppress(EngineCrashedError):
-                link.quick_request("close", number=self._number)
+                self._call_to_end(link, "close")
+
+    def _call_to_end(self, link: Link, operation: str, **arguments: Any) -> Any:
+        """Work that is waited for even if cancelled, so that the sessions stay open."""
+        arguments["number"] = self._number
+        return link.call(operation, hang_seconds(), cancellable=False, **arguments)
 
     def _opened(self) -> Link:
         link = self._backend.link()
         if link is not self._link:
-            request = self._request
-            plain = {field.name: getattr(request, field.name) for field in fields(request)}
-            plain.update(module=None, path=str(self._path), inputs=[*map(asdict, request.inputs)])
-            scratch = self._place_on_host(link, plain) if link.host.ssh else None
-            opened = link.request("open", backend=self._backend.name, fields=plain, scratch=scratch)
+            request, scratch = replace(self._request, module=None, path=str(self._path)), None
+            if link.host.ssh:
+                request, scratch = self._place_on_host(link, request)
+            opened = link.call("open", backend=self._backend.name, request=request, scratch=scratch)
             self._link, self._number, self._shapes = link, opened["number"], None
             self.precision, self._details = opened["precision"], opened["details"]
         return link
 
-    def _place_on_host(self, link: Link, plain: dict[str, Any]) -> str | None:
-        """Point the request at the host's own cache. Returns a folder to remove afterwards."""
-        root = link.request("root")
-        if Path(self._request.cache_dir).is_relative_to(graph_cache_dir()):
-            plain["path"] = f"{root}/{send_graph(link, self._path, 'graphs')}"
-            plain["cache_dir"] = f"{root}/built/{self._backend.name}"
-            return None
-        folder = f"graphs/scratch-{uuid.uuid4().hex}"  # what is not kept here is not kept there
-        plain["path"] = f"{root}/{send_graph(link, self._path, folder)}"
-        plain["cache_dir"] = f"{root}/{folder}"
-        return f"{root}/{folder}"
+    def _place_on_host(self, link: Link, request: BuildRequest) -> tuple[BuildRequest, str | None]:
+        """The request, pointed at the host's own cache, and a folder to remove afterwards."""
+        root = link.call("root")
+        folder, cache, scratch = "graphs", f"{root}/built/{self._backend.name}", None
+        if not Path(request.cache_dir).is_relative_to(graph_cache_dir()):
+            folder += f"/scratch-{uuid.uuid4().hex}"  # what is not kept here is not kept there
+            cache = scratch = f"{root}/{folder}"
+        path = f"{root}/{send_graph(link, self._path, folder)}"
+        return replace(request, path=path, cache_dir=cache), scratch

@@ -12,9 +12,9 @@ from workers.backends.checks import failing_as
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import Progress, report
 from workers.core.storage import content_key
-from workers.engine.remote.link import Link
 from workers.graph.graph_files import weight_files
 from workers.models.weights import names_beside
+from workers.rpc.link import Link
 
 _PIECE_BYTES = 4 << 20
 
@@ -25,7 +25,7 @@ def send_graph(link: Link, path: Path, folder: str) -> str:
     files = {main: path, **_external_data(path)}
     hashes = {name: file_hash(file) for name, file in files.items()}
     folder = f"{folder}/{content_key(hashes)}"
-    for place in link.request("missing", hashes={f"{folder}/{k}": v for k, v in hashes.items()}):
+    for place in link.call("missing", hashes={f"{folder}/{k}": v for k, v in hashes.items()}):
         name = place.removeprefix(f"{folder}/")
         _send(link, files[name], place, hashes[name])
     return f"{folder}/{main}"
@@ -36,7 +36,7 @@ def _send(link: Link, path: Path, place: str, final_hash: str) -> None:
     with path.open("rb") as file:
         for start in range(0, size or 1, _PIECE_BYTES):
             report(Progress(stage, start / 1e6, size / 1e6, "MB"))
-            link.request(
+            link.call(
                 "append",
                 name=place,
                 data=file.read(_PIECE_BYTES),

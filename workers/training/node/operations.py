@@ -1,9 +1,9 @@
-"""What can be asked of the machine that trains. Arguments and results are JSON values."""
+"""What can be asked of the machine that trains."""
 
 from __future__ import annotations
 
-import base64
 import importlib.util
+import io
 import os
 import re
 import shutil
@@ -11,7 +11,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +21,7 @@ from itertools import islice
 from typing import Any
 
 from workers.core.errors import FramescopeError, StorageError, UsageError
+from workers.rpc.serve import host_server
 from workers.training.node import processes
 from workers.training.node.folder import (
     LOG,
@@ -35,7 +38,6 @@ from workers.training.node.folder import (
 )
 from workers.training.node.usage import list_gpus
 
-CODE_ROOT = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 MAX_ENTRIES = 5000  # looked at in each folder, in the search for metrics
 _HEARTBEAT_SECONDS = 60
 _START_SECONDS = 60
@@ -52,13 +54,8 @@ def survey(modules: list[str]) -> dict[str, Any]:
     return {
         "python": sys.executable,
         "version": list(sys.version_info[:2]),
-        "code": CODE_ROOT,
         "missing": [name for name in modules if importlib.util.find_spec(name) is None],
     }
-
-
-def gpus() -> list[dict[str, Any]]:
-    return list_gpus()
 
 
 def examine(path: str, base: str = "") -> dict[str, Any]:
@@ -152,14 +149,25 @@ def _watched(folder: str, depth: int, with_logs: bool) -> Iterator[str]:
             yield entry.path
 
 
-def read(path: str, offset: int, size: int) -> str:
-    """A part of a file, compressed, in base64."""
+def read(path: str, offset: int, size: int) -> bytes:
+    """A part of a file, compressed."""
     with open(path, "rb") as file:
         file.seek(offset)
-        return base64.b64encode(zlib.compress(file.read(size), 1)).decode()
+        return zlib.compress(file.read(size), 1)
 
 
-def launch(folder: str, run: dict[str, Any], afresh: bool) -> None:
+def unpack(archive: bytes, folder: str) -> None:
+    """The folder appears whole, or not at all."""
+    os.makedirs(os.path.dirname(folder), exist_ok=True)
+    partial = tempfile.mkdtemp(prefix=".partial-", dir=os.path.dirname(folder))
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(partial)
+    try:
+        os.rename(partial, folder)
+    except OSError:  # another link was first
+        shutil.rmtree(partial)
+
+
+def launch(folder: str, run: dict[str, Any], afresh: bool, code_root: str) -> None:
     """Start the supervisor, and return once it has recorded itself."""
     read_record(folder, RUN)  # refuses a newer format
     before = _status(folder)
@@ -174,7 +182,7 @@ def launch(folder: str, run: dict[str, Any], afresh: bool) -> None:
     detached = getattr(subprocess, "CREATE_NO_WINDOW", 0)
     detached |= getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
     starter = subprocess.Popen(
-        [sys.executable, "-c", _SUPERVISOR, CODE_ROOT, folder],
+        [sys.executable, "-c", _SUPERVISOR, code_root, folder],
         env={key: value for key, value in os.environ.items() if key != processes.TAG},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
@@ -227,5 +235,9 @@ def request_stop(folder: str) -> bool:
 
 OPERATIONS: dict[str, Any] = {
     operation.__name__: operation
-    for operation in (survey, gpus, examine, which, look, read, launch, request_stop)
+    for operation in (survey, list_gpus, examine, which, look, read, unpack, launch, request_stop)
 }
+
+
+def main() -> None:
+    host_server().run(OPERATIONS)

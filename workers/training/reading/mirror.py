@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import os
 import zlib
 from pathlib import Path, PurePosixPath
@@ -73,4 +72,4 @@ class Mirror:
 
     def _fetch(self, remote: str, offset: int) -> bytes:
         piece = self._machine.ask("read", path=remote, offset=offset, size=_PIECE_BYTES)
-        return zlib.decompress(base64.b64decode(piece))
+        return zlib.decompress(piece)

@@ -36,8 +36,7 @@ def read(size: int) -> bytes:
 if __name__ == "__main__":
     if sys.version_info < (3, 8):  # noqa: UP036
         sys.exit("Framescope needs Python 3.8 or later, not " + sys.version.split()[0])
-    sys.meta_path.insert(0, Sent(json.loads(read(int(read(10))))))  # type: ignore[arg-type]
-    importlib.import_module("workers.engine.remote.agent.watchdog").stand_guard()
-    if importlib.util.find_spec("numpy") is None:
-        sys.exit("NumPy is not installed for " + sys.executable)
-    importlib.import_module("workers.engine.remote.agent.server").main()
+    served, sources = json.loads(read(int(read(10))))
+    sys.meta_path.insert(0, Sent(sources))  # type: ignore[arg-type]
+    importlib.import_module("workers.rpc.watchdog").stand_guard()
+    importlib.import_module(served).main()

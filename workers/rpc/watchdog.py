@@ -9,19 +9,17 @@ import os
 import select
 import signal
 import sys
-import threading
 import time
 from contextlib import suppress
 
-HEARTBEAT = b"\0"  # on the error stream, once a second
+HEARTBEAT = b"\0\n"  # on the error stream, once a second
 _GRACE_SECONDS = 3  # for the server to release its devices in order
 
 
 def stand_guard() -> None:
     """Fork. Only the child returns, as the leader of a process group of its own."""
     if not hasattr(os, "fork"):
-        threading.Thread(target=_beat_forever, daemon=True).start()
-        return
+        return  # the server's own heartbeat must do
     server = os.fork()
     if not server:
         os.setpgid(0, 0)
@@ -57,9 +55,3 @@ def _watch(server: int) -> int | None:
             deadline = min(deadline, now + _GRACE_SECONDS)
             time.sleep(0.01)
     return None
-
-
-def _beat_forever() -> None:
-    with suppress(OSError):
-        while os.write(2, HEARTBEAT):
-            time.sleep(1)

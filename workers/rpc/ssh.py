@@ -1,18 +1,16 @@
-"""Running a piece of Python on a host, with its standard streams as the only channel."""
+"""The command that runs a piece of Python on a host, and what its failures mean."""
 
 from __future__ import annotations
 
 import os
 import shlex
-import signal
-import subprocess
-from contextlib import suppress
 from typing import IO
 
 from workers.core.errors import EngineCrashedError, EngineUnavailableError
 from workers.core.hosts import Host
 
 START_MARK = b"--framescope-starts-here--\n"
+RECONNECT = "Try again to reconnect."
 _MAX_BANNER_BYTES = 1 << 20
 _SSH_FAILED = 255
 
@@ -59,37 +57,6 @@ def python_command(host: Host, code: str) -> list[str]:
     return [*command, "--", host.ssh, script]
 
 
-def start_python(
-    host: Host, code: str, stderr: int | IO[bytes] = subprocess.PIPE
-) -> subprocess.Popen[bytes]:
-    """Start `code` with piped streams. Call `skip_banner` on its output first."""
-    command = python_command(host, code)
-    try:
-        return subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            start_new_session=True,  # Ctrl+C in a terminal is for us to handle
-        )
-    except OSError as error:
-        remedy = "Install an OpenSSH client." if host.ssh else "Check the host's interpreter."
-        raise EngineUnavailableError(
-            f"Cannot start {command[0]} for the host {host.name}: {error.strerror}.", remedy
-        ) from error
-
-
-def stop_python(process: subprocess.Popen[bytes], *, force: bool) -> None:
-    """Signal what `start_python` started here, with whatever its set-up line is running."""
-    if process.poll() is not None:
-        return
-    with suppress(OSError):
-        if hasattr(os, "killpg"):
-            os.killpg(process.pid, signal.SIGKILL if force else signal.SIGTERM)
-        else:
-            process.kill()
-
-
 def skip_banner(output: IO[bytes]) -> bool:
     """Read past whatever the login printed. False if the code never started."""
     left = _MAX_BANNER_BYTES
@@ -117,15 +84,9 @@ def ended_early(host: Host, status: int | None, stderr: str) -> EngineCrashedErr
         what = f"The link to the host {host.name} was lost"
     else:
         what = f"Python on the host {host.name} ended"
-    return EngineCrashedError(f"{what}: {_last_words(stderr, status)}", "Try again to reconnect.")
-
-
-def no_answer(host: Host, seconds: float) -> EngineCrashedError:
-    return EngineCrashedError(
-        f"The host {host.name} has not answered for {seconds:.0f} s.", "Try again to reconnect."
-    )
+    return EngineCrashedError(f"{what}: {_last_words(stderr, status)}", RECONNECT)
 
 
 def _last_words(stderr: str, status: int | None) -> str:
     lines = stderr.strip().splitlines()
-    return f"{lines[-1].strip()[:300].rstrip('.')}." if lines else f"exit status {status}."
+    return f"{lines[-1].strip().rstrip('.')}." if lines else f"exit status {status}."
