@@ -5,29 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMenu
 
 from guiapp import registry, theme
 from guiapp.actions import make_action
 from guiapp.canvas.view import FrameView
+from guiapp.shell.docked_window import DockedWindow
 from guiapp.state.places import recent_places
 from guiapp.state.thumbnails import to_image
-from guiapp.widgets.files import PICTURES, ask_folder, ask_save_file
+from guiapp.widgets.files import PICTURES, ask_folder, ask_open_file, ask_save_file
 from guiapp.widgets.picker import add_choice
 from workers.core.frames import FrameRef
 from workers.core.text import file_stem
-
-if TYPE_CHECKING:
-    from guiapp.shell.window import MainWindow
 
 
 class Menus:
     """`actions` has the window's own actions by their text, without any `…`."""
 
-    def __init__(self, window: MainWindow) -> None:
+    def __init__(self, window: DockedWindow) -> None:
         self._window = window
         self._workspace = workspace = window.workspace
         self._selection = workspace.selection
@@ -81,7 +80,7 @@ class Menus:
         recent = QMenu("Open recent", menu)
         recent.aboutToShow.connect(partial(self._fill_recent, recent))
         menu.addMenu(recent)
-        self._add(menu, "Open a video, image or model…", self._window.ask_file, "Ctrl+Shift+O")
+        self._add(menu, "Open a video, image or model…", self._ask_file, "Ctrl+Shift+O")
         self._add(menu, "Open the demo", self._window.open_demo)
         self._add(menu, "Scan folder again", workspace.watcher.rescan, "F5", icon="refresh")
         self._add(menu, "Close folder", partial(workspace.open_folder, None), "Ctrl+W")
@@ -94,7 +93,7 @@ class Menus:
         self._add_for_frame(menu, "Copy frame", self._copy_frame, "Ctrl+C", icon="content-copy")
         self._add_for_frame(menu, "Copy frame reference", self._copy_reference, "Ctrl+Shift+C")
         menu.addSeparator()
-        self._add(menu, "Search by text", self._window.focus_search, "Ctrl+K", icon="magnify")
+        self._add(menu, "Search by text", self._focus_search, "Ctrl+K", icon="magnify")
         self._add_for_frame(menu, "Search like this frame", self._search_like, "Ctrl+Shift+K")
         menu.addSeparator()
         settings = partial(self._workspace.call, registry.SETTINGS_DIALOG)
@@ -118,7 +117,7 @@ class Menus:
             )
         menu.addSeparator()
         self._add(menu, "Hide or show the panels", self._window.toggle_docks, "Ctrl+\\")
-        self._add(menu, "Full screen", self._window.toggle_full_screen, "F11")
+        self._add(menu, "Full screen", self._toggle_full_screen, "F11")
         self._add(menu, "Reset layout", self._window.reset_layout)
         themes, group = QMenu("Theme", menu), QActionGroup(menu)
         menu.addMenu(themes)
@@ -188,6 +187,18 @@ class Menus:
         for text in ("Next search hit", "Previous search hit"):
             self.actions[text].setEnabled(bool(self._selection.hits))
         self.actions["Clear range"].setEnabled(self._selection.range is not None)
+
+    def _ask_file(self) -> None:
+        title = "Open a video, an image, an ONNX file or a model card"
+        if path := ask_open_file(self._window, title):
+            self._workspace.open_path(path)
+
+    def _focus_search(self) -> None:
+        self._workspace.search_field.setFocus()
+        self._workspace.search_field.selectAll()
+
+    def _toggle_full_screen(self) -> None:
+        self._window.setWindowState(self._window.windowState() ^ Qt.WindowState.WindowFullScreen)
 
     def _show_playing(self, playing: bool) -> None:
         self.actions["Play or pause"].setIcon(theme.icon("pause" if playing else "play"))

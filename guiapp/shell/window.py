@@ -1,4 +1,4 @@
-"""The main window: docks, toolbar and saved layout."""
+"""The main window: its toolbar, its saved layout and its closing."""
 
 from __future__ import annotations
 
@@ -7,58 +7,33 @@ from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QEvent, QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeyEvent, QShowEvent
-from PySide6.QtWidgets import (
-    QLineEdit,
-    QMainWindow,
-    QSizePolicy,
-    QToolBar,
-    QWidget,
-)
+from PySide6.QtWidgets import QLineEdit, QSizePolicy, QToolBar, QWidget
 
-from guiapp import registry, theme
-from guiapp.panel import Panel
-from guiapp.registry import PanelEntry
-from guiapp.shell.dock import PanelDock
-from guiapp.shell.focus import focus_list, keeps_key, order_tabs
+from guiapp import theme
+from guiapp.shell.docked_window import DockedWindow
+from guiapp.shell.focus import keeps_key, order_tabs
 from guiapp.shell.menus import Menus
 from guiapp.shell.welcome import Welcome
 from guiapp.widgets.controls import STRETCH, action_button, label, plain_tip, row
-from guiapp.widgets.engine_picker import EnginePicker
-from guiapp.widgets.files import ask_open_file
-from guiapp.workspace import Workspace
 from workers.core.errors import FramescopeError
 from workers.core.settings import Settings, like
 from workers.thread import WorkerThread
 
 log = logging.getLogger(__name__)
 
-_AREAS = {
-    "left": (Qt.DockWidgetArea.LeftDockWidgetArea, 250),
-    "right": (Qt.DockWidgetArea.RightDockWidgetArea, 344),
-    "bottom": (Qt.DockWidgetArea.BottomDockWidgetArea, 118),
-}
-_LEAST_LIBRARY_WIDTH = 210
 _LAYOUT_VERSION = 1
 _SAVE_MS = 5000
 _SEARCH_TIP = 'Describe what to find. Leave things out with a minus: car -truck -"traffic light"'
 
 
-class MainWindow(QMainWindow):
+class MainWindow(DockedWindow):
     def __init__(self, settings: Settings) -> None:
-        super().__init__()
         theme.apply(settings.get("theme", "system"))
+        super().__init__(settings)
+        workspace = self.workspace
         self.setWindowIcon(theme.logo())
         self.setAcceptDrops(True)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
-        self.setDockOptions(QMainWindow.DockOption.AllowNestedDocks)
-        self.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
-        self.workspace = workspace = Workspace(self, settings, self.show_panel)
-        self.engine_picker = EnginePicker(workspace)
-        self.docks = {
-            area: PanelDock(area, [e for e in registry.PANELS if e.area == area], workspace)
-            for area in _AREAS
-        }
-        self.docks["left"].widget().setMinimumWidth(_LEAST_LIBRARY_WIDTH)
         self.menus = Menus(self)
         self.welcome = Welcome(workspace, self.menus.ask_folder, self.open_demo)
         workspace.centre.set_welcome(self.welcome)
@@ -67,8 +42,6 @@ class MainWindow(QMainWindow):
         self._toolbar = self._add_toolbar()
         self._ordered_panels = 0
         self._closed = self._save_failed = False
-        self._short_height = _AREAS["bottom"][1]
-        self._bottom_is_tall = False
         self._saver = WorkerThread("settings", self, newest_wins=True)
         self._save_timer = QTimer(self, interval=_SAVE_MS)
         self._save_timer.timeout.connect(self._save_soon)
@@ -78,49 +51,6 @@ class MainWindow(QMainWindow):
         workspace.selection.folder_changed.connect(self._show_folder)
         workspace.jobs.changed.connect(self._count_jobs)
         self._show_folder()
-
-    def panel(self, name: str) -> Panel | None:
-        """Built if need be, but left where it is."""
-        return self._dock_of(name).panel(name)
-
-    def show_panel(self, name: str) -> Panel | None:
-        return self._dock_of(name).bring_up(name)
-
-    def go_to_panel(self, name: str) -> None:
-        """As `show_panel`, but a panel at the bottom that is in front already is put away."""
-        dock = self._dock_of(name)
-        if dock is self.docks["bottom"] and dock.isVisible() and dock.current.name == name:
-            dock.hide()
-        elif (panel := dock.bring_up(name)) is not None:
-            focus_list(panel)
-
-    def focus_search(self) -> None:
-        self.workspace.search_field.setFocus()
-        self.workspace.search_field.selectAll()
-
-    def ask_file(self) -> None:
-        if path := ask_open_file(self, "Open a video, an image, an ONNX file or a model card"):
-            self.workspace.open_path(path)
-
-    def open_demo(self) -> None:
-        self.workspace.call("shell.demo:open_demo")
-
-    def toggle_docks(self) -> None:
-        show = not any(dock.isVisible() for dock in self.docks.values())
-        for dock in self.docks.values():
-            dock.setVisible(show)
-
-    def toggle_full_screen(self) -> None:
-        self.setWindowState(self.windowState() ^ Qt.WindowState.WindowFullScreen)
-
-    def reset_layout(self) -> None:
-        for area, (side, size) in _AREAS.items():
-            dock = self.docks[area]
-            dock.setFloating(False)
-            self.addDockWidget(side, dock)
-            dock.show()
-            along = Qt.Orientation.Vertical if area == "bottom" else Qt.Orientation.Horizontal
-            self.resizeDocks([dock], [size], along)
 
     def event(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.ShortcutOverride and isinstance(event, QKeyEvent):
@@ -179,12 +109,6 @@ class MainWindow(QMainWindow):
         for panel in panels:
             panel.shutdown()
 
-    def _dock_of(self, name: str) -> PanelDock:
-        return self.docks[next(entry.area for entry in registry.PANELS if entry.name == name)]
-
-    def _panels(self) -> dict[str, Panel]:
-        return {name: p for dock in self.docks.values() for name, p in dock.panels.items()}
-
     def _add_toolbar(self) -> QToolBar:
         field, selection = self.workspace.search_field, self.workspace.selection
         field.setPlaceholderText("Search frames…    Ctrl+K")
@@ -225,18 +149,6 @@ class MainWindow(QMainWindow):
 
     def _count_jobs(self) -> None:
         self._dock_of("jobs").set_count("jobs", len(self.workspace.jobs.running))
-
-    def _fit_bottom(self, entry: PanelEntry) -> None:
-        """Give a tall panel its room, and give it back for a short one."""
-        dock, tall = self.docks["bottom"], round(entry.height * self.height())
-        if tall > dock.height():
-            self._short_height, self._bottom_is_tall = dock.height(), True
-            self.resizeDocks([dock], [tall], Qt.Orientation.Vertical)
-        elif tall:
-            self._bottom_is_tall = True
-        elif self._bottom_is_tall:
-            self._bottom_is_tall = False
-            self.resizeDocks([dock], [self._short_height], Qt.Orientation.Vertical)
 
     def _restore(self) -> None:
         settings = self.workspace.settings

@@ -1,0 +1,88 @@
+"""A window with a workspace and its docks of panels: what the menus act on."""
+
+from __future__ import annotations
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QMainWindow
+
+from guiapp import registry
+from guiapp.panel import Panel
+from guiapp.registry import PanelEntry
+from guiapp.shell.dock import PanelDock
+from guiapp.shell.focus import focus_list
+from guiapp.widgets.engine_picker import EnginePicker
+from guiapp.workspace import Workspace
+from workers.core.settings import Settings
+
+_AREAS = {
+    "left": (Qt.DockWidgetArea.LeftDockWidgetArea, 250),
+    "right": (Qt.DockWidgetArea.RightDockWidgetArea, 344),
+    "bottom": (Qt.DockWidgetArea.BottomDockWidgetArea, 118),
+}
+_LEAST_LIBRARY_WIDTH = 210
+
+
+class DockedWindow(QMainWindow):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.setDockOptions(QMainWindow.DockOption.AllowNestedDocks)
+        self.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
+        self.workspace = Workspace(self, settings, self.show_panel)
+        self.engine_picker = EnginePicker(self.workspace)
+        self.docks = {
+            area: PanelDock(area, [e for e in registry.PANELS if e.area == area], self.workspace)
+            for area in _AREAS
+        }
+        self.docks["left"].widget().setMinimumWidth(_LEAST_LIBRARY_WIDTH)
+        self._short_height = _AREAS["bottom"][1]
+        self._bottom_is_tall = False
+
+    def panel(self, name: str) -> Panel | None:
+        """Built if need be, but left where it is."""
+        return self._dock_of(name).panel(name)
+
+    def show_panel(self, name: str) -> Panel | None:
+        return self._dock_of(name).bring_up(name)
+
+    def go_to_panel(self, name: str) -> None:
+        """As `show_panel`, but a panel at the bottom that is in front already is put away."""
+        dock = self._dock_of(name)
+        if dock is self.docks["bottom"] and dock.isVisible() and dock.current.name == name:
+            dock.hide()
+        elif (panel := dock.bring_up(name)) is not None:
+            focus_list(panel)
+
+    def open_demo(self) -> None:
+        self.workspace.call("shell.demo:open_demo")
+
+    def toggle_docks(self) -> None:
+        show = not any(dock.isVisible() for dock in self.docks.values())
+        for dock in self.docks.values():
+            dock.setVisible(show)
+
+    def reset_layout(self) -> None:
+        for area, (side, size) in _AREAS.items():
+            dock = self.docks[area]
+            dock.setFloating(False)
+            self.addDockWidget(side, dock)
+            dock.show()
+            along = Qt.Orientation.Vertical if area == "bottom" else Qt.Orientation.Horizontal
+            self.resizeDocks([dock], [size], along)
+
+    def _dock_of(self, name: str) -> PanelDock:
+        return self.docks[next(entry.area for entry in registry.PANELS if entry.name == name)]
+
+    def _panels(self) -> dict[str, Panel]:
+        return {name: p for dock in self.docks.values() for name, p in dock.panels.items()}
+
+    def _fit_bottom(self, entry: PanelEntry) -> None:
+        """Give a tall panel its room, and give it back for a short one."""
+        dock, tall = self.docks["bottom"], round(entry.height * self.height())
+        if tall > dock.height():
+            self._short_height, self._bottom_is_tall = dock.height(), True
+            self.resizeDocks([dock], [tall], Qt.Orientation.Vertical)
+        elif tall:
+            self._bottom_is_tall = True
+        elif self._bottom_is_tall:
+            self._bottom_is_tall = False
+            self.resizeDocks([dock], [self._short_height], Qt.Orientation.Vertical)
