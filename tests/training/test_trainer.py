@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from workers.core.errors import InputError
 from workers.core.progress import listening
-from workers.training.instancev import checkpoint, encoded, sample, squares, tiny
+from workers.training.instancev import checkpoint, encoded, placement, sample, squares, tiny
 from workers.training.instancev.preview import preview_sample
 from workers.training.node.folder import list_checkpoints
 from workers.training.reading.formats import Events, JsonLines
@@ -30,7 +30,7 @@ def dataset(tmp_path_factory):
 
 @pytest.fixture
 def run(train, dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(tiny, "HELD_OUT_SCENES", 1)
+    monkeypatch.setattr(placement, "HELD_OUT_SCENES", 1)
     usual = TINY_FIXED | {
         "dataset_base_path": dataset,
         "dataset_metadata_path": dataset / "metadata.jsonl",
@@ -205,8 +205,8 @@ def test_the_judge_sees_new_layouts_and_wants_the_right_colour_in_the_right_plac
     assert not layouts(True) & layouts(False)
     scene = next(squares.scenes(held_out=True))
     video = squares.draw(scene)
-    assert all(tiny.is_placed(video, square) for square in scene)
+    assert all(placement.is_placed(video, square) for square in scene)
     recoloured = squares.Square(scene[1].colour, scene[0].side, scene[0].path)
-    assert not tiny.is_placed(video, recoloured)
+    assert not placement.is_placed(video, recoloured)
     video[-1] = np.array(squares.BACKGROUND)
-    assert not tiny.is_placed(video, scene[0])
+    assert not placement.is_placed(video, scene[0])

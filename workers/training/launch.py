@@ -18,7 +18,7 @@ from workers.training.node.folder import RUN
 from workers.training.recipes import TRAINERS, Recipe
 from workers.training.runs import Run, Standing
 from workers.training.settings import unknown_key
-from workers.training.trainers import Draft, sampling_draft, split_command, watched_folders
+from workers.training.trainers import PlanDraft, sampling_draft, split_command, watched_folders
 
 OUR_TRAINERS = ("instancev", "instancev-tiny")
 
@@ -59,7 +59,7 @@ def recipe_of(standing: Standing) -> Recipe:
 
 def make_plan(request: Request, machine: Machine) -> LaunchPlan:
     """Work out and check everything. Nothing is written."""
-    draft = Draft(request.recipe, machine)
+    draft = PlanDraft(request.recipe, machine)
     run = _choose_run(request, draft)
     watched = watched_folders(draft) if request.recipe.trainer == "command" else []
     before = Standing.from_look(machine.ask("look", folder=run.folder, also=watched), False)
@@ -74,7 +74,7 @@ def make_plan(request: Request, machine: Machine) -> LaunchPlan:
     return LaunchPlan(run, _record(run, draft, checkpoint), draft.problems, draft.notes, afresh)
 
 
-def _record(run: Run, draft: Draft, checkpoint: str) -> dict[str, Any]:
+def _record(run: Run, draft: PlanDraft, checkpoint: str) -> dict[str, Any]:
     return {
         "name": run.name,
         "recipe": draft.recipe.name,
@@ -90,7 +90,7 @@ def _record(run: Run, draft: Draft, checkpoint: str) -> dict[str, Any]:
     }
 
 
-def _choose_run(request: Request, draft: Draft) -> Run:
+def _choose_run(request: Request, draft: PlanDraft) -> Run:
     known, folder = runs.list_runs(), draft.values["output_path"]
     here = [run for run in known if run.host == request.host and not run.attached]
     name = runs.check_name(request.name) if request.name else ""
@@ -117,7 +117,7 @@ def _choose_run(request: Request, draft: Draft) -> Run:
     return Run(name, folder or _default_folder(name, draft.machine), request.host)
 
 
-def _default_name(draft: Draft) -> str:
+def _default_name(draft: PlanDraft) -> str:
     if draft.recipe.name != "command":
         return draft.recipe.name
     words = split_command(draft.values["command"]) or ["command"]
@@ -130,7 +130,7 @@ def _default_folder(name: str, machine: Machine) -> str:
     return machine.ask("examine", path=f"{machine.home}/runs/{runs.folder_name(name)}")["path"]
 
 
-def _check_folder(request: Request, draft: Draft, run: Run, before: Standing) -> None:
+def _check_folder(request: Request, draft: PlanDraft, run: Run, before: Standing) -> None:
     trainer = before.record.get("trainer")
     unasked = request.resume is Resume.IF_POSSIBLE and not request.again
     if before.state == "running":
@@ -144,7 +144,7 @@ def _check_folder(request: Request, draft: Draft, run: Run, before: Standing) ->
         )
 
 
-def _choose_checkpoint(request: Request, draft: Draft, run: Run, before: Standing) -> str:
+def _choose_checkpoint(request: Request, draft: PlanDraft, run: Run, before: Standing) -> str:
     if request.resume is Resume.NO:
         return ""
     if isinstance(request.resume, str):
@@ -188,7 +188,7 @@ def _launch(plan: LaunchPlan, machine: Machine) -> LaunchPlan:
     record = {**plan.record, "id": uuid.uuid4().hex, "created": time.time()}
     code = machine.code_root()
     runs.register(plan.run)  # first, so that a link that drops now cannot lose the run
-    machine.ask("launch", folder=plan.run.folder, run=record, afresh=plan.afresh, code_root=code)
+    machine.ask("launch", folder=plan.run.folder, record=record, afresh=plan.afresh, code_root=code)
     return plan
 
 
@@ -216,7 +216,7 @@ def start_sampling(run: Run, checkpoint: str, asked: Mapping[str, object]) -> La
             raise UsageError(f"{run.name} is not a run of Framescope's own trainer.")
         recipe = recipe_of(standing)
         request = Request(recipe, resume=checkpoint or Resume.NEWEST)
-        finder = Draft(recipe, machine)
+        finder = PlanDraft(recipe, machine)
         values["checkpoint"] = _choose_checkpoint(request, finder, run, standing)
         if values.get("output"):
             values["output"] = finder.examine(str(values["output"]))["path"]

@@ -25,8 +25,8 @@ _NEEDS_SHELL = re.compile(r"[|&;<>$`*?(){}~#\n]|^\w+=|^(source|\.|cd|exec|export
 _OUTPUT_FLAG = re.compile(r"--(?:out(?:put)?|log(?:ging)?|save|work)[_-]?(?:dir|path|folder)")
 
 
-class Draft:
-    """A run being worked out. `problems` maps a setting, or "", to what is wrong with it."""
+class PlanDraft:
+    """A launch plan in the making. `problems` maps a setting, or "", to what is wrong with it."""
 
     def __init__(self, recipe: Recipe, machine: Machine) -> None:
         self.recipe, self.machine = recipe, machine
@@ -115,7 +115,7 @@ class Draft:
                 self.notes.append(f"Over half of GPU {gpu['index']}'s memory is in use already.")
 
 
-def _our_python(draft: Draft, folder: str) -> list[str]:
+def _our_python(draft: PlanDraft, folder: str) -> list[str]:
     """The start of a command that runs one of our programs."""
     modules = _TRAINER_MODULES.split() + ["wandb"] * bool(draft.values.get("use_wandb"))
     facts = draft.machine.ask("survey", modules=modules)
@@ -132,7 +132,7 @@ def _our_python(draft: Draft, folder: str) -> list[str]:
     return [facts["python"], "-P", "-m"]
 
 
-def _add_training(draft: Draft, python: list[str], **more: Value) -> None:
+def _add_training(draft: PlanDraft, python: list[str], **more: Value) -> None:
     given: dict[str, Any] = draft.values | more
     draft.data = {
         "metadata": given["dataset_metadata_path"],
@@ -156,7 +156,7 @@ def _add_training(draft: Draft, python: list[str], **more: Value) -> None:
     )
 
 
-def _check_annotations(draft: Draft) -> None:
+def _check_annotations(draft: PlanDraft) -> None:
     draft.require("iground_jsonl", "file")
     draft.require("clips_dir", "folder")
     if draft.values["mask_root_dir"]:
@@ -166,7 +166,7 @@ def _check_annotations(draft: Draft) -> None:
         draft.problems["dataset_metadata_path"] = f"Cannot write {metadata}{draft.where}."
 
 
-def _check_model(draft: Draft) -> None:
+def _check_model(draft: PlanDraft) -> None:
     """Local folders become absolute. Whatever else looks like a hub id is left to the hub."""
     key, items = "model_id_with_origin_paths", []
     for item in draft.values[key].split(","):
@@ -182,7 +182,7 @@ def _check_model(draft: Draft) -> None:
     draft.values[key] = ",".join(items)
 
 
-def _instancev(draft: Draft, folder: str, checkpoint: str) -> None:
+def _instancev(draft: PlanDraft, folder: str, checkpoint: str) -> None:
     from workers.training.instancev.iground import check_mask_pattern
 
     python, metadata = _our_python(draft, folder), draft.values["dataset_metadata_path"]
@@ -201,7 +201,7 @@ def _instancev(draft: Draft, folder: str, checkpoint: str) -> None:
     _add_training(draft, python, output_path=folder, resume_from_checkpoint=checkpoint)
 
 
-def _tiny(draft: Draft, folder: str, checkpoint: str) -> None:
+def _tiny(draft: PlanDraft, folder: str, checkpoint: str) -> None:
     python, metadata = _our_python(draft, folder), f"{folder}/data/metadata.jsonl"
     drawing = draft.flags(flags.SQUARES, output_metadata=metadata)
     draft.add_stage("Drawing clips", *python, f"{_PROGRAMS}.squares", *drawing)
@@ -210,7 +210,7 @@ def _tiny(draft: Draft, folder: str, checkpoint: str) -> None:
     _add_training(draft, python, **TINY_FIXED, **places)  # type: ignore[arg-type]
 
 
-def _diffsynth(draft: Draft, folder: str, checkpoint: str) -> None:
+def _diffsynth(draft: PlanDraft, folder: str, checkpoint: str) -> None:
     values, ask = draft.values, draft.machine.ask
     draft.directory, metadata = values["checkout"], values["dataset_metadata_path"]
     has_checkout = draft.require("checkout", "folder")
@@ -256,7 +256,7 @@ def split_command(text: str) -> list[str] | None:
         return None
 
 
-def watched_folders(draft: Draft) -> list[str]:
+def watched_folders(draft: PlanDraft) -> list[str]:
     """Where a command of the user's writes, if its settings or its flags say."""
     named = [draft.values["watch"]] if draft.values["watch"] else []
     if not named:
@@ -271,7 +271,7 @@ def watched_folders(draft: Draft) -> list[str]:
     return [draft.machine.ask("examine", path=path, base=base)["path"] for path in named]
 
 
-def _command(draft: Draft, folder: str, checkpoint: str) -> None:
+def _command(draft: PlanDraft, folder: str, checkpoint: str) -> None:
     values, ask = draft.values, draft.machine.ask
     draft.directory = values["directory"] = values["directory"] or draft.examine(".")["path"]
     draft.require("directory", "folder")
@@ -291,9 +291,9 @@ def _command(draft: Draft, folder: str, checkpoint: str) -> None:
 
 def sampling_draft(
     recipe: Recipe, machine: Machine, folder: str, asked: Mapping[str, Value]
-) -> Draft:
+) -> PlanDraft:
     """One stage, which samples from a checkpoint of a run of `recipe`."""
-    draft = Draft(recipe, machine)
+    draft = PlanDraft(recipe, machine)
     draft.check_gpus()
     python = _our_python(draft, folder)
     draft.add_stage("Sampling", *python, f"{_PROGRAMS}.sample", *draft.flags(flags.SAMPLE, **asked))

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from workers.core.errors import InputError
 from workers.core.progress import listening
-from workers.training.instancev import checkpoint, encoded, flags, ranks, tiny
+from workers.training.instancev import checkpoint, encoded, flags, placement, ranks, tiny
 from workers.training.instancev.adapter import InstanceV
 from workers.training.instancev.clips import write_sample
 from workers.training.instancev.flow import Guidance
@@ -103,7 +103,7 @@ def _encode(
 def _lead(loop: Loop, tracker: Tracker, sampler: Sampler, shown: list[tuple[Row, Path]]) -> None:
     """Run the loop as the main process, which samples from each checkpoint."""
     settings = loop.settings
-    judge = tiny.Judge.of(settings, sampler)
+    judge = placement.Judge.of(settings, sampler)
 
     def saved(path: Path) -> None:
         for row, file in shown:

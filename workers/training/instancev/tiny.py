@@ -1,4 +1,4 @@
-"""The tiny model, which needs no download, and the measure of what its adapter has learnt."""
+"""The tiny model, which needs no download."""
 
 from __future__ import annotations
 
@@ -6,12 +6,8 @@ import zlib
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from diffusers import WanTransformer3DModel
 from safetensors.torch import load_file, save
@@ -20,20 +16,14 @@ from tqdm import trange
 
 from workers.core.errors import WeightsError
 from workers.core.storage import write_bytes
-from workers.training.instancev import squares
 from workers.training.instancev.clips import Video
-from workers.training.instancev.encoded import Blanks, Encoded, encode_phrases, load
-from workers.training.instancev.flags import TINY
+from workers.training.instancev.encoded import Blanks, load
 from workers.training.instancev.flow import flow_loss
 from workers.training.instancev.masks import FRAMES_PER_LATENT
 from workers.training.instancev.pipeline import Pipeline, to_signal, to_video
 
-if TYPE_CHECKING:
-    from workers.training.instancev.sampler import Sampler
-
 BACKBONE_FILE = "tiny-backbone.safetensors"
-HELD_OUT_SCENES = 48
-_POOL = 8  # as Wan's VAE
+POOL = 8  # as Wan's VAE
 _TEXT_WIDTH = 32
 _BATCH = 8
 
@@ -69,11 +59,11 @@ class TinyPipeline(Pipeline):
     def encode_video(self, video: Video) -> Tensor:
         signal = to_signal(video)
         padded = torch.cat([signal[:, :1]] * (FRAMES_PER_LATENT - 1) + [signal], dim=1)
-        return nn.functional.avg_pool3d(padded, (FRAMES_PER_LATENT, _POOL, _POOL))
+        return nn.functional.avg_pool3d(padded, (FRAMES_PER_LATENT, POOL, POOL))
 
     def decode_video(self, latents: Tensor) -> Video:
         video = to_video(latents).repeat(FRAMES_PER_LATENT, 0)[FRAMES_PER_LATENT - 1 :]
-        return video.repeat(_POOL, 1).repeat(_POOL, 2)
+        return video.repeat(POOL, 1).repeat(POOL, 2)
 
     def transformer(self, dtype: torch.dtype) -> nn.Module:
         if not self._backbone.exists():
@@ -107,52 +97,3 @@ class TinyPipeline(Pipeline):
             optimizer.zero_grad()
             decay.step()
         write_bytes(self._backbone, save(model.state_dict()))
-
-
-def is_placed(video: Video, square: squares.Square) -> bool:
-    """Whether, in every frame, most pixels of its mask are nearest to the colour asked for."""
-    palette = np.array([*squares.COLOURS.values(), squares.BACKGROUND])
-    wanted = list(squares.COLOURS).index(square.colour)
-    for frame, picture in enumerate(video):
-        left, top, right, bottom = square.box(frame)
-        pixels = picture[top:bottom:_POOL, left:right:_POOL].reshape(-1, 1, 3)
-        if (np.square(pixels - palette).sum(2).argmin(1) == wanted).mean() <= 0.5:
-            return False
-    return True
-
-
-class Judge:
-    """Samples layouts that training never sees, with and without the adapter."""
-
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self._scenes = list(islice(squares.scenes(held_out=True), HELD_OUT_SCENES))
-        pipeline = sampler.pipeline
-        self._samples = [
-            Encoded(
-                torch.empty_like(pipeline.encode_video(squares.draw(scene))),
-                pipeline.encode_text(squares.PROMPT),
-                encode_phrases(pipeline, [square.phrase for square in scene]),
-                torch.tensor(np.stack([square.cells() for square in scene], axis=3)),
-            )
-            for scene in self._scenes
-        ]
-
-    @classmethod
-    def of(cls, settings: Namespace, sampler: Sampler) -> Judge | None:
-        if settings.model_id_with_origin_paths != TINY:
-            return None
-        blanks = encode_phrases(sampler.pipeline, [f"<extra_id_{index}>" for index in range(3)])
-        return cls(replace(sampler, blanks=replace(sampler.blanks, phrases=blanks)))
-
-    def scores(self) -> dict[str, float]:
-        return {"placement_without_adapter": self._baseline, "placement": self._share(True)}
-
-    @cached_property
-    def _baseline(self) -> float:
-        return self._share(False)
-
-    def _share(self, adapter: bool) -> float:
-        videos = self._sampler.videos(self._samples, seed=0, adapter=adapter)
-        pairs = zip(videos, self._scenes, strict=True)
-        return float(np.mean([is_placed(video, one) for video, scene in pairs for one in scene]))

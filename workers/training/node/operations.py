@@ -104,10 +104,10 @@ def _status(folder: str) -> dict[str, Any]:
 
 def look(folder: str, attached: bool = False, also: Sequence[str] = ()) -> dict[str, Any]:
     """A run as it is now. `files` lists [path, size, modified] of its metrics and samples."""
-    run = {} if attached else read_record(folder, RUN)
+    record = {} if attached else read_record(folder, RUN)
     status = {} if attached else _status(folder)
     single = attached and os.path.isfile(folder)
-    folders = [] if single else list(dict.fromkeys([folder, *run.get("watch", []), *also]))
+    folders = [] if single else list(dict.fromkeys([folder, *record.get("watch", []), *also]))
     paths = [folder] if single else [p for top in folders for p in _watched(top, 3, top == folder)]
     files, begun = [], status.get("starts", [0])[0]
     for path in sorted(set(paths)):
@@ -120,7 +120,7 @@ def look(folder: str, attached: bool = False, also: Sequence[str] = ()) -> dict[
     return {
         "now": time.time(),
         "exists": os.path.exists(folder),
-        "run": run,
+        "run": record,
         "status": status,
         "usage": read_record(folder, USAGE) if status.get("state") == "running" else {},
         "checkpoints": list_checkpoints(folders, status.get("starts", [])),
@@ -167,7 +167,7 @@ def unpack(archive: bytes, folder: str) -> None:
         shutil.rmtree(partial)
 
 
-def launch(folder: str, run: dict[str, Any], afresh: bool, code_root: str) -> None:
+def launch(folder: str, record: dict[str, Any], afresh: bool, code_root: str) -> None:
     """Start the supervisor, and return once it has recorded itself."""
     read_record(folder, RUN)  # refuses a newer format
     before = _status(folder)
@@ -178,7 +178,7 @@ def launch(folder: str, run: dict[str, Any], afresh: bool, code_root: str) -> No
         _set_checkpoints_aside(folder)
     with suppress(FileNotFoundError):
         os.unlink(os.path.join(folder, STOP))
-    write_record(folder, RUN, run)
+    write_record(folder, RUN, record)
     detached = getattr(subprocess, "CREATE_NO_WINDOW", 0)
     detached |= getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
     starter = subprocess.Popen(
@@ -191,7 +191,7 @@ def launch(folder: str, run: dict[str, Any], afresh: bool, code_root: str) -> No
         creationflags=detached,
     )
     deadline = time.monotonic() + _START_SECONDS
-    while read_record(folder, STATUS).get("id") != run["id"]:
+    while read_record(folder, STATUS).get("id") != record["id"]:
         if starter.poll() or time.monotonic() > deadline:
             raise StorageError(
                 f"The supervisor did not start in {folder}.",

@@ -48,12 +48,12 @@ def _adopt_orphans() -> bool:
 class Supervisor:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._run = read_record(folder, RUN)
+        self._record = read_record(folder, RUN)
         self._adopts = _adopt_orphans()
         self._signalled = False
         self._spawning = threading.Lock()
         self._status: dict[str, Any] = {
-            "id": self._run["id"],
+            "id": self._record["id"],
             "state": "running",
             "supervisor": processes.identity(os.getpid()),
             "starts": [*read_record(folder, STATUS).get("starts", []), time.time()],
@@ -62,11 +62,11 @@ class Supervisor:
             **os.environ,
             "PYTHONUNBUFFERED": "1",
             "FRAMESCOPE_RUN_DIR": folder,
-            processes.TAG: self._run["id"],
-            **self._run["environment"],
+            processes.TAG: self._record["id"],
+            **self._record["environment"],
         }
-        if self._run["path_first"]:
-            path = [self._run["path_first"], os.environ.get("PATH", os.defpath)]
+        if self._record["path_first"]:
+            path = [self._record["path_first"], os.environ.get("PATH", os.defpath)]
             self._environment["PATH"] = os.pathsep.join(path)
 
     def supervise(self) -> None:
@@ -77,12 +77,12 @@ class Supervisor:
         recorder = threading.Thread(target=record_usage, args=watched, daemon=True)
         recorder.start()
         if len(self._status["starts"]) > 1:
-            self._log(f"{RESTART_MARK} from {self._run['resume_from'] or 'the beginning'}")
+            self._log(f"{RESTART_MARK} from {self._record['resume_from'] or 'the beginning'}")
         write_record(self._folder, STATUS, self._status)
         status: int | None = 0
-        for stage in self._run["stages"]:
+        for stage in self._record["stages"]:
             self._status["stage"] = stage["label"]
-            self._record()
+            self._write_status()
             self._log(f"{MARK} {stage['label']}: {shlex.join(stage['command'])}")
             status = self._run_stage(stage["command"])
             if status != 0:
@@ -93,7 +93,7 @@ class Supervisor:
         self._log(f"{MARK} {state.capitalize()}" + (f", with status {status}" if status else ""))
         self._status.update(state=state, exit_status=status, ended=time.time())
         for _ in range(600):  # a full disk may be why it ended, and may be cleared soon
-            if self._record() or not os.path.isdir(self._folder):
+            if self._write_status() or not os.path.isdir(self._folder):
                 break
             time.sleep(1)
 
@@ -103,7 +103,7 @@ class Supervisor:
             with open(os.path.join(self._folder, LOG), "ab") as log:
                 child = subprocess.Popen(
                     command,
-                    cwd=self._run["directory"],
+                    cwd=self._record["directory"],
                     env=self._environment,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
@@ -123,7 +123,7 @@ class Supervisor:
         return child.returncode
 
     def _tree(self) -> list[processes.Process]:
-        return processes.tree(os.getpid(), self._run["id"])
+        return processes.tree(os.getpid(), self._record["id"])
 
     def _still_working(self, child: subprocess.Popen[bytes]) -> bool:
         if not self._spawning.acquire(blocking=False):
@@ -151,7 +151,7 @@ class Supervisor:
             if pid == child.pid or (child.returncode == 0 and not dismissed):
                 child.returncode = status
 
-    def _record(self) -> bool:
+    def _write_status(self) -> bool:
         with suppress(OSError):
             write_record(self._folder, STATUS, self._status)
             return True
