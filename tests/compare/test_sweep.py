@@ -42,15 +42,15 @@ def until(events, done):
 @pytest.fixture
 def calls(monkeypatch):
     """The engine, start and end of each prediction."""
-    made, predict = [], Engine.predict
+    made, send = [], Engine.send
 
-    def noted(engine, images, **settings):
+    def noted(engine, request):
         began = time.monotonic()
-        reply = predict(engine, images, **settings)
+        reply = send(engine, request)
         made.append((engine, began, time.monotonic()))
         return reply
 
-    monkeypatch.setattr(Engine, "predict", noted)
+    monkeypatch.setattr(Engine, "send", noted)
     return made
 
 

@@ -24,13 +24,13 @@ def footage(tmp_path):
 @pytest.fixture
 def calls(monkeypatch):
     """Every request to an engine."""
-    made, call = [], Engine.call
+    made, send = [], Engine.send
 
-    def spy(engine, method, /, **arguments):
+    def spy(engine, request):
         made.append(engine)
-        return call(engine, method, **arguments)
+        return send(engine, request)
 
-    monkeypatch.setattr(Engine, "call", spy)
+    monkeypatch.setattr(Engine, "send", spy)
     return made
 
 

@@ -22,8 +22,8 @@ class Brightness:
         self.batches = []
         self._breaks_on = breaks_on
 
-    def call(self, method, /, images, **settings):
-        values = [int(image[0, 0, 0]) for image in images]
+    def send(self, request):
+        values = [int(image[0, 0, 0]) for image in request.images]
         self.batches.append(values)
         if self._breaks_on in values:
             raise NonFiniteError("The graph gave NaN.")

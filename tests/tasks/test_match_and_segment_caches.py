@@ -19,9 +19,9 @@ class Counting:
     def __init__(self, model):
         self.engine, self.calls = LoadedEngine(model, EngineSpec("onnxruntime")), []
 
-    def call(self, method, /, **arguments):
-        self.calls.append(method)
-        return self.engine.call(method, **arguments)
+    def send(self, request):
+        self.calls.append(type(request).__name__)
+        return self.engine.send(request)
 
     def drain(self):
         calls, self.calls = self.calls, []
@@ -43,12 +43,12 @@ def test_matching_repeats_only_the_steps_that_changed(frames):
         assert shift == pytest.approx(30 * (a - b), abs=1)
         return caller.drain()
 
-    assert steps(0, 1) == ["extract", "extract", "match", "verify"]
-    assert steps(0, 2) == ["extract", "match", "verify"]
-    assert steps(1, 0) == ["match", "verify"]
-    assert steps(0, 1, match_threshold=0.5) == ["verify"]
-    assert steps(0, 1, ratio=0.7) == ["match", "verify"]
-    assert steps(0, 1, max_keypoints=200) == ["extract", "extract", "match", "verify"]
+    assert steps(0, 1) == ["Extract", "Extract", "MatchFeatures", "Verify"]
+    assert steps(0, 2) == ["Extract", "MatchFeatures", "Verify"]
+    assert steps(1, 0) == ["MatchFeatures", "Verify"]
+    assert steps(0, 1, match_threshold=0.5) == ["Verify"]
+    assert steps(0, 1, ratio=0.7) == ["MatchFeatures", "Verify"]
+    assert steps(0, 1, max_keypoints=200) == ["Extract", "Extract", "MatchFeatures", "Verify"]
 
 
 def test_a_new_click_runs_no_network(frames):
@@ -59,4 +59,4 @@ def test_a_new_click_runs_no_network(frames):
         for count in range(3)
     ]
     assert 0 == areas[0] < areas[1] < areas[2]
-    assert caller.calls == ["extract"]
+    assert caller.calls == ["Extract"]

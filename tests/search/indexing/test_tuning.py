@@ -9,6 +9,7 @@ from workers.core.specs import EngineSpec
 from workers.media.inputs import resolve_input
 from workers.models.catalog import load_model
 from workers.search.indexing import tuning
+from workers.tasks.embed.result import Embedding
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +36,7 @@ class Machine:
         if name not in self.engines:
             raise EngineUnavailableError("Not here.")
         ms, cosine = self.engines[name]
-        return np.array([[cosine, (1 - cosine**2) ** 0.5]]), ms
+        return [Embedding([cosine, (1 - cosine**2) ** 0.5])], ms
 
     def choose(self, root):
         self.runs.clear()

@@ -139,7 +139,7 @@ from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 for name, prompt in {models!r}.items():
     engine = LoadedEngine(ModelSpec("detect", name), EngineSpec("onnxruntime"))
-    engine.call("predict", images=[numpy.zeros((9, 9, 3), "uint8")], prompt=prompt)
+    engine.predict([numpy.zeros((9, 9, 3), "uint8")], prompt=prompt)
 print(sorted(sys.modules.keys() & {{"torch", "transformers"}}))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
