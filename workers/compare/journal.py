@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Self
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from typing import Any
 
 from workers.compare.saved import JOURNAL, Comparison, Status, result_path
 from workers.compare.summary import badness, worst_frames
-from workers.core.errors import StorageError, explain
 from workers.core.results import Result, save_result
+from workers.core.storage import Closing, writing
 
 PICTURED = 8  # the worst frames of each engine, whose results are kept
 _SYNC_SECONDS = 5
@@ -20,7 +20,7 @@ _SYNC_SECONDS = 5
 JournalEntry = dict[str, Any]  # one engine on one frame, as the journal has it
 
 
-class Journal:
+class Journal(Closing):
     """The caller holds the comparison's lock."""
 
     def __init__(self, comparison: Comparison, pinned: Container[int]) -> None:
@@ -32,7 +32,7 @@ class Journal:
             for worst in [worst_frames(comparison, engine)]
         ]
         self._synced = time.monotonic()
-        with self._writing():
+        with writing(self._folder / JOURNAL):
             self._file = (self._folder / JOURNAL).open("a+b", buffering=0)
             if self._file.seek(0, os.SEEK_END):
                 self._file.seek(-1, os.SEEK_END)
@@ -54,7 +54,7 @@ class Journal:
                     save_result(result_path(self._folder, number, engine), result, durable=False)
         line = {"sample": number, "time": seconds, "file": file, "engines": verdicts}
         data = (json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n").encode()
-        with self._writing():
+        with writing(self._folder / JOURNAL):
             while data:
                 data = data[self._file.write(data) :]
             if time.monotonic() - self._synced > _SYNC_SECONDS:
@@ -65,10 +65,7 @@ class Journal:
                     for engine in range(len(verdicts)):
                         result_path(self._folder, old, engine).unlink(missing_ok=True)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with suppress(OSError), self._file:
             os.fsync(self._file.fileno())
 
@@ -87,11 +84,3 @@ class Journal:
 
     def _is_kept(self, number: int) -> bool:
         return number in self._pinned or any(number in worst for worst in self._worst)
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            message = f"Cannot write {self._folder / JOURNAL}: {error.strerror}."
-            raise StorageError(message, explain(error).remedy) from error

@@ -14,6 +14,7 @@ from workers.core import errors
 from workers.core.frames import Frame, FrameRef
 from workers.core.progress import Notice, Progress, report
 from workers.core.specs import RuntimeInfo
+from workers.core.storage import Closing
 from workers.engine.client import Engine
 from workers.engine.evaluator import Evaluator, Outcome
 from workers.engine.session import Calibration, Reply
@@ -24,7 +25,7 @@ GIVE_UP_AFTER = 5  # errors in a row
 _UNUSABLE = (errors.EngineUnavailableError, errors.UsageError, errors.WeightsError)
 
 
-class Runner(ABC):
+class Runner(Closing, ABC):
     needs_calibration = False
 
     def __init__(self, label: str) -> None:
@@ -38,10 +39,7 @@ class Runner(ABC):
     def run(self, frames: Sequence[Frame]) -> Outcome | None:
         """One sample. None once the engine has failed."""
 
-    def calibrate(self, frames: tuple[FrameRef, ...]) -> None:  # noqa: B027
-        pass
-
-    def close(self) -> None:  # noqa: B027
+    def calibrate(self, frames: tuple[FrameRef, ...]) -> None:
         pass
 
 
@@ -71,10 +69,9 @@ class EngineRunner(Runner):
         if not self.needs_calibration:
             return
         began = time.perf_counter()
+        calibration = Calibration(frames, self._evaluator.settings)
         try:
-            self.state.key = self._engine.calibrate(
-                Calibration(frames, self._evaluator.settings)
-            ).key
+            self.state.key = self._engine.calibrate(calibration).key
         except errors.EngineError as error:
             self._fail(error)
         self._pid = self._engine.pid

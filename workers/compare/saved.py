@@ -12,7 +12,8 @@ import time
 import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,18 @@ from workers.core.errors import FramescopeError, NewerFormatError, StorageError,
 from workers.core.paths import data_dir
 from workers.core.results import Result, load_result
 from workers.core.specs import RuntimeInfo
-from workers.core.storage import locked, read_versioned, set_aside, write_versioned
+from workers.core.storage import (
+    MALFORMED,
+    locked,
+    read_record,
+    read_versioned,
+    set_aside,
+    write_versioned,
+)
 from workers.tasks import TASKS
 
 FORMAT_VERSION = 1
 PLAN, STATE, JOURNAL, LOCK = "plan.json", "state.json", "frames.jsonl", "lock"
-_MALFORMED = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError)
 
 
 class Status(enum.IntEnum):
@@ -85,7 +92,7 @@ class Comparison:
         self.by_size: list[Shares] = [{} for _ in self.engines]
         self.counts: dict[str, NDArray[np.int32]] = {}
         for line in _lines(entry.folder / JOURNAL):
-            with suppress(*_MALFORMED, RecursionError):  # its frame is simply still to do
+            with suppress(*MALFORMED, RecursionError):  # its frame is simply still to do
                 self._take(json.loads(line))
 
     def name(self, number: int) -> str:
@@ -170,24 +177,21 @@ def open_entry(folder: Path) -> Entry:
         raise StorageError(f"{folder} holds no comparison that can be read.", "Sweep again.")
     try:
         plan, key, created = Plan.from_json(data), str(data["key"]), float(data["created"])
-    except _MALFORMED as error:
+    except MALFORMED as error:
         kept = set_aside(folder / PLAN)
         raise StorageError(f"{kept} is damaged.", "Sweep again.") from error
     if plan.task not in TASKS:
         raise NewerFormatError(f"{folder} compares the unknown task {plan.task}.", "Upgrade.")
-    engines, finished = [EngineState() for _ in plan.contenders], False
-    if (state := read_versioned(folder / STATE, FORMAT_VERSION)) is not None:
-        try:
-            stored = zip(state["engines"], engines, strict=True)
-            finished = bool(state["finished"])
-            engines = [
-                EngineState(**{**item, "actual": item["actual"] and RuntimeInfo(**item["actual"])})
-                for item, _ in stored
-            ]
-        except _MALFORMED:
-            set_aside(folder / STATE)
-            finished = False
-    return Entry(folder, plan, key, created, engines, finished)
+    fresh = Entry(folder, plan, key, created, [EngineState() for _ in plan.contenders], False)
+    return read_record(folder / STATE, FORMAT_VERSION, partial(_with_state, fresh)) or fresh
+
+
+def _with_state(entry: Entry, state: dict[str, Any]) -> Entry:
+    engines = [
+        EngineState(**{**item, "actual": item["actual"] and RuntimeInfo(**item["actual"])})
+        for item, _ in zip(state["engines"], entry.engines, strict=True)
+    ]
+    return replace(entry, engines=engines, finished=bool(state["finished"]))
 
 
 def open_comparison(folder: Path) -> Comparison:

@@ -114,8 +114,7 @@ def _started(plan: Plan) -> Iterator[list[Runner]]:
     runners = [make_runner(plan, index) for index in range(len(plan.contenders))]
     with ExitStack() as stack:
         for runner in runners:
-            stack.callback(runner.close)
-            runner.start()
+            stack.enter_context(runner).start()
         yield runners
 
 

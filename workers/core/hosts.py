@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workers.core.errors import UsageError
 from workers.core.paths import config_dir
-from workers.core.storage import locked, read_versioned, set_aside, write_versioned
+from workers.core.storage import locked, read_record, write_versioned
 
 FORMAT_VERSION = 1
 MAX_FIELD_CHARACTERS = 4000
@@ -68,14 +68,8 @@ def hosts_file() -> Path:
 
 
 def list_hosts() -> list[Host]:
-    stored = read_versioned(hosts_file(), FORMAT_VERSION)
-    if stored is None:
-        return []
-    try:
-        return [Host(**fields) for fields in stored["hosts"]]
-    except (KeyError, TypeError, AttributeError, UsageError):
-        set_aside(hosts_file())
-        return []
+    hosts = read_record(hosts_file(), FORMAT_VERSION, lambda d: [Host(**h) for h in d["hosts"]])
+    return hosts or []
 
 
 def find_host(name: str) -> Host:

@@ -7,15 +7,40 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
-from workers.core.errors import NewerFormatError, StorageError, explain
+from workers.core.errors import NewerFormatError, StorageError, UsageError, explain
 from workers.core.progress import Notice, Progress, check_cancelled, report
 
 TEMPORARY_PREFIX = ".partial-"
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+Record = TypeVar("Record")
+
+
+class Closing:
+    """Lets `with` call `close`."""
+
+    def close(self) -> None:
+        """Let go of files and processes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns the system's errors into ones that name the file."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or str(error)
+        raise StorageError(f"Cannot write {path}: {cause}.", explain(error).remedy) from error
 
 
 @contextmanager
@@ -26,15 +51,13 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """
     temporary = path.with_name(f"{TEMPORARY_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        if durable:
-            with temporary.open("rb+") as written:
-                os.fsync(written.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        cause = error.strerror or str(error)
-        raise StorageError(f"Cannot write {path}: {cause}.", explain(error).remedy) from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            if durable:
+                with temporary.open("rb+") as written:
+                    os.fsync(written.fileno())
+            temporary.replace(path)
     finally:
         with suppress(OSError):
             temporary.unlink()
@@ -68,6 +91,16 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any] | None:
         return None
     require_version(path, data["version"], newest)
     return data
+
+
+def read_record(path: Path, newest: int, parse: Callable[[Any], Record]) -> Record | None:
+    """As `read_versioned`. A file whose fields `parse` cannot use is damaged too."""
+    data = read_versioned(path, newest)
+    try:
+        return None if data is None else parse(data)
+    except (*MALFORMED, UsageError):
+        set_aside(path)
+        return None
 
 
 def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self
+from typing import Any, Generic
 
 from workers.core.frames import FrameRef, Pixels
 from workers.core.specs import EngineSpec, ModelInfo, RuntimeInfo, Timing
+from workers.core.storage import Closing
 from workers.models.requests import Answer, Predict, Request
 
 
@@ -37,7 +38,7 @@ class Reply(Generic[Answer]):
     peak_memory: int  # of the engine's process so far, in bytes
 
 
-class EngineSession(ABC):
+class EngineSession(Closing, ABC):
     """Its methods block, so the window calls them from a `WorkerThread`."""
 
     _warm = False
@@ -65,9 +66,3 @@ class EngineSession(ABC):
             return reply
         self._warm, again = True, self.send(request)
         return replace(again, timing=replace(again.timing, build_ms=reply.timing.build_ms))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -4,33 +4,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame, FrameRef, Pixels, Source, UnreadableFrame
+from workers.core.storage import Closing
 
 TIME_TOLERANCE = 1e-3  # seconds: many containers round times to milliseconds
 
 
-class Reader(ABC):
+class Reader(Closing, ABC):
     """The frames of one source, in any order. One thread at a time may use it."""
 
     times: NDArray[np.float64] | None = None  # seconds from the first frame; None for images
 
     def __init__(self, source: Source) -> None:
         self.source = source
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:  # noqa: B027
-        """Let go of the file."""
 
     def frame(self, index: int) -> Frame:
         """Raises InputError if there is no such frame, or it cannot be read."""

@@ -6,9 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from workers.core.frames import Skipped, Source
-from workers.core.storage import content_key, locked, read_versioned, set_aside, write_versioned
+from workers.core.storage import (
+    content_key,
+    locked,
+    read_record,
+    write_versioned,
+)
 from workers.search.container import FORMAT_VERSION
 from workers.search.packs import delete_outdated_packs
 from workers.search.store import Store, index_dir, stored_models
@@ -41,7 +47,7 @@ class FolderRecord:
 
 def load_record(root: Path, sources: Sequence[Source]) -> FolderRecord:
     """The folder's record. One that was moved gets that of its old place."""
-    own = _read(_record_path(root))
+    own = read_record(_record_path(root), FORMAT_VERSION, _parse)
     if own is not None:
         return own
     present = {(source.path, source.fingerprint) for source in sources}
@@ -111,20 +117,13 @@ def _record_path(root: Path) -> Path:
 
 
 def _all_records() -> Iterator[FolderRecord]:
-    records = map(_read, sorted(index_dir().glob("folders/[0-9a-f]*.json")))
-    return (record for record in records if record is not None)
+    paths = sorted(index_dir().glob("folders/[0-9a-f]*.json"))
+    return filter(None, (read_record(path, FORMAT_VERSION, _parse) for path in paths))
 
 
-def _read(path: Path) -> FolderRecord | None:
-    saved = read_versioned(path, FORMAT_VERSION)
-    if saved is None:
-        return None
-    try:
-        seen = tuple((str(name), str(fingerprint)) for name, fingerprint in saved["seen"])
-        return FolderRecord(Path(saved["root"]), str(saved["model"]), seen)
-    except (KeyError, TypeError, ValueError):
-        set_aside(path)
-        return None
+def _parse(saved: dict[str, Any]) -> FolderRecord:
+    seen = tuple((str(name), str(fingerprint)) for name, fingerprint in saved["seen"])
+    return FolderRecord(Path(saved["root"]), str(saved["model"]), seen)
 
 
 def _write(record: FolderRecord) -> None:

@@ -12,8 +12,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from workers.core.errors import StorageError, explain
-from workers.core.storage import require_version, write_bytes
+from workers.core.storage import require_version, write_bytes, writing
 from workers.search.chunks import Entry
 from workers.search.container import FORMAT_VERSION, DamagedError
 
@@ -49,14 +48,10 @@ class Manifest:
 
     def append(self, entry: Entry) -> None:
         """Call it with the lock held, after `read_new`."""
-        try:
-            with self.path.open("rb+") as file:
-                file.truncate(self._position)
-                file.seek(self._position)
-                file.write(_encode(entry))
-        except OSError as error:
-            message = f"Cannot write {self.path}: {error.strerror}."
-            raise StorageError(message, explain(error).remedy) from error
+        with writing(self.path), self.path.open("rb+") as file:
+            file.truncate(self._position)
+            file.seek(self._position)
+            file.write(_encode(entry))
 
     def rewrite(self, entries: Iterable[Entry]) -> None:
         """Call it with the lock held."""

@@ -19,6 +19,7 @@ from workers.core.frames import FrameRef, Pixels, Source
 from workers.core.progress import Notice, report
 from workers.core.results import Floats
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo
+from workers.core.storage import Closing
 from workers.core.text import check_prompt
 from workers.engine.client import Engine
 from workers.engine.session import Reply
@@ -60,7 +61,7 @@ class Found:
     ms: float  # without loading the model
 
 
-class Searcher:
+class Searcher(Closing):
     """Keeps an engine and an index open between queries. Its methods block; use one thread.
 
     With no `model`, it uses the one that the folder was last indexed with.
@@ -115,12 +116,6 @@ class Searcher:
         if self._engine is not None:
             self._engine.close()
         self._nearest = None  # and with it its threads
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _open(self, sources: Sequence[Source]) -> tuple[Engine, Nearest]:
         model, used = self._model, None

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,7 @@ from workers.core.paths import data_dir
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.results import Floats
 from workers.core.specs import ModelSpec
-from workers.core.storage import (
-    TEMPORARY_PREFIX,
-    locked,
-    read_versioned,
-    set_aside,
-    write_versioned,
-)
+from workers.core.storage import TEMPORARY_PREFIX, locked, read_record, set_aside, write_versioned
 from workers.search import container
 from workers.search.chunks import Chunk, Entry, chunk_name, read_chunk, unit, write_chunk
 from workers.search.container import FORMAT_VERSION, DamagedError
@@ -53,16 +48,12 @@ class Store:
 
     def model(self) -> ModelSpec | None:
         """How the model was last named."""
-        path = self.folder / "model.json"
-        saved = read_versioned(path, FORMAT_VERSION)
-        if saved is None:
-            return None
-        try:
+
+        def parse(saved: dict[str, Any]) -> ModelSpec:
             weights = Path(saved["weights"]) if saved["weights"] else None
             return ModelSpec("embed", str(saved["name"]), weights, dict(saved["options"]))
-        except (KeyError, TypeError, ValueError):
-            set_aside(path)
-            return None
+
+        return read_record(self.folder / "model.json", FORMAT_VERSION, parse)
 
     def name_model(self, spec: ModelSpec) -> None:
         if self.model() != spec:

@@ -7,17 +7,12 @@ import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from workers.core.errors import StorageError, UsageError
 from workers.core.paths import data_dir
 from workers.core.specs import ModelSpec
-from workers.core.storage import (
-    read_versioned,
-    set_aside,
-    with_tuples,
-    write_bytes,
-    write_versioned,
-)
+from workers.core.storage import read_record, with_tuples, write_bytes, write_versioned
 from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS
 
 FORMAT_VERSION = 1
@@ -81,16 +76,14 @@ def _drop_unused_ranges(gone: SavedVariant) -> None:
 
 def find_variant(name: str) -> SavedVariant | None:
     path = _folder() / f"{name}.json"
-    data = read_versioned(path, FORMAT_VERSION) if _NAME.fullmatch(name) else None
-    if data is None:
-        return None
+    return read_record(path, FORMAT_VERSION, _parse) if _NAME.fullmatch(name) else None
+
+
+def _parse(data: dict[str, Any]) -> SavedVariant:
+    if data["kind"] not in KINDS:
+        raise ValueError("an unknown kind")
     known = {f.name: data[f.name] for f in fields(SavedVariant) if f.name in data}
-    with suppress(TypeError):
-        variant = SavedVariant(**with_tuples(known))
-        if variant.kind in KINDS:
-            return variant
-    set_aside(path)
-    return None
+    return SavedVariant(**with_tuples(known))
 
 
 def saved_variants(model: ModelSpec | None = None) -> list[SavedVariant]:
