@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.frames import FrameRef, FrameSet, Source, count_frames
+from workers.core.text import counted, first_few
 
 GUARD_SECONDS = 0.5  # frames of a block this near to a judged one are used by neither side
 SPARE_SECONDS = 2.0  # unasked-for frames this far from every judged one are footage of their own
@@ -40,7 +41,7 @@ def hold_out(
     sets = tuple(frames for frames in sets if len(frames))
     total = count_frames(sets)
     if total < 2 * least:
-        text = f"Nothing was held out: {_some(total, 'frame')} cannot be split."
+        text = f"Nothing was held out: {counted(total, 'frame')} cannot be split."
         return Holdout(sets, sets, text, apart=False)
     wanted = max(least, min(round(total * share), most, total - least))
     return _whole_sources(sets, wanted, least) or _blocks(sets, wanted, least)
@@ -128,7 +129,7 @@ def _blocks(sets: tuple[FrameSet, ...], wanted: int, least: int) -> Holdout:
         if len(rest):
             judged.append(FrameSet(frames.source, rest))
     text = (
-        f"Held out {_some(count, 'block')} of consecutive frames from {_names(held)}: "
+        f"Held out {counted(count, 'block')} of consecutive frames from {_names(held)}: "
         f"{int(in_block.sum()):,} of {total:,} frames, which are not judged."
     )
     if (unused := total - count_frames(held) - count_frames(judged)) > 0:
@@ -148,9 +149,4 @@ def _rate(source: Source) -> float:
 
 
 def _names(sets: Sequence[FrameSet]) -> str:
-    names = [frames.source.name for frames in sets]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return first_few([frames.source.name for frames in sets])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import json
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -108,17 +110,9 @@ class Plan:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "task": self.task,
-            "contenders": [_plain(contender) for contender in self.contenders],
-            "sets": [{"source": _plain(f.source), "runs": _runs(f.indices)} for f in self.sets],
-            "settings": self.settings,
-            "threshold": self.threshold,
-            "truth": self.truth and str(self.truth),
-            "save_outputs": self.save_outputs and str(self.save_outputs),
-            "calibration": [_plain(ref) for ref in self.calibration],
-            "held_out": self.held_out,
-        }
+        sets = [{"source": asdict(f.source), "runs": _runs(f.indices)} for f in self.sets]
+        fields = asdict(replace(self, sets=())) | {"sets": sets}
+        return dict(json.loads(json.dumps(fields, default=os.fspath)))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Plan:
@@ -172,13 +166,6 @@ def model_title(model: ModelSpec) -> str:
     if not path.is_absolute():
         return model.name
     return path.parent.name if path.name == "model.toml" else path.name
-
-
-def _plain(record: Any) -> dict[str, Any]:
-    def fields(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {name: str(value) if isinstance(value, Path) else value for name, value in items}
-
-    return asdict(record, dict_factory=fields)
 
 
 def _paths(fields: dict[str, Any], name: str) -> dict[str, Any]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from workers.backends import load_backend
 from workers.backends.base import BuildRequest, Session
 from workers.core.errors import InputError
-from workers.core.frames import Pixels
+from workers.core.frames import FrameRef, Pixels
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.storage import content_key
 from workers.engine import binding
@@ -34,6 +34,22 @@ def reference_session(file: GraphFile, threads: int | None = None, **options: st
         file.key, "", "cpu", "fp32", path=str(file.path), threads=threads, options=options
     )
     return load_backend("onnxruntime").open(request)
+
+
+def read_groups(
+    refs: Sequence[FrameRef], size: int, stage: str, left_out: str = "Left out"
+) -> Iterator[tuple[Sequence[FrameRef], list[Pixels]]]:
+    """Each `size` frames in a row, with their pixels. An unreadable group is reported instead."""
+    from workers.media.inputs import read_frame
+
+    for start in range(0, len(refs) - size + 1, size):
+        check_cancelled()
+        report(Progress(stage, start, len(refs)))
+        group = refs[start : start + size]
+        try:
+            yield group, [read_frame(ref).pixels for ref in group]
+        except InputError as error:
+            report(Notice(f"{left_out}: {error}"))
 
 
 class Calibrator:
@@ -76,18 +92,9 @@ class Calibrator:
 
             return binding.run_bound(observed, file, graph, inputs)
 
-        from workers.media.inputs import read_frame
-
         size, used = get_task(self._model.info.task).images_per_sample, 0
         refs = calibration.frames * (size if len(calibration.frames) < size else 1)
-        for start in range(0, len(refs) - size + 1, size):
-            check_cancelled()
-            report(Progress("Calibrating", start, len(refs)))
-            try:
-                images: list[Pixels] = [read_frame(r).pixels for r in refs[start : start + size]]
-            except InputError as error:
-                report(Notice(f"Left out of the calibration: {error}"))
-                continue
+        for _, images in read_groups(refs, size, "Calibrating", "Left out of the calibration"):
             self._model.predict(run, images, **calibration.settings)
             used += 1
         if not used:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from workers.core.frames import Pixels, Source
 from workers.core.progress import Progress, check_cancelled, report
 from workers.core.storage import content_key
+from workers.core.text import first_few
 from workers.media import cache, images
 from workers.media.base import Reader, checked_index
 from workers.media.files import SourceChangedError, UnreadableError, digest, reading, stamp
@@ -37,8 +38,7 @@ class Listing:
     @property
     def warning(self) -> str:
         bad = [n for n, d in zip(self.names, self.digests, strict=True) if d == _UNREADABLE]
-        more = f" and {len(bad) - 3:,} more" if len(bad) > 3 else ""
-        return f"Unreadable: {', '.join(bad[:3])}{more}" if bad else ""
+        return f"Unreadable: {first_few(bad)}" if bad else ""
 
 
 def is_image(entry: os.DirEntry[str]) -> bool:

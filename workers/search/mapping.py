@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from workers.core.errors import UsageError
 from workers.core.frames import Source
 from workers.core.results import Floats
 from workers.core.specs import ModelSpec
 from workers.search.embedding_map import EmbeddingMap
 from workers.search.nearest import score_curve
-from workers.search.status import FolderIndex
+from workers.search.status import FolderIndex, not_indexed
 from workers.search.store import Store
 
 
@@ -29,10 +28,7 @@ def map_collection(request: MapRequest) -> Iterator[EmbeddingMap]:
 
     store = FolderIndex(request.root, request.model).store(request.sources)
     if store is None or not any(e.rows for s in request.sources for e in store.best(s.fingerprint)):
-        raise UsageError(
-            f"{request.root} is not indexed yet.",
-            "Index it first, in the window or with `framescope index FOLDER`.",
-        )
+        raise not_indexed(request.root)
     yield make_embedding_map(store, request.sources, request.listed)
 
 

@@ -26,7 +26,7 @@ from workers.engine.session import Reply
 from workers.search.chunks import Entry, unit
 from workers.search.hits import Hit, Moment, group_moments
 from workers.search.nearest import Match, Nearest, score_curve
-from workers.search.status import FolderIndex
+from workers.search.status import FolderIndex, not_indexed
 from workers.search.store import Store, stored_models
 from workers.tasks.embed.requests import EmbedTexts
 
@@ -95,7 +95,7 @@ class Searcher(Closing):
             check_prompt(text)
         engine, nearest = self._open(sources)
         if not nearest.rows:
-            raise self._not_indexed(f" with {engine.model.name}" if self._model else "")
+            raise not_indexed(self.root, f" with {engine.model.name}" if self._model else "")
         vector, replies = _embed(engine, query)
         started = time.perf_counter()
         hits, vectors = self._best(nearest, vector, sources, top)
@@ -122,12 +122,12 @@ class Searcher(Closing):
         if model is None:
             used = self._index.store(sources)
             if used is None or not any(used.recipes(source.fingerprint) for source in sources):
-                raise self._not_indexed()
+                raise not_indexed(self.root)
             model = used.model()
             if model is None:
                 raise UsageError("The index has lost its model's name.", "Index the folder again.")
         elif not stored_models():
-            raise self._not_indexed()  # and no download begins
+            raise not_indexed(self.root)  # and no download begins
         if self._engine is None or self._engine.model != model:
             if self._engine is not None:
                 self._engine.close()
@@ -189,12 +189,6 @@ class Searcher(Closing):
                 hit = Hit(FrameRef(source, int(frame)), score, time, file, int(last))
                 hits.append((hit, vector))
         return hits
-
-    def _not_indexed(self, how: str = "") -> UsageError:
-        return UsageError(
-            f"{self.root} is not indexed{how} yet.",
-            "Index it first, in the window or with `framescope index FOLDER`.",
-        )
 
 
 def _embed(engine: Engine, query: Query) -> tuple[Floats, list[Reply[Any]]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from workers.core.errors import UsageError
 from workers.core.frames import Source
 from workers.core.specs import ModelSpec
 from workers.search.chunks import Entry
@@ -82,6 +83,11 @@ class FolderIndex:
             return store
         names.sort(key=lambda name: name != last_used)
         return max(map(self.open_store, names), key=coverage, default=None)
+
+
+def not_indexed(root: Path, how: str = "") -> UsageError:
+    remedy = "Index it first, in the window or with `framescope index FOLDER`."
+    return UsageError(f"{root} is not indexed{how} yet.", remedy)
 
 
 def _state(entries: Sequence[Entry], was_indexed: bool) -> SourceState:

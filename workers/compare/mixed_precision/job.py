@@ -19,10 +19,10 @@ from workers.compare.mixed_precision.sensitivity import SensitivitySearch, candi
 from workers.compare.tracing.job import traceable_reference
 from workers.core.errors import EngineUnavailableError, InputError, UsageError
 from workers.core.frames import FrameRef, FrameSet, Pixels, count_frames
-from workers.core.progress import Notice, Progress, check_cancelled, report
+from workers.core.progress import Progress, report
 from workers.core.storage import content_key
 from workers.engine.calibration import calibration_from, spread
-from workers.engine.calibrator import Calibrator
+from workers.engine.calibrator import Calibrator, read_groups
 from workers.engine.edited_graphs import record_runs
 from workers.engine.evaluator import Evaluation, Evaluator, Outcome
 from workers.engine.loaded import LoadedEngine
@@ -31,7 +31,6 @@ from workers.graph import onnx_graph
 from workers.graph.variants import saved
 from workers.graph.variants.ranges import merged, save_ranges
 from workers.graph.variants.recipe import matching
-from workers.media.inputs import read_frame
 from workers.models import weights
 from workers.tasks import get_task
 
@@ -135,18 +134,9 @@ class _Mend:
 
     def _read(
         self, sets: Sequence[FrameSet], count: int, stage: str
-    ) -> Iterator[tuple[tuple[FrameRef, ...], list[Pixels]]]:
+    ) -> Iterator[tuple[Sequence[FrameRef], list[Pixels]]]:
         refs = spread(sets, count * self._size, pairs=self._size == 2)
-        for start in range(0, len(refs), self._size):
-            check_cancelled()
-            report(Progress(stage, start, len(refs)))
-            group = refs[start : start + self._size]
-            try:
-                images = [read_frame(ref).pixels for ref in group]
-            except InputError as error:
-                report(Notice(f"Left out: {error}"))
-                continue
-            yield group, images
+        return read_groups(refs, self._size, stage)
 
     def _check_names(self) -> None:
         if not self._request.keep_fp32:

@@ -30,7 +30,7 @@ _FAILED_ERROR = 100.0  # stands for an infinite output error, so that sums stay 
 
 @dataclass(frozen=True, eq=False)
 class TuningSample:
-    refs: tuple[FrameRef, ...]
+    refs: Sequence[FrameRef]
     images: list[Pixels]
     expected: Result
 

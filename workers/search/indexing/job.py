@@ -12,6 +12,7 @@ import numpy as np
 from workers.core.errors import InputError
 from workers.core.frames import FrameSet, Source, count_frames
 from workers.core.progress import Notice, Progress, check_cancelled, report
+from workers.core.text import first_few
 from workers.media.inputs import sample
 from workers.media.scan import absolute, scan_all
 from workers.models.catalog import load_model
@@ -48,7 +49,7 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
         summary = IndexSummary(pruned=folders.prune(root, sources, skipped))
         store.refresh()
     elif summary.offline:
-        yield Notice(f"Offline, and kept until pruned: {_some(summary.offline)}.")
+        yield Notice(f"Offline, and kept until pruned: {first_few(summary.offline, 5)}.")
 
     run = _Run(request, store, record.earlier_versions(sources))
     pending = run.plan(sources)
@@ -179,7 +180,3 @@ class _EarlierVectors:
                 vectors[row] = old.vectors[place[1]]
                 engines.update(old.engines)
         return replace(chunk, vectors=vectors, engines=tuple(sorted(engines)))
-
-
-def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:5]) + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")

@@ -8,7 +8,7 @@ import queue
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -63,8 +63,7 @@ def tally(pool: Pool, pieces: Iterator[Piece], stage: str, total: int) -> Iterat
     """The pool's `Embedded` events, with `Progress` among them."""
     finished, under_way = 0, {}
     yield Progress(stage, 0, total)
-    events = pool.run(pieces)
-    try:
+    with closing(pool.run(pieces)) as events:
         for event in events:
             key = event.piece.source, event.piece.number
             if isinstance(event, Advanced):
@@ -74,8 +73,6 @@ def tally(pool: Pool, pieces: Iterator[Piece], stage: str, total: int) -> Iterat
                 finished += len(event.piece.indices)
                 yield event
             yield Progress(stage, finished + sum(under_way.values()), total)
-    finally:
-        events.close()
 
 
 class DevicePool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
@@ -140,8 +141,7 @@ def detect(
             accuracy = tally.accuracy.accuracy()
         except InputError as error:
             yield Notice(str(error), failed=True)
-    objects = dict(sorted(tally.objects.items(), key=lambda item: -item[1]))
-    yield DetectSummary(tally.frames, objects, tally.actual, accuracy)
+    yield DetectSummary(tally.frames, dict(tally.objects.most_common()), tally.actual, accuracy)
 
 
 class _Tally:
@@ -150,7 +150,7 @@ class _Tally:
         self.accuracy = DetectionScore(truth, box_filter.threshold) if truth else None
         self.actual: RuntimeInfo | None = None
         self.frames = 0
-        self.objects: dict[str, int] = {}
+        self.objects: Counter[str] = Counter()
         self._filter = box_filter
 
     def count(self, actual: RuntimeInfo, found: Detections) -> Detections:
@@ -161,8 +161,7 @@ class _Tally:
         self.actual = actual
         self.frames += 1
         kept = self._filter.kept(found)
-        for class_id in kept.class_ids:
-            self.objects[kept.labels[class_id]] = self.objects.get(kept.labels[class_id], 0) + 1
+        self.objects.update(kept.labels[class_id] for class_id in kept.class_ids)
         return kept
 
     def score(self, frame: Frame, found: Detections) -> Verdict | None:
