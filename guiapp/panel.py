@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
 from guiapp.actions import make_action
+from guiapp.workspace import Workspace
 from workers.core.specs import ModelSpec
 from workers.thread import WorkerThread
-
-if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
 
 
 class Panel(QWidget):

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QObject, QTimer
 
+from guiapp.workspace import Workspace
 from workers.core.frames import FrameRef, Source
-
-if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
 
 _REDRAW_MS = 200
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 
+from guiapp.workspace import Workspace
 from workers.core.errors import EngineError, FramescopeError, NonFiniteError, WeightsError
 from workers.core.frames import Frame, FrameRef, FrameSet
 from workers.core.progress import Progress
@@ -17,9 +18,6 @@ from workers.engine.calibration import calibrated
 from workers.engine.client import Engine
 from workers.engine.session import EngineInfo
 from workers.thread import WorkerThread
-
-if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
 
 FrameWork = Callable[[Engine, EngineInfo], Any]  # runs in the worker: it must touch no widget
 

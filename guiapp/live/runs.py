@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu, QWidget
@@ -13,10 +13,8 @@ from guiapp.widgets.controls import button, column, row
 from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.scope_picker import ScopePicker
+from guiapp.workspace import Workspace
 from workers.core.text import counted
-
-if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
 
 
 class RunBar(QWidget):

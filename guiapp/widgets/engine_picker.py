@@ -13,12 +13,12 @@ from PySide6.QtWidgets import QInputDialog, QMenu
 from guiapp import registry, theme
 from guiapp.widgets.controls import menu_text
 from guiapp.widgets.picker import Picker, add_choice
+from guiapp.workspace import Workspace
 from workers.core.errors import FramescopeError, UsageError
 from workers.core.settings import like
 from workers.core.specs import EngineSpec, ModelSpec
 
 if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
     from workers.backends.base import Probe
 
 _NOTES = {"fp16-sim": "simulated", "int8-static": "calibrated"}

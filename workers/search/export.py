@@ -10,6 +10,10 @@ from workers.core.errors import InputError
 from workers.core.frames import Frame, FrameSet, count_frames
 from workers.core.progress import Notice, Progress
 from workers.core.text import file_stem
+from workers.media.images import write_png
+from workers.media.inputs import read_frame, read_frames
+from workers.media.naming import OutputNames, frame_stem
+from workers.media.pictures import protect_frames
 from workers.media.tables import csv_table
 from workers.search.hits import Hit
 
@@ -30,9 +34,6 @@ def write_hits_csv(path: Path, hits: Sequence[Hit]) -> None:
 
 def save_hit_images(folder: Path, hits: Sequence[Hit]) -> Iterator[Progress | Notice]:
     """Each hit's frame as a PNG, whose name starts with its rank."""
-    from workers.media.images import write_png
-    from workers.media.inputs import read_frame
-    from workers.media.naming import frame_stem
 
     digits = max(len(str(len(hits))), 3)
     for rank, hit in enumerate(hits, 1):
@@ -47,10 +48,6 @@ def save_hit_images(folder: Path, hits: Sequence[Hit]) -> Iterator[Progress | No
 
 def save_frames(folder: Path, sets: Sequence[FrameSet]) -> Iterator[Progress | Notice]:
     """Each frame as a PNG, named after its source."""
-    from workers.media.images import write_png
-    from workers.media.inputs import read_frames
-    from workers.media.naming import OutputNames
-    from workers.media.pictures import protect_frames
 
     protect_frames(folder, sets)
     names, total = OutputNames(), count_frames(sets)

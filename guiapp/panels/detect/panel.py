@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QRectF
 from PySide6.QtWidgets import QLineEdit
@@ -19,6 +19,7 @@ from guiapp.panels.detect.sweeps import Sweeps
 from guiapp.panels.detect.truth import BoxTruthPicker, fates_text
 from guiapp.state.selection import Scope
 from guiapp.widgets.controls import ElidedLabel, column, form, plain_tip
+from guiapp.workspace import Workspace
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import InputError
 from workers.core.frames import Frame, Pixels
@@ -26,6 +27,7 @@ from workers.core.text import MAX_PROMPT_CHARACTERS, counted
 from workers.engine.painting import export_overlays
 from workers.engine.predict import Prediction, ResultCache
 from workers.engine.session import EngineInfo
+from workers.media.drawing import draw_boxes
 from workers.tasks.detect.accuracy import (
     FALSE_NEGATIVE,
     FALSE_POSITIVE,
@@ -37,9 +39,6 @@ from workers.tasks.detect.decoding import split_phrases
 from workers.tasks.detect.job import DetectionFilter, marks_of
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.task import detect_settings
-
-if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
 
 
 class DetectPanel(LivePanel):
@@ -148,7 +147,6 @@ class DetectPanel(LivePanel):
         self.sweeps.run(scope)
 
     def export_overlays(self, scope: Scope, path: Path) -> None:
-        from workers.media.drawing import draw_boxes
 
         request, box_filter, labelled = self.request(scope), self.box_filter, self.boxes.show_labels
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Signal
@@ -22,6 +21,7 @@ from guiapp.widgets.controls import (
     row,
 )
 from workers.core.frames import FrameRef
+from workers.media.inputs import open_source
 from workers.tasks.match.pair import Pairing
 from workers.tasks.match.ransac import GeometryKind, Ransac
 from workers.tasks.match.settings import MAX_KEYPOINTS, NATIVE, MatchSettings
@@ -117,14 +117,11 @@ class PairingBar(QWidget):
         self.set_pinned(frame.ref if frame and self.pinned is None else None)
 
     def _ask_file(self) -> None:
-        def read(path: Path) -> FrameRef:
-            from workers.media.inputs import open_source
-
-            return FrameRef(open_source(path), 0)
-
         if path := files.ask_open_file(self, "Pin an image"):
             self._worker.submit(
-                lambda: read(path), self.set_pinned, on_error=self._panel.banner.show_error
+                lambda: FrameRef(open_source(path), 0),
+                self.set_pinned,
+                on_error=self._panel.banner.show_error,
             )
 
     def _follow_sources(self) -> None:

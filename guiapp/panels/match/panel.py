@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtWidgets import QApplication
 
@@ -14,14 +14,12 @@ from guiapp.panels.match.figures import Figures
 from guiapp.panels.match.viewer import PairView, Partners
 from guiapp.state.selection import Scope
 from guiapp.widgets import files
+from guiapp.workspace import Workspace
 from workers.core.frames import Frame, FrameRef
 from workers.tasks.match.features import export_features
 from workers.tasks.match.job import FrameMatched, MatchRequest, match_along
 from workers.tasks.match.pair import Matched, PairMatcher
 from workers.tasks.match.views import Scene, bare_scene, scene_of
-
-if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
 
 
 class MatchPanel(LivePanel):

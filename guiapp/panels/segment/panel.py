@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtWidgets import QCheckBox, QWidget
 
@@ -17,6 +17,7 @@ from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from guiapp.widgets.colour_key import ColourKey
 from guiapp.widgets.controls import column, form, label, plain_tip, row
+from guiapp.workspace import Workspace
 from workers.core.frames import Frame
 from workers.core.labels import class_name
 from workers.core.text import counted
@@ -30,9 +31,6 @@ from workers.tasks.segment.job import (
     SegmentSummary,
     segment,
 )
-
-if TYPE_CHECKING:
-    from guiapp.workspace import Workspace
 
 
 class SegmentPanel(LivePanel):

@@ -21,6 +21,8 @@ from workers.core.progress import Notice, Progress
 from workers.core.specs import RuntimeInfo
 from workers.engine.predict import Prediction, PredictRequest, predict_frames
 from workers.media.annotations.truth import GroundTruth
+from workers.media.drawing import draw_boxes
+from workers.media.pictures import picture_writer
 from workers.tasks.detect.accuracy import (
     Accuracy,
     DetectionScore,
@@ -97,8 +99,6 @@ def detect(
     request: DetectRequest,
 ) -> Generator[FrameDetected | DetectSummary | Progress | Notice, None, None]:
     """The summary comes last, once every file is in place."""
-    from workers.media.drawing import draw_boxes
-    from workers.media.pictures import picture_writer
 
     box_filter, tally = request.box_filter, _Tally(request.box_filter)
     info: dict[str, Any] = {

@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workers.core.errors import InputError
 from workers.core.progress import Notice, Progress
 from workers.core.results import save_result
 from workers.core.specs import RuntimeInfo
 from workers.engine.predict import Prediction, Predictor, PredictRequest, open_engine
-from workers.engine.session import EngineSession
+from workers.engine.session import EngineInfo, EngineSession
 from workers.media.naming import OutputNames
 from workers.tasks.match.requests import Extract
 from workers.tasks.match.result import Features
 from workers.tasks.match.settings import EXTRACTION_SETTINGS
-
-if TYPE_CHECKING:
-    from workers.engine.session import EngineInfo
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from workers.core.progress import Notice, Progress, check_cancelled
 from workers.core.specs import RuntimeInfo
 from workers.engine.predict import PredictRequest, open_engine
 from workers.media.inputs import frame_sets, read_frame, read_frames
+from workers.media.pictures import picture_writer
 from workers.media.tables import AddRow, csv_table
 from workers.tasks.match.pair import Matched, Pairing, PairMatcher
 from workers.tasks.match.ransac import Ransac
@@ -55,7 +56,6 @@ def match_along(
     request: MatchRequest,
 ) -> Generator[FrameMatched | MatchSummary | Progress | Notice, None, None]:
     """The summary comes last, once every file is in place."""
-    from workers.media.pictures import picture_writer
 
     if request.view == "blend" and request.ransac.kind != "homography":
         raise UsageError("A blend needs a homography.")

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass, replace
-from typing import TYPE_CHECKING
 
 from workers.core.frames import Frame, FrameRef
 from workers.core.specs import RuntimeInfo, Timing
 from workers.core.storage import content_key
 from workers.engine.predict import Prediction, ResultCache
-from workers.engine.session import EngineSession
+from workers.engine.session import EngineInfo, EngineSession
 from workers.tasks.match.features import feature_predictor, features_of
 from workers.tasks.match.ransac import Geometry, Ransac
 from workers.tasks.match.requests import MatchFeatures, Verify
 from workers.tasks.match.result import Matches
 from workers.tasks.match.settings import MatchSettings
-
-if TYPE_CHECKING:
-    from workers.engine.session import EngineInfo
 
 
 @dataclass(frozen=True)

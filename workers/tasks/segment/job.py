@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,17 +18,19 @@ from workers.core.palette import IGNORE, Colours
 from workers.core.progress import Notice, Progress
 from workers.core.specs import RuntimeInfo, Timing
 from workers.engine.predict import Prediction, Predictor, PredictRequest, open_engine
-from workers.engine.session import EngineSession
+from workers.engine.session import EngineInfo, EngineSession
+from workers.media.drawing import draw_mask
+from workers.media.inputs import read_frame
 from workers.media.naming import OutputNames
+from workers.media.pictures import picture_writer, protect_frames
+from workers.tasks.detect.writers import detection_writer
 from workers.tasks.match.features import feature_predictor, features_of
 from workers.tasks.match.result import Features
 from workers.tasks.segment import accuracy as metrics
 from workers.tasks.segment.clicks import Click, Example, mask_from_examples
+from workers.tasks.segment.mask_files import coco_regions, write_mask
+from workers.tasks.segment.mask_truth import MaskTruth
 from workers.tasks.segment.result import Segmentation
-
-if TYPE_CHECKING:
-    from workers.engine.session import EngineInfo
-    from workers.tasks.segment.mask_truth import MaskTruth
 
 Clicks = tuple[tuple[FrameRef, Click], ...]
 
@@ -73,7 +75,6 @@ class Look:
         return background_ids(labels) if self.hidden is None else self.hidden
 
     def paint(self, found: Segmented) -> Pixels:
-        from workers.media.drawing import draw_mask
 
         classes, palette, clear = self.layer(found)
         pixels = found.prediction.frame.pixels
@@ -119,7 +120,6 @@ class Segmenter:
             yield self._finish(event) if isinstance(event, Prediction) else event
 
     def _patches(self, ref: FrameRef) -> Features:
-        from workers.media.inputs import read_frame
 
         cached = self._predictor.cache.result(ref)
         if isinstance(cached, Features):
@@ -183,9 +183,6 @@ def segment(
     request: SegmentRequest,
 ) -> Generator[FrameSegmented | SegmentSummary | Progress | Notice, None, None]:
     """The summary comes last, once every file is in place."""
-    from workers.media.pictures import picture_writer
-    from workers.tasks.detect.writers import detection_writer
-    from workers.tasks.segment.mask_files import coco_regions
 
     _protect_inputs(request)
     yield Progress("Loading the model")
@@ -233,7 +230,6 @@ def covered(found: Segmented) -> float:
 
 
 def _write_masks(path: Path, found: Segmented, colour: bool) -> None:
-    from workers.tasks.segment.mask_files import write_mask
 
     mask = found.mask
     write_mask(path, mask.classes, mask.palette)
@@ -245,7 +241,6 @@ def _write_masks(path: Path, found: Segmented, colour: bool) -> None:
 
 def _protect_inputs(request: SegmentRequest) -> None:
     """A mask is named after its frame, and so are PNG frames and their ground truth."""
-    from workers.media.pictures import protect_frames
 
     sets, truth = request.predict.sets, request.truth
     if request.folder is not None:
