@@ -82,10 +82,7 @@ class Workspace(QObject):
         def find() -> FrameRef:
             from workers.media.inputs import resolve_input
 
-            sets, skipped = resolve_input(path)
-            if not sets:
-                raise InputError(skipped[0].reason if skipped else f"{path} has no frames.")
-            return FrameRef(sets[0].source, index)
+            return FrameRef(resolve_input(path)[0][0].source, index)
 
         def found(ref: FrameRef) -> None:
             self.show(ref)
@@ -156,6 +153,12 @@ class Workspace(QObject):
     def say(self, text: str) -> None:
         """A passing remark in the status bar, such as "Saved 12 images"."""
         self.status.say(text)
+
+    def export(
+        self, title: str, work: Callable[[], object], done: str, on_error: Callable[[Any], object]
+    ) -> None:
+        """A job that writes files, and says `done` if it ends well."""
+        self.jobs.start(title, work, lambda _: self.say(done), on_error=on_error)
 
     def report(self, problem: BaseException | Notice) -> None:
         """Show above the frame what belongs to no panel."""

@@ -9,7 +9,7 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu, QWidget
 
 from guiapp.state.jobs import Job
-from guiapp.widgets.controls import button, column, row
+from guiapp.widgets.controls import button, column, holding, row
 from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.scope_picker import ScopePicker
@@ -35,8 +35,7 @@ class RunBar(QWidget):
         self.progress = JobProgress()
         self._workspace, self._run = workspace, run
         self._ready = True
-        self._buttons = QWidget()
-        self._buttons.setLayout(row(self.run_button, self.export_button))
+        self._buttons = holding(row(self.run_button, self.export_button))
         self.setLayout(column(self.banner, self.scopes, self._buttons, self.progress, gap=6))
         self.scopes.changed.connect(self._refresh)
         workspace.selection.folder_changed.connect(self.banner.clear)

@@ -10,6 +10,7 @@ from guiapp.state.jobs import Job
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,
+    Grow,
     button,
     column,
     label,
@@ -52,10 +53,7 @@ class JobRow(QWidget):
         self.cancel = tool_button(
             "stop-circle-outline", "Cancel, and keep the finished work", job.cancel
         )
-        line = row(self._glyph, title, self._bar, gap=10)
-        line.addWidget(self.status, 1)
-        line.addWidget(self.more)
-        line.addWidget(self.cancel)
+        line = row(self._glyph, title, self._bar, Grow(self.status), self.more, self.cancel, gap=10)
         line.addStrut(self.cancel.sizeHint().height())
         self.setLayout(column(line, self.messages, gap=2))
         job.changed.connect(self._refresh)

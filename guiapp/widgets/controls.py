@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QAction, QKeySequence, QPainter, QPaintEvent
@@ -28,6 +28,16 @@ MARGIN = 10
 SPACING = 8
 STRETCH = None  # among the items of `row` or `column`: the gap that takes the spare room
 Box = TypeVar("Box", bound=QBoxLayout)
+
+
+class Grow(NamedTuple):
+    """An item of `row` or `column` that takes so many shares of the spare room."""
+
+    item: QWidget | QLayout
+    shares: int = 1
+
+
+Item = QWidget | QLayout | Grow | None
 
 
 def plain_tip(text: str) -> str:
@@ -56,10 +66,8 @@ def set_role(widget: QWidget, role: str) -> None:
 
 
 def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
-    widget = QLabel()
-    widget.setTextFormat(Qt.TextFormat.PlainText)
+    widget = QLabel(textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
     widget.setText(text)
-    widget.setWordWrap(wrap)
     if wrap:  # a long path must not widen the dock
         widget.setMinimumWidth(40)
     set_role(widget, role)
@@ -146,26 +154,34 @@ def combo(*items: str, tip: str = "") -> QComboBox:
     return widget
 
 
-def _filled(box: Box, items: tuple[QWidget | QLayout | None, ...], margin: int, gap: int) -> Box:
+def _filled(box: Box, items: tuple[Item, ...], margin: int, gap: int) -> Box:
     box.setContentsMargins(margin, margin, margin, margin)
     box.setSpacing(gap)
     for item in items:
-        if item is None:
+        part, shares = item if isinstance(item, Grow) else (item, 0)
+        if part is None:
             box.addStretch(1)
-        elif isinstance(item, QLayout):
-            box.addLayout(item)
+        elif isinstance(part, QLayout):
+            box.addLayout(part, shares)
         else:
-            box.addWidget(item)
+            box.addWidget(part, shares)
     return box
 
 
-def row(*items: QWidget | QLayout | None, margin: int = 0, gap: int = 6) -> QHBoxLayout:
+def row(*items: Item, margin: int = 0, gap: int = 6) -> QHBoxLayout:
     return _filled(QHBoxLayout(), items, margin, gap)
 
 
-def column(*items: QWidget | QLayout | None, margin: int = 0, gap: int = SPACING) -> QVBoxLayout:
+def column(*items: Item, margin: int = 0, gap: int = SPACING) -> QVBoxLayout:
     """A panel's own layout is `self.setLayout(column(..., margin=MARGIN))`."""
     return _filled(QVBoxLayout(), items, margin, gap)
+
+
+def holding(layout: QLayout) -> QWidget:
+    """A layout as a widget, which can be hidden or be a page."""
+    widget = QWidget()
+    widget.setLayout(layout)
+    return widget
 
 
 def form(*rows: tuple[str, QWidget | QLayout]) -> QFormLayout:
@@ -186,11 +202,9 @@ class Section(QWidget):
 
     def __init__(self, title: str, content: QLayout, *, expanded: bool = False) -> None:
         super().__init__()
-        self.body = QWidget()
-        self.body.setLayout(content)
-        self.header = QToolButton()
+        self.body = holding(content)
+        self.header = QToolButton(checkable=True)
         self.header.setText(title)
-        self.header.setCheckable(True)
         self.header.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         set_role(self.header, "section")
         self.header.toggled.connect(self.set_expanded)

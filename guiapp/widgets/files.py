@@ -26,13 +26,17 @@ def ask_save_file(parent: QWidget, title: str, name: str, filters: str) -> Path 
     path = path.with_name(path.name + suffix)
     if path.exists():  # the dialog asked only about the name as it was typed
         question = f"A {suffix} file of that name exists. Replace it?"
-        if QMessageBox.question(parent, title, question) != QMessageBox.StandardButton.Yes:
+        if not confirm(parent, title, question):
             return None
     return path
 
 
 def ask_folder(parent: QWidget, title: str) -> Path | None:
     return _ask(QFileDialog.getExistingDirectory(parent, title, str(_last_folder)))
+
+
+def confirm(parent: QWidget, title: str, question: str) -> bool:
+    return QMessageBox.question(parent, title, question) == QMessageBox.StandardButton.Yes
 
 
 def _ask(answer: str) -> Path | None:

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QProgressBar, QWidget
 
 from guiapp import theme
 from guiapp.state.jobs import Job
-from guiapp.widgets.controls import ElidedLabel, button, column, row
+from guiapp.widgets.controls import ElidedLabel, Grow, button, column, row
 
 
 def duration(seconds: float) -> str:
@@ -49,10 +49,7 @@ class JobProgress(QWidget):
         self._text.setFont(theme.tabular(self.font()))
         self._bar = QProgressBar(textVisible=False)
         self.cancel = button("Cancel", self._cancel, tip="Stop, and keep the finished work")
-        layout = row(gap=8)
-        layout.addLayout(column(self._text, self._bar, gap=3), 1)
-        layout.addWidget(self.cancel)
-        self.setLayout(layout)
+        self.setLayout(row(Grow(column(self._text, self._bar, gap=3)), self.cancel, gap=8))
         self.hide()
 
     def follow(self, job: Job) -> None:

@@ -15,7 +15,6 @@ from PySide6.QtWidgets import (
     QLineEdit,
     QPlainTextEdit,
     QSpinBox,
-    QWidget,
 )
 
 from guiapp import theme
@@ -27,9 +26,11 @@ from guiapp.state.selection import Scope
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,
+    Grow,
     button,
     column,
     form,
+    holding,
     label,
     plain_tip,
     row,
@@ -98,15 +99,10 @@ class MendPage(JobPage):
         )
         fields.setLabelAlignment(Qt.AlignmentFlag.AlignLeft)
         self._empty = EmptyState("wrench-outline", "")
-        self._outcome = QWidget()
-        self._outcome.setLayout(outcome := row(gap=10))
-        outcome.addWidget(self.plot, 2)
-        outcome.addWidget(self.scores, 3)
+        self._outcome = holding(row(Grow(self.plot, 2), Grow(self.scores, 3), gap=10))
         top = row(self.heading, STRETCH, self.again, self.export)
-        layout = column(top, fields, self.progress, self.banner, margin=10, gap=6)
-        layout.addWidget(self._outcome, 1)
-        layout.addWidget(self._empty, 1)
-        self.setLayout(layout)
+        parts = top, fields, self.progress, self.banner, Grow(self._outcome), Grow(self._empty)
+        self.setLayout(column(*parts, margin=10, gap=6))
         for signal in (state.setup_changed, state.inspected_changed, state.busy_changed):
             signal.connect(self._refresh)
         state.results_changed.connect(self._refresh)

@@ -20,7 +20,17 @@ from guiapp.panels.compare.setup import SetupForm
 from guiapp.panels.compare.state import CompareState
 from guiapp.panels.compare.sweeps import Sweeps
 from guiapp.panels.compare.worst import ComparisonPicker, WorstFrames
-from guiapp.widgets.controls import MARGIN, action_button, button, column, combo, label, row
+from guiapp.widgets.controls import (
+    MARGIN,
+    Grow,
+    action_button,
+    button,
+    column,
+    combo,
+    holding,
+    label,
+    row,
+)
 from guiapp.widgets.files import ask_save_file
 from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
@@ -49,16 +59,9 @@ class ComparePanel(Panel):
         self.saved = ComparisonPicker(state, self.sweeps)
         self.worst = WorstFrames(workspace, state)
         tools = (self.go_on, self.similar, self.trace, self.report)
-        layout = column(
-            self.form,
-            row(self.scopes, self.run),
-            self.progress,
-            self.banner,
-            row(self.saved, *map(action_button, tools), gap=2),
-            margin=MARGIN,
-        )
-        layout.addWidget(self.worst, 1)
-        self.setLayout(layout)
+        run, saved = row(self.scopes, self.run), row(self.saved, *map(action_button, tools), gap=2)
+        parts = self.form, run, self.progress, self.banner, saved, Grow(self.worst)
+        self.setLayout(column(*parts, margin=MARGIN))
 
         self.worst.chosen.connect(self.open_frame)
         self.results.stretch_chosen.connect(self._open_stretch)
@@ -159,10 +162,9 @@ class ComparePanel(Panel):
         self.against.setMinimumContentsLength(25)
         self.against.setStyleSheet("QComboBox { padding-top: 2px; padding-bottom: 2px; }")
         self.against.activated.connect(lambda place: self.state.set_inspected(place + 1))
-        self._corner = QWidget()
         layout = row(label("A against", "muted"), self.against)
         layout.setContentsMargins(0, 1, 6, 2)
-        self._corner.setLayout(layout)
+        self._corner = holding(layout)
         self.pages.setCornerWidget(self._corner)
 
     def _show_engines(self) -> None:

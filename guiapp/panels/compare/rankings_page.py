@@ -8,7 +8,7 @@ from guiapp.panel import Panel
 from guiapp.panels.compare.frame_page import FramePage
 from guiapp.panels.compare.state import CompareState
 from guiapp.state.selection import Scope
-from guiapp.widgets.controls import ElidedLabel, button, column, row
+from guiapp.widgets.controls import ElidedLabel, Grow, button, column, row
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
 from workers.compare.wording import letter
@@ -40,9 +40,8 @@ class RankingsPage(QWidget):
         self.grids = [ThumbnailGrid(panel.workspace.thumbnails, 104) for _ in range(2)]
         for grid in self.grids:
             grid.chosen.connect(panel.workspace.show)
-        sides = row(gap=12)
-        for title, grid in zip(self._titles, self.grids, strict=True):
-            sides.addLayout(column(title, grid, gap=4), 1)
+        pairs = zip(self._titles, self.grids, strict=True)
+        sides = row(*(Grow(column(title, grid, gap=4)) for title, grid in pairs), gap=12)
         self.setLayout(column(row(self.query, self.run), self.note, self.banner, sides, margin=10))
         state.setup_changed.connect(self._forget)
         panel.selection.folder_changed.connect(self._forget)

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QTabWidget, QWidget
 from guiapp import theme
 from guiapp.panels.compare.charts import SHARE, Table, badge, engine_colour, make_plot
 from guiapp.panels.compare.state import CompareState
-from guiapp.widgets.controls import ElidedLabel, button, column, plain_tip, row
+from guiapp.widgets.controls import ElidedLabel, Grow, button, column, holding, plain_tip, row
 from guiapp.widgets.messages import Banner, EmptyState
 from workers.compare.plots import agreement_floor
 from workers.compare.summary import EngineSummary, Gate, Group, speed_points
@@ -38,18 +38,12 @@ class ResultsPage(QWidget):
         tables = self.classes, self.sizes, self.times, self.facts
         for table, title in zip(tables, ("By class", "By size", "Time", "What ran"), strict=True):
             self._tabs.addTab(table, title)
-        lower = row(gap=10)
-        lower.addWidget(self.plot, 1)
-        lower.addWidget(self._tabs, 1)
         self._calibration = ElidedLabel(role="muted")
-        line = row()
-        line.addWidget(self.stretch, 1)
-        line.addWidget(self.go)
-        self._body = QWidget()
-        layout = column(self.banner, self.engines, line, margin=10)
-        layout.addLayout(lower, 1)
-        layout.addWidget(self._calibration)
-        self._body.setLayout(layout)
+        line = row(Grow(self.stretch), self.go)
+        lower = row(Grow(self.plot), Grow(self._tabs), gap=10)
+        self._body = holding(
+            column(self.banner, self.engines, line, Grow(lower), self._calibration, margin=10)
+        )
         hint = "Sweep some footage, or open a saved comparison, to weigh speed against agreement."
         self._empty = EmptyState("chart-scatter-plot", "No results yet", hint)
         self.setLayout(column(self._body, self._empty))
@@ -130,30 +124,20 @@ class ResultsPage(QWidget):
 
     def _show_details(self, engine: EngineSummary) -> None:
         state = engine.state
-        self.times.set_rows(
-            [
-                *(
-                    (
-                        STAGE_TITLES[stage],
-                        milliseconds(spread.median_ms),
-                        milliseconds(spread.p95_ms),
-                    )
-                    for stage, spread in engine.timing.items()
-                    if spread.p95_ms
-                ),
-                ("Build", f"{state.build_ms / 1000:.1f} s", ""),
-                ("Peak memory", f"{state.peak_memory / 1e6:,.0f} MB", ""),
-            ]
-        )
+        rows = [
+            (STAGE_TITLES[stage], milliseconds(spread.median_ms), milliseconds(spread.p95_ms))
+            for stage, spread in engine.timing.items()
+            if spread.p95_ms
+        ]
+        rows.append(("Build", f"{state.build_ms / 1000:.1f} s", ""))
+        rows.append(("Peak memory", f"{state.peak_memory / 1e6:,.0f} MB", ""))
+        self.times.set_rows(rows)
         self.facts.set_headings((engine.label,))
         self.facts.set_rows([f"{name}: {text}"] for name, text in facts_of(state.actual).items())
 
     def _show_stretch(self) -> None:
         results = self._state.results
-        if (
-            results is not None
-            and (stretch := results.engine(self._state.inspected).stretch) is not None
-        ):
+        if results and (stretch := results.engine(self._state.inspected).stretch):
             refs = results.comparison.plan.refs
             self.stretch_chosen.emit(refs(stretch.first)[0], refs(stretch.last)[0])
 

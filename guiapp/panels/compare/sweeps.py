@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,14 +67,9 @@ class Sweeps(QObject):
             self._start(f"Compare engines on {title}", events)
 
     def resume(self) -> None:
-        folder, sources = self._folder, self._panel.selection.sources
-        if folder is None or self._state.busy:
-            return
-
-        def events() -> Iterator[Any]:
-            return run_in_child(RESUME_JOB, ResumeRequest(folder, sources))
-
-        self._start("Continue a comparison", events)
+        if self._folder is not None and not self._state.busy:
+            request = ResumeRequest(self._folder, self._panel.selection.sources)
+            self._start("Continue a comparison", partial(run_in_child, RESUME_JOB, request))
 
     def open(self, folder: Path) -> None:
         self._folder = folder
@@ -98,16 +94,9 @@ class Sweeps(QObject):
         self._worker.submit(saved.list_entries, found, on_error=self.failed.emit)
 
     def save_report(self, path: Path) -> None:
-        if (results := self._state.results) is None:
-            return
-
-        def write() -> None:
-            write_html(results.comparison, path)
-
-        def done(_: object) -> None:
-            self._workspace.say(f"Saved {path}")
-
-        self._workspace.jobs.start(f"Save {path.name}", write, done, on_error=self.failed.emit)
+        if (results := self._state.results) is not None:
+            write = partial(write_html, results.comparison, path)
+            self._workspace.export(f"Save {path.name}", write, f"Saved {path}", self.failed.emit)
 
     def plot(self) -> None:
         timeline, results = self._workspace.timeline, self._state.results

@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QMenu, QMessageBox, QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
 from guiapp import theme
 from guiapp.panels.compare.state import CompareState, Results
 from guiapp.panels.compare.sweeps import Sweeps
 from guiapp.widgets.controls import ElidedLabel, column, set_role
+from guiapp.widgets.files import confirm
 from guiapp.widgets.messages import EmptyState
 from guiapp.widgets.picker import Picker, add_choice
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
@@ -62,8 +63,7 @@ class ComparisonPicker(Picker):
             self.refill()
 
     def _delete(self) -> None:
-        answer = QMessageBox.question(self, "Delete", "Delete this comparison for good?")
-        if answer == QMessageBox.StandardButton.Yes:
+        if confirm(self, "Delete", "Delete this comparison for good?"):
             self._sweeps.delete()
 
     def _retitle(self) -> None:

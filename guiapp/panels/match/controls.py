@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QDoubleSpinBox, QSpinBox, QWidget
 
 from guiapp.live import LivePanel
@@ -12,6 +12,7 @@ from guiapp.live.sliders import percent_slider
 from guiapp.widgets import files
 from guiapp.widgets.controls import (
     ElidedLabel,
+    Grow,
     Section,
     action_button,
     column,
@@ -75,10 +76,8 @@ class PairingBar(QWidget):
             "Pin an image file…", self._ask_file, "Ctrl+Shift+P", icon="image-plus-outline"
         )
         self._name = ElidedLabel()
-        layout = row(action_button(self.pin, with_text=True), action_button(self.pin_file))
-        layout.insertWidget(0, self.gap, 1)
-        layout.insertWidget(0, self._name, 1)
-        self.setLayout(layout)
+        buttons = action_button(self.pin, with_text=True), action_button(self.pin_file)
+        self.setLayout(row(Grow(self._name), Grow(self.gap), *buttons))
         self.gap.valueChanged.connect(self._gap_typed)
         self._selection.source_changed.connect(self.fit_gap)
         self._selection.folder_changed.connect(lambda: self.set_pinned(None))
@@ -101,10 +100,9 @@ class PairingBar(QWidget):
     def fit_gap(self) -> None:
         source, before = self._selection.source, self.gap.value()
         most = max(1, source.frames - 1) if source else abs(self.wanted_gap)
-        self.gap.blockSignals(True)
-        self.gap.setRange(-most, most)
-        self.gap.setValue(self.wanted_gap)
-        self.gap.blockSignals(False)
+        with QSignalBlocker(self.gap):
+            self.gap.setRange(-most, most)
+            self.gap.setValue(self.wanted_gap)
         if self.gap.value() != before and self.pinned is None:
             self.changed.emit()
 
@@ -199,9 +197,8 @@ class MatchControls(QWidget):
         """Scores mean other things to another model, so its own threshold applies again."""
         self._floor = None
         self._extraction.setRowVisible(self.ratio, bool(details.get("takes_ratio")))
-        self.threshold.blockSignals(True)
-        self.threshold.setValue(round(100 * details.get("match_threshold", 0)))
-        self.threshold.blockSignals(False)
+        with QSignalBlocker(self.threshold):
+            self.threshold.setValue(round(100 * details.get("match_threshold", 0)))
         self._threshold_text.setText(f"{self.threshold.value() / 100:.2f}")
 
     def state(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QLineEdit, QMessageBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QDoubleSpinBox, QLineEdit, QWidget
 
 from guiapp.state.jobs import Job
 from guiapp.widgets.controls import (
@@ -14,11 +14,13 @@ from guiapp.widgets.controls import (
     button,
     column,
     form,
+    holding,
     plain_tip,
     row,
     set_role,
     tool_button,
 )
+from guiapp.widgets.files import confirm
 from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.model_picker import ModelPicker
 from guiapp.workspace import Workspace
@@ -54,6 +56,7 @@ class IndexControls(QWidget):
         self.show_options = tool_button("tune-variant", "Index options")
         self.show_options.setCheckable(True)
         self.options = self._make_options()
+        self.options.hide()
         self.state = ElidedLabel(role="muted")
         self.progress = JobProgress()
         top = row(self.model, self.start, self.show_options, gap=4)
@@ -92,10 +95,7 @@ class IndexControls(QWidget):
         status = self._workspace.index.status
         what = counted(len(status.offline) if status else 0, "offline source")
         question = f"Delete the vectors of {what}? If they come back, they must be indexed again."
-        if (
-            QMessageBox.question(self, "Prune the index", question)
-            == QMessageBox.StandardButton.Yes
-        ):
+        if confirm(self, "Prune the index", question):
             self.index(prune=True)
 
     def save_state(self) -> dict[str, Any]:
@@ -131,17 +131,14 @@ class IndexControls(QWidget):
         ):
             widget.setToolTip(plain_tip(tip))
         self.prune_button = button("Prune offline sources…", self.prune, tip="Delete their vectors")
-        options = QWidget(visible=False)
-        options.setLayout(
-            form(
-                ("Sample", self.fps),
-                ("", self.keep_duplicates),
-                ("Devices", self.devices),
-                ("Ray", self.ray),
-                ("", self.prune_button),
-            )
+        fields = form(
+            ("Sample", self.fps),
+            ("", self.keep_duplicates),
+            ("Devices", self.devices),
+            ("Ray", self.ray),
+            ("", self.prune_button),
         )
-        return options
+        return holding(fields)
 
     def _heard(self, job: Job, event: object) -> None:
         if isinstance(event, Indexed):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from guiapp.panels.search.map_canvas import MapCanvas
 from guiapp.panels.search.map_colours import TITLES, Kind, Shading, shade
 from guiapp.panels.search.session import SearchSession
 from guiapp.state.jobs import Job
-from guiapp.widgets.controls import column, combo, label, plain_tip, row, tool_button
+from guiapp.widgets.controls import column, combo, holding, label, plain_tip, row, tool_button
 from guiapp.widgets.files import ask_folder, ask_save_file
 from guiapp.widgets.messages import Banner, EmptyState
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
@@ -118,24 +119,17 @@ class CollectionTabs(QWidget):
         """The picked frames, or else all."""
         frame_map, picked = self.frame_map, self._picked
         if frame_map and (path := ask_save_file(self, "Export the map", "map.csv", "CSV (*.csv)")):
-            self._workspace.jobs.start(
-                f"Export to {path.name}",
-                lambda: frame_map.write_csv(
-                    path, None if picked is None else np.flatnonzero(picked)
-                ),
-                lambda _: self._workspace.say(f"Saved {path}"),
-                on_error=self.banner.show_error,
-            )
+            rows = None if picked is None else np.flatnonzero(picked)
+            self._export(path, partial(frame_map.write_csv, path, rows), f"Saved {path}")
 
     def export_images(self) -> None:
         scope = self._selection.scope("picked")
         if scope and (folder := ask_folder(self, "Save the picked frames in")):
-            self._workspace.jobs.start(
-                f"Export to {folder.name}",
-                partial(export_frames, scope, folder),
-                lambda _: self._workspace.say(f"Saved the picked frames in {folder}"),
-                on_error=self.banner.show_error,
-            )
+            done = f"Saved the picked frames in {folder}"
+            self._export(folder, partial(export_frames, scope, folder), done)
+
+    def _export(self, path: Path, work: Callable[[], object], done: str) -> None:
+        self._workspace.export(f"Export to {path.name}", work, done, self.banner.show_error)
 
     @property
     def _busy(self) -> bool:
@@ -154,9 +148,7 @@ class CollectionTabs(QWidget):
         menu.addActions(self._exports)
         export.setMenu(menu)
         fit = tool_button("fit-to-screen-outline", "Show the whole map", self.canvas.fit)
-        page = QWidget()
-        page.setLayout(column(row(self.colours, fit, export), self.canvas, self.hint, gap=6))
-        return page
+        return holding(column(row(self.colours, fit, export), self.canvas, self.hint, gap=6))
 
     def _toggle(self) -> None:
         self.bar.setCurrentIndex(HITS if self.bar.currentIndex() == MAP else MAP)

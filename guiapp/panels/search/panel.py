@@ -20,7 +20,16 @@ from guiapp.panels.search.indexing import IndexControls
 from guiapp.panels.search.map_tabs import CollectionTabs
 from guiapp.panels.search.results import Results
 from guiapp.panels.search.session import SearchSession
-from guiapp.widgets.controls import MARGIN, STRETCH, action_button, column, label, row
+from guiapp.widgets.controls import (
+    MARGIN,
+    STRETCH,
+    Grow,
+    action_button,
+    column,
+    holding,
+    label,
+    row,
+)
 from guiapp.widgets.files import ask_open_file
 from guiapp.widgets.messages import Banner, EmptyState
 from guiapp.workspace import Workspace
@@ -81,12 +90,9 @@ class SearchPanel(Panel):
         self._add_actions()
         likes = (action_button(action, with_text=True) for action in self._like_actions)
         self.tools = row(label("Like", "muted"), row(*likes, gap=0), STRETCH, gap=4)
-        layout = column(self.indexing, self.tools, self.examples, self.banner, margin=MARGIN, gap=6)
-        hits = QWidget()
-        hits.setLayout(column(self.results, self.empty))
-        self.tabs = CollectionTabs(self, self.session, hits)
-        layout.addWidget(self.tabs, 1)
-        self.setLayout(layout)
+        self.tabs = CollectionTabs(self, self.session, holding(column(self.results, self.empty)))
+        parts = self.indexing, self.tools, self.examples, self.banner, Grow(self.tabs)
+        self.setLayout(column(*parts, margin=MARGIN, gap=6))
         self.setAcceptDrops(True)
         self._connect()
         self._refresh()

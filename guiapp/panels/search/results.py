@@ -11,7 +11,7 @@ import numpy as np
 from PySide6.QtCore import QPoint, Qt, Signal
 from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
-from guiapp.widgets.controls import ElidedLabel, column, combo, row, tool_button
+from guiapp.widgets.controls import ElidedLabel, Grow, column, combo, row, tool_button
 from guiapp.widgets.files import ask_folder, ask_save_file
 from guiapp.widgets.picker import add_choice
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
@@ -55,9 +55,7 @@ class Results(QWidget):
         self.grid = ThumbnailGrid(workspace.thumbnails)
         self.grid.setAccessibleName("Search hits")
         self.grid.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
-        header = row(gap=2)
-        header.addWidget(self.summary, 1)
-        header.addLayout(row(self.count, self.grouped, self.export, gap=2))
+        header = row(Grow(self.summary), self.count, self.grouped, self.export, gap=2)
         self.setLayout(column(header, self.grid, gap=4))
         self.grid.chosen.connect(workspace.show)
         self.grid.doubleClicked.connect(lambda index: self._mark(self.moments[index.row()]))
@@ -124,12 +122,7 @@ class Results(QWidget):
 
     def _export(self, name: str, work: Callable[[], object], count: int) -> None:
         what = f"{counted(count, 'hit')} to {name}"
-        self._workspace.jobs.start(
-            f"Export {what}",
-            work,
-            lambda _: self._workspace.say(f"Exported {what}"),
-            on_error=self.failed.emit,
-        )
+        self._workspace.export(f"Export {what}", work, f"Exported {what}", self.failed.emit)
 
     def _refresh(self) -> None:
         found, grouped = self._found, self.grouped.isChecked()

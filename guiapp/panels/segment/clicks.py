@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QWidget
 
 from guiapp.panel import Panel
-from guiapp.widgets.controls import action_button, label, row
+from guiapp.widgets.controls import Grow, action_button, label, row
 from workers.core.text import counted
 from workers.tasks.segment.clicks import Click
 from workers.tasks.segment.job import Clicks
@@ -36,9 +36,7 @@ class ClickBar(QWidget):
         self.clear = panel.add_action(
             "Clear the clicks", self._clear, "Ctrl+Backspace", icon="eraser"
         )
-        layout = row(action_button(self.undo), action_button(self.clear))
-        layout.insertWidget(0, self._text, 1)
-        self.setLayout(layout)
+        self.setLayout(row(Grow(self._text), action_button(self.undo), action_button(self.clear)))
         self._view.clicked.connect(self._clicked)
         self._selection.frame_changed.connect(self._refresh)
         self._selection.folder_changed.connect(self._clear)

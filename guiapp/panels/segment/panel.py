@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox, QWidget
+from PySide6.QtWidgets import QCheckBox
 
 from guiapp.canvas.masks import MaskLayer
 from guiapp.live import Advice, FrameWork, LivePanel
@@ -16,7 +16,7 @@ from guiapp.panels.segment.truth import MaskTruthPicker
 from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from guiapp.widgets.colour_key import ColourKey
-from guiapp.widgets.controls import column, form, label, plain_tip, row
+from guiapp.widgets.controls import column, form, holding, label, plain_tip, row
 from guiapp.workspace import Workspace
 from workers.core.frames import Frame
 from workers.core.labels import class_name
@@ -63,8 +63,7 @@ class SegmentPanel(LivePanel):
             ("Opacity", row(self.opacity, self.outlines, gap=8)),
             ("Ground truth", row(self.truth, self.errors, gap=8)),
         )
-        results = QWidget()
-        results.setLayout(column(self.legend, self.error_key, self.frame_score, self.run_score))
+        results = holding(column(self.legend, self.error_key, self.frame_score, self.run_score))
         self.set_content(column(self.click_bar, settings), results)
 
     @property

@@ -15,7 +15,15 @@ from guiapp import theme
 from guiapp.state.player import Player
 from guiapp.state.selection import Selection
 from guiapp.state.thumbnails import Thumbnails
-from guiapp.widgets.controls import ElidedLabel, action_button, column, combo, plain_tip, row
+from guiapp.widgets.controls import (
+    ElidedLabel,
+    Grow,
+    action_button,
+    column,
+    combo,
+    plain_tip,
+    row,
+)
 from guiapp.widgets.timeline.curves import Curve
 from guiapp.widgets.timeline.track import Track
 from workers.core.frames import Source
@@ -64,10 +72,7 @@ class Timeline(QFrame):
         self.speed.setCurrentIndex(SPEEDS.index(1))
         self.speed.currentIndexChanged.connect(lambda at: player.set_speed(SPEEDS[at]))
         self._before, self._after = row(gap=0), row(gap=0)
-        transport = row(self._before, self.place)
-        transport.addWidget(self._extent, 1)
-        transport.addWidget(self.speed)
-        transport.addLayout(self._after)
+        transport = row(self._before, self.place, Grow(self._extent), self.speed, self._after)
         self.setLayout(column(self.track, transport, margin=5, gap=5))
         selection.folder_changed.connect(self._forget_curves)
         selection.source_changed.connect(self._show_curves)
