@@ -11,7 +11,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from workers.core.errors import FramescopeError
 from workers.core.progress import Notice, Progress
-from workers.thread import WorkerThread
+from workers.thread import Submission, WorkerThread
 
 State = Literal["running", "cancelling", "done", "cancelled", "failed"]
 _KEPT_JOBS = 30
@@ -77,36 +77,29 @@ class Job(QObject):
         if not self._announce.isActive():
             self._announce.start()
 
-    def run(
-        self,
-        work: Callable[[], Any],
-        on_done: Callable[[Any], object] | None,
-        on_event: Callable[[Any], object] | None,
-        on_error: Callable[[FramescopeError], object] | None,
-        on_end: Callable[[], object] | None,
-    ) -> None:
+    def run(self, asked: Submission) -> None:
         def event(item: object) -> None:
             if isinstance(item, Progress | Notice):
                 self.note(item)
-            elif on_event is not None:
-                on_event(item)
+            elif asked.on_event is not None:
+                asked.on_event(item)
 
         def failed(error: FramescopeError) -> None:
             self.error = error
-            if on_error is not None:
-                on_error(error)
+            if asked.on_error is not None:
+                asked.on_error(error)
 
         def end() -> None:
             stopped = self.state == "cancelling"
             self.state = "failed" if self.error else "cancelled" if stopped else "done"
             self.seconds = time.monotonic() - self._began
             self.close()
-            if on_end is not None:
-                on_end()
+            if asked.on_end is not None:
+                asked.on_end()
             self.changed.emit()
             self.ended.emit()
 
-        self._worker.submit(work, on_done, on_event=event, on_error=failed, on_end=end)
+        self._worker.submit(asked.work, asked.on_done, on_event=event, on_error=failed, on_end=end)
 
     def close(self) -> None:
         """Wait for its thread. No callback runs afterwards."""
@@ -117,7 +110,6 @@ class Job(QObject):
 class Jobs(QObject):
     """The jobs that the Jobs panel lists. Opening another folder, or quitting, cancels them."""
 
-    started = Signal(object)  # the Job
     changed = Signal()  # one began, ended or was forgotten
 
     def __init__(self, parent: QObject | None = None) -> None:
@@ -143,8 +135,7 @@ class Jobs(QObject):
         old = [other for other in self.all if not other.running][:-_KEPT_JOBS]
         self.all = [*(other for other in self.all if other not in old), job]
         job.ended.connect(self.changed)
-        job.run(work, on_done, on_event, on_error, on_end)
-        self.started.emit(job)
+        job.run(Submission(work, on_done, on_event, on_error, on_end))
         self.changed.emit()
         return job
 

@@ -22,8 +22,8 @@ IMAGES_PER_SECOND = 8  # a frame folder plays at this rate, and skips nothing
 _LONGEST_SKIP = 0.5  # seconds of video; a machine that is slower than this plays slower
 
 
-class _Decoder:
-    """Keeps the last source open. It lives in the decoding worker."""
+class Decoder:
+    """Keeps the last source open. One thread at a time may use it."""
 
     def __init__(self) -> None:
         self._stack = ExitStack()
@@ -60,7 +60,7 @@ class Player(QObject):
         self._selection = selection
         self._speed = 1.0
         self._pacer: Pacer | None = None
-        self._decoder = _Decoder()
+        self._decoder = Decoder()
         self._worker = WorkerThread("decoding", self, newest_wins=True)
         self._times: tuple[Source, Times | None] | None = None
         self._awaited: object | None = None  # stands for the frame that playback waits for

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partialmethod
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
@@ -12,6 +13,7 @@ from guiapp import theme
 from guiapp.widgets.controls import STRETCH, button, column, label, plain_tip, row, tool_button
 from workers.core.errors import EngineCrashedError, FramescopeError
 
+Slot = Callable[[], object] | None  # of a button; with None, there is no button
 _LONGEST = 500  # characters; the tooltip has more
 _ICONS = {
     "bad": "alert-circle-outline",
@@ -45,7 +47,7 @@ class Banner(QFrame):
         self.setObjectName("banner")
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
         self._text = ""
-        self._action: Callable[[], object] | None = None
+        self._action: Slot = None
         self._glyph = Glyph(_ICONS["bad"])
         self._message = label(wrap=True)
         self._remedy = label(role="muted", wrap=True)
@@ -63,30 +65,10 @@ class Banner(QFrame):
         self.setLayout(layout)
         self.hide()
 
-    def show_error(
-        self, error: FramescopeError, retry: Callable[[], object] | None = None, action: str = ""
-    ) -> None:
+    def show_error(self, error: FramescopeError, retry: Slot = None, action: str = "") -> None:
         """With `retry`, a button says `action`, else "Restart engine" or "Try again"."""
         usual = "Restart engine" if isinstance(error, EngineCrashedError) else "Try again"
         self._show("bad", error.message, error.remedy, action or usual, retry)
-
-    def show_warning(
-        self,
-        text: str,
-        remedy: str = "",
-        action: str = "",
-        on_action: Callable[[], object] | None = None,
-    ) -> None:
-        self._show("warning", text, remedy, action, on_action)
-
-    def show_info(
-        self,
-        text: str,
-        remedy: str = "",
-        action: str = "",
-        on_action: Callable[[], object] | None = None,
-    ) -> None:
-        self._show("accent", text, remedy, action, on_action)
 
     def clear(self) -> None:
         self._text, self._action = "", None
@@ -97,20 +79,23 @@ class Banner(QFrame):
         return self._text
 
     def _show(
-        self, kind: str, text: str, remedy: str, action: str, slot: Callable[[], object] | None
+        self, kind: str, text: str, remedy: str = "", action: str = "", on_action: Slot = None
     ) -> None:
-        self._text, self._action = f"{text}\n{remedy}".strip(), slot
+        self._text, self._action = f"{text}\n{remedy}".strip(), on_action
         self._glyph.set_icon(_ICONS[kind], kind)
         self._message.setText(_fitted(text))
         self._remedy.setText(_fitted(remedy))
         self._remedy.setVisible(bool(remedy))
         self.setToolTip(plain_tip(self._text[:4000]) if len(self._text) > _LONGEST else "")
         self.button.setText(action)
-        self.button.setVisible(slot is not None)
+        self.button.setVisible(on_action is not None)
         self.setProperty("kind", kind)
         self.style().unpolish(self)
         self.style().polish(self)
         self.show()
+
+    show_warning = partialmethod(_show, "warning")
+    show_info = partialmethod(_show, "accent")
 
     def _act(self) -> None:
         action = self._action
@@ -128,7 +113,7 @@ class EmptyState(QWidget):
 
     def __init__(self, icon: str, title: str, hint: str = "") -> None:
         super().__init__()
-        self._action: Callable[[], object] | None = None
+        self._action: Slot = None
         self.title = label(role="heading", wrap=True)
         self.hint = label(role="muted", wrap=True)
         self.button = button("", lambda: self._action and self._action(), primary=True)
@@ -141,11 +126,7 @@ class EmptyState(QWidget):
         self.set_text(title, hint)
 
     def set_text(
-        self,
-        title: str,
-        hint: str = "",
-        action: str = "",
-        on_action: Callable[[], object] | None = None,
+        self, title: str, hint: str = "", action: str = "", on_action: Slot = None
     ) -> None:
         self._action = on_action
         self.title.setText(title)

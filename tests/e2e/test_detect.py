@@ -203,7 +203,7 @@ def test_ground_truth_gives_hits_misses_false_alarms_and_map(app, tmp_path, answ
     assert [mark.dashed for mark in panel.boxes.marks] == [False] * len(found) + [True]
     app.keys("Ctrl+R")
     app.wait_for_jobs()
-    assert panel.sweeps.accuracy.text().startswith("mAP 0.505 · AP50 0.505 · 1 frame")
+    assert panel.accuracy.text().startswith("mAP 0.505 · AP50 0.505 · 1 frame")
     app.go(".", 1)
     app.wait(lambda: "no ground truth" in panel.summary.text())
 

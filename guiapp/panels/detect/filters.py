@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QMenu, QSlider, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QMenu, QWidget
 
+from guiapp.live.sliders import percent_slider
 from guiapp.widgets.controls import menu_text, plain_tip, row
 from guiapp.widgets.picker import Picker, add_choice
 from workers.tasks.detect.decoding import SCORE_FLOOR
@@ -21,10 +22,9 @@ class ThresholdSlider(QWidget):
 
     def __init__(self, value: float) -> None:
         super().__init__()
-        self.slider = QSlider(Qt.Orientation.Horizontal)
-        self.slider.setRange(round(SCORE_FLOOR * 100), 100)
+        self.slider = percent_slider(0, "")
+        self.slider.setMinimum(round(SCORE_FLOOR * 100))
         self.slider.setPageStep(5)
-        self.slider.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # after a drag, Space still plays
         self.slider.setAccessibleName("Threshold")
         self._number = QDoubleSpinBox(minimum=SCORE_FLOOR, maximum=1, singleStep=0.05, decimals=2)
         self._number.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PySide6.QtCore import QRectF
 from PySide6.QtWidgets import QLineEdit
 
@@ -15,10 +16,10 @@ from guiapp.canvas.boxes import BoxesItem
 from guiapp.live import Advice, FrameWork, LivePanel
 from guiapp.panels.detect.filters import ClassFilter, ThresholdSlider
 from guiapp.panels.detect.objects import ObjectList
-from guiapp.panels.detect.sweeps import Sweeps
-from guiapp.panels.detect.truth import BoxTruthPicker, fates_text
+from guiapp.panels.detect.truth import BoxTruthPicker, accuracy_text, fates_text
 from guiapp.state.selection import Scope
-from guiapp.widgets.controls import ElidedLabel, column, form, plain_tip
+from guiapp.widgets.controls import ElidedLabel, column, form, label, plain_tip
+from guiapp.widgets.files import ask_folder
 from guiapp.workspace import Workspace
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import InputError
@@ -36,9 +37,20 @@ from workers.tasks.detect.accuracy import (
     require_shared_classes,
 )
 from workers.tasks.detect.decoding import split_phrases
-from workers.tasks.detect.job import DetectionFilter, marks_of
+from workers.tasks.detect.job import (
+    DetectionFilter,
+    DetectRequest,
+    DetectSummary,
+    FrameDetected,
+    detect,
+    marks_of,
+)
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.task import detect_settings
+from workers.tasks.detect.writers import Format
+
+# What the curve keeps of a box, so that it can follow the threshold and the class filter.
+_SAMPLE = np.dtype([("score", np.float32), ("class_id", np.int32)])
 
 
 class DetectPanel(LivePanel):
@@ -56,7 +68,8 @@ class DetectPanel(LivePanel):
         self.truth = BoxTruthPicker(self.make_worker("ground truth"))
         self.summary = ElidedLabel()
         self.objects = ObjectList()
-        self.sweeps = Sweeps(self, lambda: self.box_filter)
+        self.accuracy = label(wrap=True)
+        self._curve_labels: tuple[str, ...] = ()
         self._phrases: tuple[str, ...] = ()  # as last applied
         self._drawn: Prediction | None = None
         self._form = form(
@@ -67,7 +80,7 @@ class DetectPanel(LivePanel):
         )
         self._add_actions()
         self._connect()
-        self.set_content(column(self._form, self.sweeps.accuracy, self.summary), self.objects)
+        self.set_content(column(self._form, self.accuracy, self.summary), self.objects)
 
     @property
     def box_filter(self) -> DetectionFilter:
@@ -105,7 +118,7 @@ class DetectPanel(LivePanel):
             self.classes.set_labels(self._phrases if self.takes_prompt else self.info.model.labels)
 
     def outdated(self) -> None:
-        self.sweeps.accuracy.hide()
+        self.accuracy.hide()
 
     def draw_result(self) -> None:
         prediction: Prediction | None = self.result
@@ -144,7 +157,7 @@ class DetectPanel(LivePanel):
         return "No objects", f"Lower the threshold: the best, {name}, scores {score:.2f}."
 
     def run_over(self, scope: Scope) -> None:
-        self.sweeps.run(scope)
+        self._start(scope, f"Detect in {scope.title}")
 
     def export_overlays(self, scope: Scope, path: Path) -> None:
 
@@ -174,9 +187,9 @@ class DetectPanel(LivePanel):
         self.set_prompt(str(state.get("prompt", "")))
 
     def _add_actions(self) -> None:
-        self.add_export("Export COCO…", partial(self.sweeps.export, "coco"))
-        self.add_export("Export YOLO…", partial(self.sweeps.export, "yolo"))
-        self.add_export("Export CSV…", partial(self.sweeps.export, "csv"))
+        self.add_export("Export COCO…", partial(self._export_labels, "coco"))
+        self.add_export("Export YOLO…", partial(self._export_labels, "yolo"))
+        self.add_export("Export CSV…", partial(self._export_labels, "csv"))
         self.add_export("Export the plain frames…", self.export_frames)
         self.add_action("Load ground truth…", self.truth.ask_file, "Ctrl+Shift+G")
         self.add_action("Raise the threshold", partial(self._nudge, 0.05), "]")
@@ -188,7 +201,7 @@ class DetectPanel(LivePanel):
         self.threshold.changed.connect(self._filter_changed)
         for picker in (self.classes, self.truth):
             picker.changed.connect(self._filter_changed)
-            picker.changed.connect(self.sweeps.accuracy.hide)
+            picker.changed.connect(self.accuracy.hide)
         self.truth.changed.connect(self.runs.banner.clear)
         self.truth.failed.connect(self.runs.banner.show_error)
         self.objects.chosen.connect(self.boxes.set_selected)
@@ -213,7 +226,56 @@ class DetectPanel(LivePanel):
 
     def _filter_changed(self) -> None:
         self.show_result()
-        self.sweeps.measure()
+        self._measure()
+
+    def _export_labels(self, kind: Format) -> None:
+        if (scope := self.runs.scopes.scope()) is None:
+            return
+        if kind == "yolo":
+            path = ask_folder(self, "Choose a folder for classes.txt and labels/")
+        else:
+            suffix = ".json" if kind == "coco" else ".csv"
+            path = self.ask_export_file(scope, suffix, f"{kind.upper()} (*{suffix})")
+        if path is not None:
+            self._start(scope, f"Export {path.name}", (path, kind))
+
+    def _measure(self) -> None:
+        """Count each frame's boxes again, through the present filter."""
+        box_filter = self.box_filter
+        wanted = box_filter.wanted(self._curve_labels)
+        self.curve.measure = lambda boxes: float(
+            np.count_nonzero(wanted[boxes["class_id"]] & (boxes["score"] >= box_filter.threshold))
+        )
+        self.curve.replot()
+
+    def _start(self, scope: Scope, title: str, *outputs: tuple[Path, Format]) -> None:
+        request, box_filter = self.request(scope), self.box_filter
+        self._measure()
+        self.start_job(
+            title,
+            lambda: detect(DetectRequest(request(), box_filter, outputs)),
+            partial(self._heard, box_filter),
+            done=f"Saved {outputs[0][0]}" if outputs else "",
+        )
+
+    def _heard(self, used: DetectionFilter, event: FrameDetected | DetectSummary) -> None:
+        if isinstance(event, FrameDetected):
+            if event.found.labels != self._curve_labels:
+                self._curve_labels = event.found.labels
+                self._measure()
+            boxes = np.empty(len(event.found), _SAMPLE)
+            boxes["score"], boxes["class_id"] = event.found.scores, event.found.class_ids
+            self.curve.add(event.ref, boxes)
+            return
+        if (job := self.runs.job) is not None:
+            objects = counted(sum(event.objects.values()), "object")
+            job.summary = f"{objects} in {counted(event.frames, 'frame')}, by {event.actual}"
+        now = self.box_filter
+        if event.accuracy is not None and (used.truth, used.classes) == (now.truth, now.classes):
+            text, tip = accuracy_text(event.accuracy)
+            self.accuracy.setText(text)
+            self.accuracy.setToolTip(plain_tip(tip))
+            self.accuracy.show()
 
     def _judge(self, frame: Frame, kept: Detections) -> tuple[Verdict | None, str]:
         assert self.truth.truth is not None

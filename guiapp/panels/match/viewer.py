@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
 
 from guiapp.canvas.matches import MatchLines
 from guiapp.canvas.view import FrameView
+from guiapp.state.player import Decoder
 from workers.core.errors import FramescopeError
 from workers.core.frames import Frame, FrameRef
 from workers.tasks.match.pair import Matched
 from workers.tasks.match.views import Scene
 from workers.thread import WorkerThread
-
-if TYPE_CHECKING:
-    from workers.media.base import Reader
 
 _OVERLAY = "match"
 
@@ -27,7 +24,7 @@ class Partners:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._reader: Reader | None = None
+        self._decoder = Decoder()
         self._last: Frame | None = None
 
     def pair(self, known: Frame, refs: tuple[FrameRef, FrameRef]) -> tuple[Frame, Frame]:
@@ -36,20 +33,13 @@ class Partners:
 
     def close(self) -> None:
         """Call it once the workers have ended."""
-        if self._reader is not None:
-            self._reader.close()
-        self._reader = self._last = None
+        self._decoder.close()
+        self._last = None
 
     def _read(self, ref: FrameRef) -> Frame:
-        from workers.media.readers import open_reader
-
         with self._lock:
-            if self._last is not None and self._last.ref == ref:
-                return self._last
-            if self._reader is None or self._last is None or self._last.ref.source != ref.source:
-                self.close()
-                self._reader = open_reader(ref.source)
-            self._last = self._reader.frame(ref.index)
+            if self._last is None or self._last.ref != ref:
+                self._last = self._decoder.read(ref)[0]
             return self._last
 
 
