@@ -116,7 +116,6 @@ def test_variable_rate(tmp_path):
     times = [0, 0.1, 0.15, 1.0, 1.04, 3.0]
     with open_reader(open_source(write_video(tmp_path / "a.mkv", 6, times=times))) as reader:
         assert reader.times == pytest.approx(times)
-        assert [reader.index_at(t) for t in (-1, 0.1, 0.99, 1.0, 99)] == [0, 1, 2, 3, 5]
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.m2ts", "a.flv", "a.avi"])

@@ -41,12 +41,6 @@ class Reader(Closing, ABC):
         """An image's path relative to the opened folder; None for video."""
         return None
 
-    def index_at(self, seconds: float) -> int:
-        """The frame that is on screen at that time; 0 for images."""
-        if self.times is None:
-            return 0
-        return max(int(np.searchsorted(self.times, seconds + TIME_TOLERANCE, "right")) - 1, 0)
-
     def preview(self, index: int, at_least: int) -> Pixels:
         """The frame, perhaps reduced if that is quicker, with sides of `at_least` or more."""
         return self.frame(index).pixels

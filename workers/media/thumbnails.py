@@ -12,19 +12,18 @@ from PIL import Image
 from workers.core.frames import FrameRef, Pixels
 from workers.media import cache
 from workers.media.files import SourceChangedError
-from workers.media.readers import Reader, open_reader
+from workers.media.readers import open_reader
 from workers.media.sources import video_fingerprint
 
 _WIDEST = 8  # times the height
 
 
-def thumbnail(ref: FrameRef, height: int, reader: Reader | None = None) -> Pixels:
-    """The frame at that height. An open `reader` of its source makes a series quicker."""
+def thumbnail(ref: FrameRef, height: int) -> Pixels:
+    """The frame at that height."""
     source = ref.source
     entry = cache.entry("thumbnails", f"{source.fingerprint}-{ref.index}-{height}.jpg")
     with ExitStack() as stack:
-        if reader is None and source.kind != "video":
-            reader = stack.enter_context(open_reader(source))
+        reader = None if source.kind == "video" else stack.enter_context(open_reader(source))
         if reader is not None:
             reader.check(ref.index)
         elif video_fingerprint(source.location) != source.fingerprint:

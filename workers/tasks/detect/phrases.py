@@ -9,6 +9,7 @@ import numpy as np
 
 from workers.core.errors import InputError
 from workers.core.results import Floats
+from workers.core.text import first_few
 from workers.models.checkpoints import read_state
 from workers.tasks.detect.decoding import split_phrases
 
@@ -29,9 +30,7 @@ class PhraseBook:
 
     def phrases_of(self, prompt: str | None) -> tuple[str, ...]:
         phrases = split_phrases(prompt)
-        known = list(self.vectors)
-        more = f" and {len(known) - _MOST_NAMED:,} more" if len(known) > _MOST_NAMED else ""
-        offer = f"{self.path.name} has: {', '.join(known[:_MOST_NAMED])}{more}."
+        offer = f"{self.path.name} has: {first_few(list(self.vectors), _MOST_NAMED)}."
         if not phrases:
             raise InputError("The prompt is empty.", offer)
         if missing := [phrase for phrase in phrases if phrase not in self.vectors]:
