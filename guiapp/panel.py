@@ -63,19 +63,12 @@ class Panel(QWidget):
         return self._own_workers[-1]
 
     def add_action(
-        self,
-        text: str,
-        slot: Callable[[], object],
-        shortcut: str = "",
-        *,
-        icon: str = "",
-        tip: str = "",
-        checkable: bool = False,
+        self, text: str, slot: Callable[[], object], shortcut: str = "", **looks: Any
     ) -> QAction:
         """An entry of this panel's menu under Tools. Choosing it brings the panel to the front.
 
         The shortcut works only while the panel is in front, so the panels of one dock can share
-        keys: Ctrl+R runs, and Ctrl+E exports.
+        keys: Ctrl+R runs, and Ctrl+E exports. `looks` are those of `make_action`.
         """
 
         def perform() -> None:
@@ -83,7 +76,7 @@ class Panel(QWidget):
                 self.raise_requested.emit()
             slot()
 
-        action = make_action(self, text, perform, shortcut, icon=icon, tip=tip, checkable=checkable)
+        action = make_action(self, text, perform, shortcut, **looks)
         if shortcut:
             keys = QKeySequence(shortcut)
             action.setIconText(action.iconText())

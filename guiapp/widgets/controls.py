@@ -200,16 +200,17 @@ def form(*rows: tuple[str, QWidget | QLayout]) -> QFormLayout:
 class Section(QWidget):
     """A heading that folds its content away, for settings that are seldom changed."""
 
-    def __init__(self, title: str, content: QLayout, *, expanded: bool = False) -> None:
+    def __init__(self, title: str, content: QLayout) -> None:
         super().__init__()
         self.body = holding(content)
-        self.header = QToolButton(checkable=True)
+        self.header = QToolButton()
         self.header.setText(title)
+        self.header.setCheckable(True)
         self.header.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         set_role(self.header, "section")
         self.header.toggled.connect(self.set_expanded)
         self.setLayout(column(self.header, self.body, gap=4))
-        self.set_expanded(expanded)
+        self.set_expanded(False)
 
     def set_expanded(self, expanded: bool) -> None:
         self.header.setChecked(expanded)

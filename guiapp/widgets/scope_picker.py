@@ -41,13 +41,12 @@ class ScopePicker(QWidget):
         self,
         selection: Selection,
         kinds: Sequence[ScopeKind] = ("source", "range", "hits", "picked", "folder"),
-        fps: float | None = 2,
     ) -> None:
         super().__init__()
         self._selection, self._kinds = selection, list(kinds)
         self.kinds = combo(*(_TITLES[kind] for kind in kinds), tip=_SCOPE_TIP)
         self.samplings = combo(*_SAMPLINGS, tip="Frames to take. A rate leaves frame folders whole")
-        self.samplings.setCurrentIndex(list(_SAMPLINGS.values()).index(Sampling(fps=fps)))
+        self.samplings.setCurrentIndex(list(_SAMPLINGS.values()).index(Sampling(fps=2)))
         self.setLayout(row(self.kinds, self.samplings))
         self.kinds.currentIndexChanged.connect(self._refresh)
         self.samplings.currentIndexChanged.connect(self._refresh)

@@ -31,12 +31,9 @@ def spread(sets: Sequence[FrameSet], count: int, *, pairs: bool = False) -> tupl
 
 
 def calibration_from(
-    sets: Sequence[FrameSet],
-    settings: Mapping[str, Any] | None = None,
-    count: int = CALIBRATION_FRAMES,
-    pairs: bool = False,
+    sets: Sequence[FrameSet], settings: Mapping[str, Any] | None = None, *, pairs: bool = False
 ) -> Calibration:
-    frames = spread(sets, count, pairs=pairs)
+    frames = spread(sets, CALIBRATION_FRAMES, pairs=pairs)
     if not frames:
         raise InputError("There are no frames to calibrate on.", "Give --calibration FOLDER.")
     return Calibration(frames, dict(settings or {}))

@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workers.backends import load_backend
+from workers.backends.base import BuildRequest, Session
 from workers.core.errors import FramescopeError
 from workers.core.paths import data_dir, graph_cache_dir
 from workers.core.progress import Progress
@@ -20,7 +22,6 @@ from workers.models.cards.draft import Draft
 from workers.models.catalog import is_card
 
 if TYPE_CHECKING:
-    from workers.backends.base import Session
     from workers.models.cards.trust import Factory
 
 
@@ -38,8 +39,6 @@ class CheckRequest:
 
 def draft(request: DraftRequest) -> Iterator[Progress | Draft]:
     yield Progress(f"Reading {request.file.name}")
-    from workers.backends import load_backend
-    from workers.backends.base import BuildRequest
     from workers.models.cards.drafting import draft_card
 
     @functools.cache

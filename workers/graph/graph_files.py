@@ -170,15 +170,9 @@ def _note(key: str) -> Path:
 
 
 def _remember(file: GraphFile) -> None:
-    facts = {
-        "bytes": file.path.stat().st_size,
-        "hash": weights.fingerprint(file.path),
-        "inputs": [asdict(spec) for spec in file.inputs],
-        "outputs": file.outputs,
-        "stored_as": file.stored_as,
-        "weight_names": file.weight_names,
-    }
-    write_json(_note(file.key), facts)
+    facts = {name: value for name, value in asdict(file).items() if name not in ("path", "key")}
+    checks = {"bytes": file.path.stat().st_size, "hash": weights.fingerprint(file.path)}
+    write_json(_note(file.key), checks | facts)
 
 
 def _recall(key: str, path: Path) -> GraphFile | None:

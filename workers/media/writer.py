@@ -67,8 +67,8 @@ class VideoWriter:
         except av.FFmpegError as error:
             raise self._failed(error) from error
 
-    def write(self, pixels: Pixels, time: float | None = None) -> None:
-        """Add a frame: at `time` seconds, or else one period after the last."""
+    def write(self, pixels: Pixels) -> None:
+        """Add a frame, one period after the last."""
         import av
 
         try:
@@ -77,7 +77,7 @@ class VideoWriter:
             frame = av.VideoFrame.from_ndarray(self._fitted(pixels), "rgb24").reformat(
                 format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
             )
-            tick = round((self.frames / self._rate if time is None else time) / _TICK)
+            tick = round(self.frames / self._rate / _TICK)
             frame.pts = self._last_tick = max(tick, self._last_tick + 1)
             frame.time_base = _TICK
             self._container.mux(self._stream.encode(frame))

@@ -152,13 +152,10 @@ class MatchPanel(LivePanel):
     def _start(self, title: str, scope: Scope, done: str, **outputs: Any) -> None:
         predict, controls = self.request(scope), self.controls
         pairing, ransac = self.pairing_bar.pairing(), controls.ransac()
-        shown: dict[str, Any] = outputs | {
-            "view": controls.view,
-            "share": controls.share.value() / 100,
-        }
+        outputs |= {"view": controls.view, "share": controls.share.value() / 100}
         self.start_job(
             title,
-            lambda: match_along(MatchRequest(predict(), pairing, ransac, **shown)),
+            lambda: match_along(MatchRequest(predict(), pairing, ransac, **outputs)),
             self._heard,
             done=done,
         )

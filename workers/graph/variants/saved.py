@@ -11,7 +11,6 @@ from typing import Any
 
 from workers.core.errors import StorageError, UsageError
 from workers.core.paths import data_dir
-from workers.core.specs import ModelSpec
 from workers.core.storage import read_record, with_tuples, write_bytes, write_versioned
 from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS
 
@@ -86,15 +85,12 @@ def _parse(data: dict[str, Any]) -> SavedVariant:
     return SavedVariant(**with_tuples(known))
 
 
-def saved_variants(model: ModelSpec | None = None) -> list[SavedVariant]:
-    """All that can be read, or those made for `model`, by name."""
+def saved_variants() -> list[SavedVariant]:
+    """All that can be read, by name."""
     found = []
     for path in sorted(_folder().glob("[!.]*.json")):
         try:
-            variant = find_variant(path.stem)
+            found.append(find_variant(path.stem))
         except StorageError as error:
             logging.getLogger(__name__).warning("%s", error)  # asking for it by name says why
-            continue
-        if variant and (model is None or (variant.task, variant.model) == (model.task, model.name)):
-            found.append(variant)
-    return found
+    return [variant for variant in found if variant]

@@ -128,8 +128,7 @@ class _Run:
         self.sampled += len(piece.indices)
         self.embedded += done.count
         self.engines.update([str(done.actual)] if done.actual else [])
-        fraction = len(self._store.recipes(source.fingerprint)[recipe]) / piece.of
-        yield Indexed(source.path, fraction, done.actual, done.ms / max(done.count, 1))
+        yield Indexed(done.actual, done.ms / max(done.count, 1))
 
     def superseded(self) -> set[tuple[str, str]]:
         """Earlier versions of frame folders, whose vectors the new version has taken over."""

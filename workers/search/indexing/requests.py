@@ -34,8 +34,6 @@ class IndexRequest:
 class Indexed:
     """A chunk is stored, and can be searched."""
 
-    path: str  # of its source
-    fraction: float  # of that source
     actual: RuntimeInfo | None  # None if no frame of it needed the engine
     ms_per_frame: float
 

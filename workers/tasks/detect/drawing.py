@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from workers.core.overlays import CHANGE_COLOURS, BoxMark, Colour
+from workers.core.overlays import CHANGE_COLOURS, BoxMark
 from workers.core.palette import class_colour
 from workers.tasks.detect.agreement import pair_boxes
 from workers.tasks.detect.result import Detections
 
 
-def box_marks(
-    found: Detections, colour: Colour | None = None, *, dashed: bool = False
-) -> list[BoxMark]:
-    """A mark for each row, with its label and score; in its class's colour by default."""
+def box_marks(found: Detections) -> list[BoxMark]:
+    """A mark for each row, with its label and score, in its class's colour."""
     rows = zip(found.boxes.tolist(), found.scores.tolist(), found.class_ids.tolist(), strict=True)
     return [
-        BoxMark(tuple(box), colour or class_colour(k), f"{found.labels[k]} {score:.2f}", dashed)
+        BoxMark(tuple(box), class_colour(k), f"{found.labels[k]} {score:.2f}")
         for box, score, k in rows
     ]
 

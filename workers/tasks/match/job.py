@@ -47,8 +47,6 @@ class FrameMatched:
 
 @dataclass(frozen=True)
 class MatchSummary:
-    pairs: int
-    mean_inliers: float
     actual: RuntimeInfo
 
 
@@ -60,7 +58,7 @@ def match_along(
     if request.view == "blend" and request.ransac.kind != "homography":
         raise UsageError("A blend needs a homography.")
     sets, pinned = _with_partners(request), request.pairing.pinned
-    total, pairs, inliers, actual = count_frames(sets), 0, 0, None
+    total, actual = count_frames(sets), None
     seen = (*request.predict.sets, *frame_sets([pinned] if pinned else []))  # to calibrate on
     yield Progress("Loading the model")
     with ExitStack() as stack:
@@ -84,7 +82,7 @@ def match_along(
             except NonFiniteError as error:
                 yield Notice(f"{frame.file or frame.ref}: {error.message}", failed=True)
                 continue
-            pairs, inliers, actual = pairs + 1, inliers + found.geometry.count, found.actual
+            actual = found.actual
             if add_row:
                 _tabulate(found, add_row)
             if add_picture:
@@ -93,7 +91,7 @@ def match_along(
         if actual is None:
             raise InputError("None of the frames could be used.")
     yield Progress("Matching", total, total, "pairs")
-    yield MatchSummary(pairs, inliers / pairs, actual)
+    yield MatchSummary(actual)
 
 
 def _with_partners(request: MatchRequest) -> list[FrameSet]:
