@@ -13,6 +13,7 @@ from workers.core.errors import InputError
 from workers.core.frames import Frame
 from workers.core.overlays import CHANGE_COLOURS, Mask
 from workers.tasks.base import OutputFormat, Task, View
+from workers.tasks.match.result import Features
 from workers.tasks.segment.accuracy import Overlap, overlap
 from workers.tasks.segment.agreement import agreement, changed_pixels
 from workers.tasks.segment.mask_truth import MaskTruth, read_mask_truth
@@ -55,7 +56,7 @@ def _draw_difference(a: Segmentation, b: Segmentation, view: View) -> list[Mask]
 TASK = Task(
     name="segment",
     purpose="Segment",
-    results=(Segmentation,),
+    results=(Segmentation, Features),  # a model that takes clicks gives features
     agreement=agreement,
     method="Mean IoU over the classes that either mask has.",
     explain=_explain,
