@@ -1,28 +1,17 @@
-"""From a frame to a card's image tensor, and from places in that tensor back to the frame."""
+"""A card's image input: which tensor it is, and how a frame is made to fit it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
 from workers.core.frames import Pixels
-from workers.models.cards.schema import MAX_SIDE, ImageCard, WholeImageCard
+from workers.core.results import Floats
+from workers.models.cards.schema import MAX_SIDE, ImageCard
 from workers.models.cards.tensors import Clue, Tensor, anything, of_rank, require_shape
-from workers.models.pixels import Size
+from workers.models.pixels import Placement, Preprocessing, Size, size_of
 
 MAX_BATCH = 8
-_OPENCV = {
-    "opencv-nearest": "INTER_NEAREST",
-    "opencv-bilinear": "INTER_LINEAR",
-    "opencv-bicubic": "INTER_CUBIC",
-    "opencv-lanczos": "INTER_LANCZOS4",
-    "opencv-area": "INTER_AREA",
-}
+_SAME_KEYS = {"resize", "interpolation", "pad_value", "multiple_of", "crop_fraction"}
 
 
 def looks_like_image(tensor: Tensor) -> bool:
@@ -43,37 +32,15 @@ def fixed_size(tensor: Tensor, layout: str) -> list[int] | None:
     return [height, width] if height and width else None
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where a frame lies in the tensor."""
-
-    frame: Size
-    canvas: Size  # the tensor's
-    content: Size  # the resized frame's
-    offset: tuple[int, int] = (0, 0)
-
-    @property
-    def region(self) -> tuple[slice, slice]:
-        (left, top), (width, height) = self.offset, self.content
-        return slice(top, top + height), slice(left, left + width)
-
-    def to_frame(self, points: NDArray[Any]) -> NDArray[np.float32]:
-        """(..., 2) positions, with the tensor's corner at 0, 0."""
-        scale = np.array(self.frame) / np.array(self.content)
-        return ((points - np.array(self.offset)) * scale).astype(np.float32)
-
-
 class Feed:
     """Checks the card against the graph's image input, and fills in what the card leaves out."""
 
     def __init__(self, card: ImageCard, tensor: Tensor) -> None:
-        self._card = card
+        self._least = card.multiple_of if card.resize == "fit" else MAX_SIDE
         self.layout = card.layout or layout_of(tensor)
         first = self.layout == "nchw"
-        self._order = card.channel_order or (
-            "grey" if tensor.side(-3 if first else -1) == 1 else "rgb"
-        )
-        self._channels = 1 if self._order == "grey" else 3
+        order = card.channel_order or ("grey" if tensor.side(-3 if first else -1) == 1 else "rgb")
+        self._channels = 1 if order == "grey" else 3
         size = card.size or fixed_size(tensor, self.layout)
         if size is None or max(size) > MAX_SIDE:
             remedy = f"Write size = [height, width], up to {MAX_SIDE} each."
@@ -97,100 +64,32 @@ class Feed:
         if whole and (card.value_range == 1 or any(card.mean) or set(card.std) != {1}):
             problem = f"the input {tensor} is {tensor.dtype}, so it takes plain 0..255 levels."
             raise card.refuse("mean", problem, "Leave out `mean`, `std` and `value_range`.")
-        self._white = card.value_range or (255 if whole else 1)
+        self.preprocessing = Preprocessing(
+            self.size,
+            channel_order=order,
+            value_range=card.value_range or (255 if whole else 1),
+            mean=tuple(card.mean),
+            std=tuple(card.std),
+            **card.model_dump(include=_SAME_KEYS),
+        )
 
     @property
     def axes(self) -> dict[int, tuple[str, tuple[int, int, int]]]:
-        width, height = self.size
-        least = self._card.multiple_of if self._card.resize == "fit" else MAX_SIDE
-        sides = [
-            ("height", (min(least, height), height, height)),
-            ("width", (min(least, width), width, width)),
-        ]
+        lengths = {"height": self.size[1], "width": self.size[0]}
+        sides = [(name, (min(self._least, side), side, side)) for name, side in lengths.items()]
         channels = ("channels", (self._channels,) * 3)
         axes = [channels, *sides] if self.layout == "nchw" else [*sides, channels]
         batch = [("batch", (1, 1, self.batch_size))] if self._batched else []
         return dict(enumerate(batch + axes))
 
-    def example(self) -> NDArray[np.float32]:
+    def example(self) -> Floats:
         return self.one(np.zeros((self.size[1], self.size[0], 3), np.uint8))[0]
 
-    def one(self, image: Pixels) -> tuple[NDArray[np.float32], Placement]:
-        tensor, (placement,) = next(self.batches([image]))
-        return tensor, placement
+    def one(self, image: Pixels) -> tuple[Floats, Placement]:
+        tensor = self.laid_out(self.preprocessing.tensor([image]))
+        return tensor, self.preprocessing.place(size_of(image))
 
-    def batches(
-        self, images: Sequence[Pixels]
-    ) -> Iterator[tuple[NDArray[np.float32], list[Placement]]]:
-        for start in range(0, len(images), self.batch_size):
-            pairs = [self._prepare(image) for image in images[start : start + self.batch_size]]
-            batch = np.stack([values for values, _ in pairs])
-            batch = np.ascontiguousarray(
-                batch.transpose(0, 3, 1, 2) if self.layout == "nchw" else batch
-            )
-            yield batch if self._batched else batch[0], [placement for _, placement in pairs]
-
-    def place(self, frame: Size) -> Placement:
-        card, canvas = self._card, self.size
-        if card.resize in ("stretch", "crop"):
-            return Placement(frame, canvas, canvas)
-        scale = min(canvas[0] / frame[0], canvas[1] / frame[1])
-        step = card.multiple_of if card.resize == "fit" else 1
-        width, height = (
-            max(min(round(side * scale / step), most // step), 1) * step
-            for side, most in zip(frame, canvas, strict=True)
-        )
-        if card.resize == "fit":
-            return Placement(frame, (width, height), (width, height))
-        centred = ((canvas[0] - width) // 2, (canvas[1] - height) // 2)
-        return Placement(
-            frame, canvas, (width, height), centred if card.resize == "letterbox" else (0, 0)
-        )
-
-    def _prepare(self, image: Pixels) -> tuple[NDArray[np.float32], Placement]:
-        card = self._card
-        placement = self.place((image.shape[1], image.shape[0]))
-        if isinstance(card, WholeImageCard) and card.resize == "crop":
-            resized = self._centre(image, card.crop_fraction)
-        else:
-            resized = self._resized(image, placement.content)
-        values = self._normalised(resized)
-        if placement.content == placement.canvas:
-            return values, placement
-        canvas = np.zeros((*placement.canvas[::-1], self._channels), np.float32)
-        if card.pad_value is not None:
-            canvas[:] = self._normalised(np.full((1, 1, 3), card.pad_value, np.uint8))
-        canvas[placement.region] = values
-        return canvas, placement
-
-    def _normalised(self, pixels: Pixels) -> NDArray[np.float32]:
-        """`mean` and `std` are in RGB order, whatever the tensor's."""
-        if self._order == "grey":
-            pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-        values = pixels.astype(np.float32)
-        values /= 255 / self._white
-        values -= np.array(self._card.mean, np.float32)
-        values /= np.array(self._card.std, np.float32)
-        return values[..., ::-1] if self._order == "bgr" else values
-
-    def _resized(self, image: Pixels, size: Size) -> Pixels:
-        method = self._card.interpolation
-        if method in _OPENCV:
-            import cv2
-
-            flag = getattr(cv2, _OPENCV[method])
-            return np.asarray(cv2.resize(np.ascontiguousarray(image), size, interpolation=flag))
-        return np.asarray(Image.fromarray(image).resize(size, Image.Resampling[method.upper()]))
-
-    def _centre(self, image: Pixels, fraction: float) -> Pixels:
-        """Resize until the frame covers the tensor with a margin, and cut out the middle."""
-        reach = 8 * min(image.shape[:2]) * max(self.size) // min(self.size)  # bounds the resize
-        image = _middle(image, (min(image.shape[1], reach), min(image.shape[0], reach)))
-        scale = max(self.size[0] / image.shape[1], self.size[1] / image.shape[0]) / fraction
-        width, height = (int(side * scale + 1e-6) for side in image.shape[1::-1])
-        return _middle(self._resized(image, (width, height)), self.size)
-
-
-def _middle(image: Pixels, size: Size) -> Pixels:
-    left, top = (image.shape[1] - size[0]) // 2, (image.shape[0] - size[1]) // 2
-    return image[top : top + size[1], left : left + size[0]]
+    def laid_out(self, batch: Floats) -> Floats:
+        if self.layout == "nhwc":
+            batch = np.ascontiguousarray(batch.transpose(0, 2, 3, 1))
+        return batch if self._batched else batch[0]

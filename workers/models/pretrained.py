@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -70,3 +71,18 @@ def load_network(class_name: str, folder: Path, **options: Any) -> Any:
             f"such as {missing[0]}."
         )
     return network.eval()
+
+
+def with_output(model: Any, pick: Callable[[Any], Any]) -> Any:
+    """A module that returns what `pick` takes from the model's outputs."""
+    import torch
+
+    class Picked(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, batch: Any) -> Any:
+            return pick(self.model(batch))
+
+    return Picked().eval()

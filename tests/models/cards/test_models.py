@@ -106,7 +106,7 @@ def test_a_card_that_does_not_fit_is_refused(tmp_path, load, text, expected):
 )
 def test_a_frame_always_lies_inside_the_tensor(resize, frame, side):
     card = EmbedCard(task="embed", size=[side, side], resize=resize)
-    placement = Feed(card, Tensor("x")).place(frame)
+    placement = Feed(card, Tensor("x")).preprocessing.place(frame)
     corners = np.array([placement.offset, np.add(placement.offset, placement.content)])
     assert corners.min() >= 0 and corners.max() <= side == max(placement.content)
     assert placement.to_frame(corners).ravel() == pytest.approx([0, 0, *frame])

@@ -17,7 +17,7 @@ from workers.core.errors import InputError, UsageError, WeightsError
 from workers.core.specs import EngineSpec
 from workers.engine.loaded import LoadedEngine
 from workers.models.catalog import load_model, model_spec
-from workers.tasks.detect.resizer import Resizer
+from workers.models.pixels import Preprocessing
 
 ENGINES = ("torch", "onnxruntime", "openvino")
 SCORE_TOLERANCE = 1e-4
@@ -179,4 +179,4 @@ def test_frames_are_resized_as_the_library_does(width, height):
     from transformers.image_transforms import get_size_with_aspect_ratio
 
     wanted = get_size_with_aspect_ratio((height, width), 800, 1333)
-    assert Resizer().size_for(width, height) == wanted[::-1]
+    assert Preprocessing((800, 1333), "shortest-edge").place((width, height)).canvas == wanted[::-1]

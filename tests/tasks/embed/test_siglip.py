@@ -41,7 +41,7 @@ def test_processing_equals_the_publishers(base, data):
     images = [Image.open(f).convert("RGB") for f in sorted((data / "coco/images").iterdir())[:3]]
     images += [image.resize((360, 640)) for image in images]
     expected = processor(images=images, return_tensors="np")["pixel_values"]
-    levels = np.abs(model.pixel_values([np.asarray(i) for i in images]) - expected) * 127.5
+    levels = np.abs(model.preprocessing.tensor([np.asarray(i) for i in images]) - expected) * 127.5
     assert levels.max() < 1.01
     assert levels.mean() < 0.01
 
@@ -53,7 +53,7 @@ def test_towers_equal_the_whole_model():
     model, whole = load_model(tiny_siglip_spec()), SiglipModel.from_pretrained(tiny_siglip())
     images = [np.full((50, 70, 3), colour, np.uint8) for colour in ((255, 0, 0), (0, 40, 200))]
     with torch.inference_mode():
-        pictures = whole.get_image_features(torch.from_numpy(model.pixel_values(images)))
+        pictures = whole.get_image_features(torch.from_numpy(model.preprocessing.tensor(images)))
         texts = whole.get_text_features(torch.from_numpy(model.input_ids(TEXTS)))
     found = [e.vector for e in model.predict(run_module, images)]
     np.testing.assert_allclose(found, pictures.pooler_output, atol=1e-5)
@@ -65,7 +65,7 @@ def test_processing_imports_no_torch():
     code = (
         "import sys, numpy; from tests.support.siglip import tiny_siglip_spec;"
         "from workers.models.catalog import load_model; m = load_model(tiny_siglip_spec());"
-        "m.input_ids(['a']); m.pixel_values([numpy.zeros((9, 9, 3), 'uint8')]);"
+        "m.input_ids(['a']); m.preprocessing.tensor([numpy.zeros((9, 9, 3), 'uint8')]);"
         "assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=REPOSITORY, check=True)

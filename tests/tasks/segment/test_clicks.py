@@ -7,7 +7,7 @@ from workers.core.errors import UsageError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 from workers.media.images import read_image
-from workers.models.pixels import imagenet_tensor
+from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from workers.tasks.match.requests import Extract
 from workers.tasks.segment.clicks import Click, Example, mask_from_examples, vectors_of
 
@@ -26,7 +26,8 @@ def test_each_engine_gives_transformers_patches(backend):
     from transformers import Dinov2Model
 
     frames = [two_squares(), np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8)]
-    batch = torch.from_numpy(np.stack([imagenet_tensor(frame, (448, 448)) for frame in frames]))
+    preprocessing = Preprocessing((448, 448), mean=IMAGENET_MEAN, std=IMAGENET_STD)
+    batch = torch.from_numpy(preprocessing.tensor(frames))
     with torch.inference_mode():
         tokens = Dinov2Model.from_pretrained(tiny_dinov2())(batch).last_hidden_state[:, 1:]
     found = [vectors_of(patches) for patches in tiny(backend).send(Extract(frames)).value]

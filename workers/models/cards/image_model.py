@@ -12,7 +12,8 @@ from workers.models.base import Model, RunGraph
 from workers.models.cards.network import Network
 from workers.models.cards.schema import ImageCard
 from workers.models.cards.tensors import Tensor
-from workers.models.preprocessing import IMAGE_CLUES, Feed, Placement
+from workers.models.pixels import Placement
+from workers.models.preprocessing import IMAGE_CLUES, Feed
 
 
 class ImageModel(Model):
@@ -33,7 +34,8 @@ class ImageModel(Model):
         self, run: RunGraph, images: Sequence[Pixels], role: str
     ) -> Iterator[tuple[NDArray[Any], Placement]]:
         """One output of the graph for each image, as a batch of one if it has a batch axis."""
-        for batch, placements in self.feed.batches(images):
-            output = self.port.run(run, image=batch)[role]
-            for row, placement in enumerate(placements):
-                yield output if len(placements) == 1 else output[row : row + 1], placement
+        feed = self.feed
+        found = feed.preprocessing.each_output(
+            lambda batch: self.port.run(run, image=feed.laid_out(batch)), images, feed.batch_size
+        )
+        return ((outputs[role], placement) for outputs, placement in found)

@@ -16,7 +16,8 @@ from workers.models import weights
 from workers.models.base import Arrays, Model, RunGraph
 from workers.models.cards.network import Axes, Network
 from workers.models.cards.tensors import Clue, Tensor, named, of_rank, require_shape
-from workers.models.preprocessing import IMAGE_CLUES, Feed, Placement
+from workers.models.pixels import Placement
+from workers.models.preprocessing import IMAGE_CLUES, Feed
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt
 from workers.tasks.detect.heads import HEADS, guess_style
 from workers.tasks.detect.phrases import PhraseBook

@@ -54,8 +54,7 @@ def to_detections(
     """Each query's best class, best query first.
 
     `scores` is (queries, len(labels)). `boxes` is (queries, 4): centre x, centre y, width and
-    height, as fractions of `extent`. That is the frame's width and height; for boxes that refer
-    to a padded image, it is the padded size in the frame's pixels. Boxes are not clipped.
+    height, as fractions of `extent`, the frame's width and height. Boxes are not clipped.
     """
     class_ids, best = scores.argmax(axis=1), scores.max(axis=1)
     rows = np.argsort(-best, kind="stable")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,26 @@ from workers.models import weights
 from workers.models.activations import softmax
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
+from workers.models.image_processors import read_processor
+from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from workers.models.pretrained import read_config, weight_files
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt, to_detections
-from workers.tasks.detect.resizer import Resizer
 from workers.tasks.detect.result import Detections
 
 _REVISION = 1  # raise it when the graph or the processing changes
+_DEFAULTS: dict[str, Any] = {"size": 800, "max_size": 1333, "default_to_square": False}
+_DEFAULTS |= {"resample": 2, "image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
+
+
+def detr_preprocessing(folder: Path, least: int) -> tuple[Preprocessing, list[object]]:
+    """With its parts of a fingerprint, in the words that stored fingerprints hash."""
+    # These processors never crop, and the networks mask any padding, so they are given none.
+    read = read_processor(folder, _DEFAULTS, do_center_crop=False, pad_size=None)
+    fixed = read.size if read.resize == "stretch" else None
+    short, long = (800, 1333) if fixed else read.size
+    text = f"Resizer({short=}, {long=}, {fixed=}, mean={read.mean}, std={read.std}, {least=})"
+    rest = read.beyond("size", "resize", "width_first", "mean", "std")
+    return replace(read, least=least, width_first=False), [text, *rest]
 
 
 class Detr(Model):
@@ -30,24 +45,23 @@ class Detr(Model):
     def __init__(self, resolved: ResolvedModel) -> None:
         self._folder = resolved.folder()
         config = read_config(self._folder, "detr")
-        self._resizer = Resizer.of_folder(self._folder)
+        self._preprocessing, stated = detr_preprocessing(self._folder, least=32)
         key = content_key("detr", _REVISION, weights.fingerprint(*weight_files(self._folder)))
-        self.info = ModelInfo(
-            "detect", resolved.name, content_key(key, self._resizer), self._labels(config)
-        )
+        labels = self._labels(config)
+        self.info = ModelInfo("detect", resolved.name, content_key(key, *stated), labels)
         self._graph = Graph(
             self.main_graph,
             key,
             ("logits", "pred_boxes"),
-            module=self._network,
+            module=lambda: _torch_code().DetrNetwork(self._folder).eval(),
             example=lambda: {"pixel_values": np.zeros((2, 3, 96, 160), np.float32)},
             dynamic={
                 "pixel_values": {0: "batch", 2: "height", 3: "width"},
                 "logits": {0: "batch"},
                 "pred_boxes": {0: "batch"},
             },
-            axes=self._resizer.axes(),
-            export_context=_exporting,
+            axes=self._preprocessing.axes(),
+            export_context=lambda: _torch_code().exporting(),
         )
 
     def predict(
@@ -59,15 +73,13 @@ class Detr(Model):
         **_: Any,
     ) -> list[Detections]:
         refuse_prompt(self.info.name, prompt)
-        results: list[Detections] = []
-        for batch in self._resizer.batches(images):
-            outputs = run(self._graph, {"pixel_values": batch})
-            for logits, boxes in zip(outputs["logits"], outputs["pred_boxes"], strict=True):
-                height, width = images[len(results)].shape[:2]
-                scores = softmax(logits)[:, :-1]  # the last class is "no object"
-                results.append(
-                    to_detections(scores, boxes, (width, height), self.info.labels, floor)
-                )
+        results = []
+        for outputs, placement in self._preprocessing.each_output(
+            lambda batch: run(self._graph, {"pixel_values": batch}), images
+        ):
+            scores = softmax(outputs["logits"][0])[:, :-1]  # the last class is "no object"
+            boxes = outputs["pred_boxes"][0]
+            results.append(to_detections(scores, boxes, placement.frame, self.info.labels, floor))
         return results
 
     def _labels(self, config: dict[str, Any]) -> tuple[str, ...]:
@@ -77,13 +89,8 @@ class Detr(Model):
             raise WeightsError(f"{self._folder / 'config.json'}: id2label is not a table.")
         return tuple(str(names.get(str(i), f"class {i}")) for i in range(len(names)))
 
-    def _network(self) -> Any:
-        from workers.tasks.detect.detr_network import DetrNetwork
 
-        return DetrNetwork(self._folder).eval()
+def _torch_code() -> Any:
+    from workers.tasks.detect import detr_network
 
-
-def _exporting() -> AbstractContextManager[Any]:
-    from workers.tasks.detect.detr_network import exporting
-
-    return exporting()
+    return detr_network

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from workers.models.base import Arrays, Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.pretrained import read_config, weight_files
 from workers.tasks.detect.decoding import SCORE_FLOOR, require_phrases, to_detections
-from workers.tasks.detect.resizer import Resizer
+from workers.tasks.detect.detr import detr_preprocessing
 from workers.tasks.detect.result import Detections
 
 _REVISION = 1  # raise it when the graphs or the processing change
@@ -53,14 +52,14 @@ class GroundingDino(Model):
     main_graph = "detector"
 
     def __init__(self, resolved: ResolvedModel) -> None:
-        self._folder = folder = resolved.folder()
+        folder = resolved.folder()
         config = read_config(folder, "grounding-dino")
         self._max_tokens = config.get("max_text_len", 256)
         self._width = config.get("d_model", 256)
-        self._resizer = replace(Resizer.of_folder(folder), least=_LEAST_SIDE)
+        self._preprocessing, stated = detr_preprocessing(folder, _LEAST_SIDE)
         self._tokenizer, vocabulary = _load_tokenizer(folder)
         key = content_key("grounding-dino", _REVISION, weights.fingerprint(*weight_files(folder)))
-        fingerprint = content_key(key, self._resizer, weights.fingerprint(vocabulary))
+        fingerprint = content_key(key, *stated, weights.fingerprint(vocabulary))
         self.info = ModelInfo("detect", resolved.name, fingerprint, takes_prompt=True)
         text_axes = {"text_mask": {1: "tokens", 2: "tokens"}, "position_ids": {1: "tokens"}}
         tokens = {"tokens": (4, min(12, self._max_tokens), self._max_tokens)}
@@ -68,7 +67,7 @@ class GroundingDino(Model):
             "text",
             content_key(key, "text"),
             ("text_features",),
-            module=lambda: self._networks()[0],
+            module=lambda: _torch_code().load_networks(folder)[0],
             example=lambda: self._caption(("a", "a a")).arrays(),
             dynamic={"input_ids": {1: "tokens"}, **text_axes, "text_features": {1: "tokens"}},
             axes=tokens,
@@ -78,7 +77,7 @@ class GroundingDino(Model):
             self.main_graph,
             key,
             ("logits", "pred_boxes"),
-            module=lambda: self._networks()[1],
+            module=lambda: _torch_code().load_networks(folder)[1],
             example=self._example,
             dynamic={
                 "pixel_values": {0: "batch", 2: "height", 3: "width"},
@@ -87,8 +86,8 @@ class GroundingDino(Model):
                 "logits": {0: "batch", 2: "tokens"},
                 "pred_boxes": {0: "batch"},
             },
-            axes={**self._resizer.axes(), **tokens},
-            export_context=_exporting,
+            axes={**self._preprocessing.axes(), **tokens},
+            export_context=lambda: _torch_code().exporting(),
         )
 
     def predict(
@@ -104,12 +103,12 @@ class GroundingDino(Model):
         text = caption.arrays()
         features = run(self._text, text)["text_features"]
         results: list[Detections] = []
-        for batch in self._resizer.batches(images):
-            outputs = run(self._detector, _detector_inputs(batch, features, text))
-            for logits, boxes in zip(outputs["logits"], outputs["pred_boxes"], strict=True):
-                height, width = images[len(results)].shape[:2]
-                own = np.stack([logits[:, span].max(axis=1) for span in caption.spans], axis=1)
-                results.append(to_detections(sigmoid(own), boxes, (width, height), phrases, floor))
+        for outputs, placement in self._preprocessing.each_output(
+            lambda batch: run(self._detector, _detector_inputs(batch, features, text)), images
+        ):
+            logits, boxes = outputs["logits"][0], outputs["pred_boxes"][0]
+            own = np.stack([logits[:, span].max(axis=1) for span in caption.spans], axis=1)
+            results.append(to_detections(sigmoid(own), boxes, placement.frame, phrases, floor))
         return results
 
     def _caption(self, phrases: Sequence[str]) -> Caption:
@@ -135,19 +134,10 @@ class GroundingDino(Model):
         pixels = np.zeros((2, 3, _LEAST_SIDE + 9, _LEAST_SIDE + 41), np.float32)
         return _detector_inputs(pixels, features, text)
 
-    def _networks(self) -> tuple[Any, Any]:
-        from workers.tasks.detect.grounding_dino_network import load_networks
-
-        return load_networks(self._folder)
-
 
 def _detector_inputs(pixels: Any, features: Any, text: Arrays) -> Arrays:
-    return {
-        "pixel_values": pixels,
-        "text_features": features,
-        "text_mask": text["text_mask"],
-        "position_ids": text["position_ids"],
-    }
+    layout = {name: text[name] for name in ("text_mask", "position_ids")}
+    return {"pixel_values": pixels, "text_features": features, **layout}
 
 
 def _load_tokenizer(folder: Path) -> tuple[Any, Path]:
@@ -170,7 +160,7 @@ def _load_tokenizer(folder: Path) -> tuple[Any, Path]:
     return tokenizer, path
 
 
-def _exporting() -> AbstractContextManager[Any]:
-    from workers.tasks.detect.grounding_dino_network import exporting
+def _torch_code() -> Any:
+    from workers.tasks.detect import grounding_dino_network
 
-    return exporting()
+    return grounding_dino_network

@@ -21,25 +21,23 @@ from workers.core.frames import Pixels
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.core.text import check_prompt
-from workers.models import weights
+from workers.models import pretrained, weights
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
-from workers.models.pretrained import image_settings, load_network, read_config, tensor_files
+from workers.models.image_processors import read_processor
+from workers.models.pixels import Preprocessing
 from workers.tasks.embed.result import Embedding
 
 MAX_BATCH = 64
 _EXPORT_REVISION = 1
+_DEFAULTS = {"resample": 3, "image_mean": 0.5, "image_std": 0.5}
 _NO_PUNCTUATION = str.maketrans("▁", " ", string.punctuation)
 
 
 def shrink(pixels: Pixels, side: int, resample: int) -> Pixels:
     """The model's own resize. Doing it ahead of `predict` changes nothing in the result."""
-    if pixels.shape[:2] == (side, side):
-        return pixels
-    # Width first, as transformers does. Pillow alone would take a tall picture's height first,
-    # and the other rounding is enough to move an embedding.
-    narrow = Image.fromarray(pixels).resize((side, len(pixels)), Image.Resampling(resample))
-    return np.asarray(narrow.resize((side, side), Image.Resampling(resample)))
+    size, method = (side, side), Image.Resampling(resample).name.lower()
+    return Preprocessing(size, "stretch", method, width_first=True).resized(pixels, size)
 
 
 class Siglip(Model):
@@ -47,45 +45,44 @@ class Siglip(Model):
 
     def __init__(self, resolved: ResolvedModel) -> None:
         self._folder = resolved.folder()
-        config, processor = read_config(self._folder, "siglip"), image_settings(self._folder)
-        if not processor:
+        config = pretrained.read_config(self._folder, "siglip")
+        if not pretrained.image_settings(self._folder):
             raise WeightsError(f"{self._folder / 'preprocessor_config.json'} is missing or empty.")
         vision, text = config.get("vision_config", {}), config.get("text_config", {})
-        self._side = int(vision.get("image_size", 224))
-        self._resample = int(processor.get("resample", Image.Resampling.BICUBIC))
+        side = int(vision.get("image_size", 224))
         self._tokens = int(text.get("max_position_embeddings", 64))
-        mean = np.float32(processor.get("image_mean", [0.5] * 3)).reshape(3, 1, 1)
-        std = np.float32(processor.get("image_std", [0.5] * 3)).reshape(3, 1, 1)
-        self._offset, self._divisor = 255 * mean, 255 * std
-
-        self._weights = weights.fingerprint(*tensor_files(self._folder))
+        # The tower takes one size, and `shrink` stretches the whole frame to it.
+        size = {"height": side, "width": side}
+        self.preprocessing = read = read_processor(self._folder, _DEFAULTS, size=size)
+        if read.crop:
+            raise WeightsError(f"{self._folder} sets do_center_crop; SigLIP takes a whole frame.")
+        resample = int(Image.Resampling[read.interpolation.upper()])
+        levels = np.array([read.mean, read.std], np.float32).reshape(2, 3, 1, 1).tolist()
+        rest = read.beyond("size", "interpolation", "width_first", "mean", "std")
+        self._weights = weights.fingerprint(*pretrained.tensor_files(self._folder))
         self.info = ModelInfo(
             task="embed",
             name=resolved.name,
-            fingerprint=content_key(
-                self._weights, self._side, self._resample, mean.tolist(), std.tolist()
-            ),
+            fingerprint=content_key(self._weights, side, resample, *levels, *rest),
             batch_size=8,
             details={
                 "dimensions": int(vision.get("hidden_size", 768)),
-                "side": self._side,
-                "resample": self._resample,
+                "side": side,
+                "resample": resample,
             },
         )
         # A layer trace shows the activations' outliers here: static int8 leaves these in fp32.
         layers = int(vision.get("num_hidden_layers", 12))
         outliers = (f"*/layers.{i}/mlp/fc2/*" for i in (0, layers - 2, layers - 1))
         self._sensitive = ("*/embeddings/*", "*/head/*", *outliers)
-        side = self._side
         self._image = self._graph("image", "pixel_values", (3, side, side), np.float32)
         self._text = self._graph("text", "input_ids", (self._tokens,), np.int64)
 
     def predict(self, run: RunGraph, images: Sequence[Pixels], **settings: Any) -> list[Embedding]:
-        found: list[Embedding] = []
-        for start in range(0, len(images), MAX_BATCH):
-            batch = self.pixel_values(images[start : start + MAX_BATCH])
-            found += map(Embedding, run(self._image, {"pixel_values": batch})["embedding"])
-        return found
+        outputs = self.preprocessing.each_output(
+            lambda batch: run(self._image, {"pixel_values": batch}), images, MAX_BATCH
+        )
+        return [Embedding(output["embedding"][0]) for output, _ in outputs]
 
     def embed_texts(self, run: RunGraph, texts: Sequence[str]) -> list[Embedding]:
         found: list[Embedding] = []
@@ -93,14 +90,6 @@ class Siglip(Model):
             batch = self.input_ids(texts[start : start + MAX_BATCH])
             found += map(Embedding, run(self._text, {"input_ids": batch})["embedding"])
         return found
-
-    def pixel_values(self, images: Sequence[Pixels]) -> NDArray[np.float32]:
-        batch = np.empty((len(images), 3, self._side, self._side), np.float32)
-        for target, image in zip(batch, images, strict=True):
-            target[:] = shrink(image, self._side, self._resample).transpose(2, 0, 1)
-        batch -= self._offset
-        batch /= self._divisor
-        return batch
 
     def input_ids(self, texts: Sequence[str]) -> NDArray[np.int64]:
         """Always the full length: the tower pools its last token, and was trained on padding."""
@@ -137,17 +126,9 @@ class Siglip(Model):
 
 
 def _load_tower(folder: Path, name: str) -> Any:
-    import torch
     import transformers
-
-    class Tower(torch.nn.Module):
-        def __init__(self, model: Any) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, batch: Any) -> Any:
-            return self.model(batch).pooler_output
 
     transformers.logging.set_verbosity_error()  # it would list the other tower's weights
     family = "SiglipVisionModel" if name == "image" else "SiglipTextModel"
-    return Tower(load_network(family, folder)).eval()
+    model = pretrained.load_network(family, folder)
+    return pretrained.with_output(model, lambda outputs: outputs.pooler_output)

@@ -19,8 +19,9 @@ from workers.core.storage import content_key
 from workers.models import weights
 from workers.models.base import Arrays, Graph, RunGraph
 from workers.models.catalog import ResolvedModel
-from workers.models.pixels import Size, rescale_points, size_of, unit_tensor
-from workers.models.pretrained import image_settings, load_network, read_config, weight_files
+from workers.models.image_processors import read_processor
+from workers.models.pixels import Preprocessing, Size, rescale_points, size_of
+from workers.models.pretrained import load_network, read_config, weight_files
 from workers.tasks.match import base, published
 from workers.tasks.match.result import Features
 from workers.tasks.match.settings import MAX_KEYPOINTS, MIN_SIZE, MatchSettings
@@ -30,6 +31,7 @@ _LARGEST_SIZE = 2048  # positions stay whole numbers in fp16
 _STRIDE = 32
 _SHAPES = (1, 4 / 5, 3 / 4, 2 / 3, 9 / 16, 3 / 8, 1 / 4)  # short side over long side
 _EXPORT_REVISION = 2
+_DEFAULTS = {"size": {"height": 480, "width": 640}, "do_normalize": False}
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class LightGlue(base.Matcher):
         frame = size_of(image)
         size = self._working_size(frame, settings)
         base.note_reduction(frame, settings.size, _LARGEST_SIZE)
-        found = run(self._extractor(size), {"image": unit_tensor(image, size)[None]})
+        found = run(self._extractor(size), {"image": Preprocessing(size).tensor([image])})
         real = np.flatnonzero(found["mask"][0] > 0.5)[: self._networks.own_limit]
         points = rescale_points(found["keypoints"][0, real], size, frame)
         return Features(points, found["scores"][0, real], found["descriptors"][0, real], frame)
@@ -160,7 +162,10 @@ def _transformers_format(folder: Path) -> _Networks:
             "SuperPoint alone.",
             "Use the preset disk-lightglue or aliked-lightglue.",
         )
-    size = image_settings(folder).get("size") or {}
+    # The extractor makes the frame grey, and stored features were all resized bilinearly.
+    read = read_processor(folder, _DEFAULTS, do_grayscale=None, resample=2)
+    if unusual := [name for name, _ in read.beyond("width_first")]:
+        raise WeightsError(f"The image settings in {folder} change LightGlue's {unusual[0]}.")
     key = weights.fingerprint(*weight_files(folder))
 
     def load(part: str) -> Any:
@@ -180,5 +185,5 @@ def _transformers_format(folder: Path) -> _Networks:
         keypoint_threshold=detector.get("keypoint_threshold", 0.005),
         match_threshold=config.get("filter_threshold", 0.1),
         own_limit=limit if (limit := detector.get("max_keypoints", -1)) > 0 else MAX_KEYPOINTS,
-        own_size=(size.get("width", 640) // 8 * 8, size.get("height", 480) // 8 * 8),
+        own_size=(read.size[0] // 8 * 8, read.size[1] // 8 * 8),
     )

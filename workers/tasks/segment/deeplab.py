@@ -18,7 +18,8 @@ from workers.models import weights
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.checkpoints import read_state, with_state
-from workers.models.pixels import imagenet_tensor, size_of
+from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from workers.models.pretrained import with_output
 from workers.tasks.segment.decoding import segmentation_from_logits
 from workers.tasks.segment.result import Segmentation
 
@@ -33,7 +34,7 @@ class DeepLab(Model):
         file = _checkpoint(resolved)
         network, side = resolved.options["network"], int(resolved.options["side"])
         key = content_key(network, weights.fingerprint(file), side, _EXPORT_REVISION)
-        self._size = (side, side)
+        self._preprocessing = Preprocessing((side, side), mean=IMAGENET_MEAN, std=IMAGENET_STD)
         self.info = ModelInfo("segment", resolved.name, key, VOC_LABELS, batch_size=2)
         self._graph = Graph(
             name=self.main_graph,
@@ -48,14 +49,10 @@ class DeepLab(Model):
     def predict(
         self, run: RunGraph, images: Sequence[Pixels], **settings: Any
     ) -> list[Segmentation]:
-        masks = []
-        for start in range(0, len(images), MAX_BATCH):
-            batch = images[start : start + MAX_BATCH]
-            tensor = np.stack([imagenet_tensor(image, self._size) for image in batch])
-            outputs = run(self._graph, {"input": tensor})
-            for image, logits in zip(batch, outputs["logits"], strict=True):
-                masks.append(segmentation_from_logits(logits, size_of(image), VOC_LABELS))
-        return masks
+        outputs = self._preprocessing.each_output(
+            lambda batch: run(self._graph, {"input": batch}), images, MAX_BATCH
+        )
+        return [segmentation_from_logits(o["logits"][0], at.frame, VOC_LABELS) for o, at in outputs]
 
 
 def _checkpoint(resolved: ResolvedModel) -> Path:
@@ -74,15 +71,8 @@ def _load_network(name: str, file: Path) -> Any:
     import torch
     from torchvision.models import get_model
 
-    class Logits(torch.nn.Module):
-        def __init__(self, model: Any) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, batch: Any) -> Any:
-            return self.model(batch)["out"]
-
     state = read_state(file)
     with torch.device("meta"):  # drawing 60 million random numbers takes seconds
         model = get_model(name, weights=None, weights_backbone=None, num_classes=len(VOC_LABELS))
-    return Logits(with_state(model.to_empty(device="cpu"), state, file, name)).eval()
+    model = with_state(model.to_empty(device="cpu"), state, file, name)
+    return with_output(model, lambda outputs: outputs["out"])

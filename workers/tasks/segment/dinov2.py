@@ -15,8 +15,8 @@ from workers.core.storage import content_key
 from workers.models import weights
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
-from workers.models.pixels import imagenet_tensor
-from workers.models.pretrained import load_network, read_config, weight_files
+from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from workers.models.pretrained import load_network, read_config, weight_files, with_output
 from workers.tasks.match.result import Features
 from workers.tasks.segment.clicks import LABELS, Click, Example, mask_from_examples, patches_of
 from workers.tasks.segment.result import Segmentation
@@ -30,7 +30,8 @@ class Dinov2Clicks(Model):
     def __init__(self, resolved: ResolvedModel) -> None:
         folder = resolved.folder()
         patch = int(read_config(folder, "dinov2").get("patch_size", 14))
-        self._side = side = int(resolved.options["side"]) // patch * patch
+        side = int(resolved.options["side"]) // patch * patch
+        self.preprocessing = Preprocessing((side, side), mean=IMAGENET_MEAN, std=IMAGENET_STD)
         key = content_key(weights.fingerprint(*weight_files(folder)), side, _EXPORT_REVISION)
         self.info = ModelInfo("segment", resolved.name, key, LABELS, details={"takes_clicks": True})
         self._graph = Graph(
@@ -46,7 +47,7 @@ class Dinov2Clicks(Model):
     def extract(self, run: RunGraph, images: Sequence[Pixels], **settings: Any) -> list[Features]:
         found = []
         for image in images:
-            tensor = imagenet_tensor(image, (self._side, self._side))[None]
+            tensor = self.preprocessing.tensor([image])
             vectors = run(self._graph, {"pixel_values": tensor})["patches"][0]
             found.append(patches_of(vectors.astype(np.float32), image))
         return found
@@ -67,14 +68,6 @@ def _centre(patches: Features) -> Example:
 def _load_backbone(folder: Path, side: int) -> Any:
     import torch
 
-    class Patches(torch.nn.Module):
-        def __init__(self, model: Any) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, batch: Any) -> Any:
-            return self.model(batch).last_hidden_state[:, 1:]
-
     model = load_network("Dinov2Model", folder)
     # The size is fixed, so the positions are resized once, and the graph needs no bicubic node.
     embeddings = model.embeddings
@@ -84,4 +77,4 @@ def _load_backbone(folder: Path, side: int) -> Any:
         positions = embeddings.interpolate_pos_encoding(tokens, side, side)
     embeddings.position_embeddings = torch.nn.Parameter(positions, requires_grad=False)
     embeddings.interpolate_pos_encoding = lambda *_: embeddings.position_embeddings
-    return Patches(model).eval()
+    return with_output(model, lambda outputs: outputs.last_hidden_state[:, 1:])

@@ -1,0 +1,73 @@
+"""Reads the pre-processing that a model's folder states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from workers.core.errors import WeightsError
+from workers.models.pixels import MAX_ASPECT, Preprocessing, Size
+from workers.models.pretrained import image_settings
+
+# Names, and what concerns only labels or the padding of a batch of mixed sizes.
+_NO_EFFECT = """image_processor_type feature_extractor_type processor_class format do_pad
+do_convert_rgb do_convert_annotations do_reduce_labels reduce_labels return_segmentation_masks
+pad_and_return_pixel_mask"""
+_ONLY = {"do_resize": True, "keep_aspect_ratio": False, "data_format": "channels_first"}
+
+
+def read_processor(folder: Path, defaults: Mapping[str, Any], **fixed: Any) -> Preprocessing:
+    """What transformers' image processor does. `defaults` are those of the processor's class."""
+    try:
+        stated = {key: v for key, v in (image_settings(folder) | fixed).items() if v is not None}
+        return _preprocessing({**defaults, **stated})
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise WeightsError(f"Cannot use the image settings in {folder}: {cause}.") from error
+
+
+def _preprocessing(settings: dict[str, Any]) -> Preprocessing:
+    take = settings.pop  # so that what is left at the end was not understood
+    resize, size = _size(take("size"), take("default_to_square", True), take("max_size", 0))
+    crop_size, fraction = take("crop_size", None), take("crop_pct", None)
+    crop = _size(crop_size, True, 0)[1] if take("do_center_crop", False) else None
+    if fraction:  # ConvNeXt's rule, which stretches from 384 up
+        if crop or resize == "stretch":
+            raise ValueError("crop_pct is supported with shortest_edge and no crop_size")
+        crop, short = (size[0], size[0]), int(size[0] / fraction)
+        resize, size = (resize, (short, short * MAX_ASPECT)) if crop[0] < 384 else ("stretch", crop)
+    for name in ("size_divisor", "ensure_multiple_of"):  # each processor rounds in its own way
+        if (step := take(name, 1)) > 1 and (resize != "stretch" or np.mod(size, step).any()):
+            raise ValueError(f"{name} = {step} needs a height and a width that it divides")
+    factor, levels = (
+        take("rescale_factor", 1 / 255),
+        (take("image_mean", ()), take("image_std", ())),
+    )
+    levels = levels if take("do_normalize", True) else (0, 1)
+    mean, std = (tuple(np.broadcast_to(v, 3).astype(float).tolist()) for v in levels)
+    method = Image.Resampling(take("resample")).name.lower()
+    order = "bgr" if take("do_flip_channel_order", False) else "rgb"
+    white = round(255 * factor, 6) if take("do_rescale", True) else 255
+    for name, value in settings.items():
+        harmless = _ONLY.get(name, False if name.startswith("do_") else None)
+        if value != harmless and name not in _NO_EFFECT.split() and not name.startswith("_"):
+            raise ValueError(f"{name} = {value!r} is not supported")
+    plain = Preprocessing(size, resize, method, channel_order=order, mean=mean, std=std)
+    return replace(plain, width_first=True, value_range=white, crop=crop)
+
+
+def _size(stated: Any, square: bool, longest: int) -> tuple[str, Size]:
+    if isinstance(stated, int):
+        stated = {"height": stated, "width": stated} if square else {"shortest_edge": stated}
+    size = {key: int(value) for key, value in stated.items() if value}
+    if size.keys() == {"height", "width"}:
+        return "stretch", (size["width"], size["height"])
+    if size.keys() - {"longest_edge"} != {"shortest_edge"}:
+        raise ValueError(f"size needs shortest_edge, or height and width, but is {stated}")
+    short = size["shortest_edge"]
+    return "shortest-edge", (short, size.get("longest_edge", longest or short * MAX_ASPECT))
