@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,6 +37,7 @@ FailUnderWorst = Annotated[
 
 
 @app.command()
+@sample.with_task_flags
 def compare(
     task: sample.TaskName,
     footage: Annotated[Path, typer.Argument(metavar="INPUT", help="An image, video or folder.")],
@@ -47,12 +48,9 @@ def compare(
         typer.Option("--model", help="One model for all engines, or one for each in turn."),
     ] = None,
     weights: options.Weights = None,
-    prompt: options.Prompt = None,
     threshold: Annotated[
         float, typer.Option(help="The score from which a box counts.")
     ] = DEFAULT_THRESHOLD,
-    size: sample.Size = None,
-    max_keypoints: sample.MaxKeypoints = None,
     fps: options.Fps = None,
     every: options.Every = None,
     calibration: options.CalibrationInput = None,
@@ -77,20 +75,13 @@ def compare(
         bool, typer.Option("--restart", help="Do not continue an unfinished sweep.")
     ] = False,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Run engines on the same frames, and report where they disagree with the first."""
     gate = _gate(fail_under, fail_under_worst)
     _require_share("--threshold", threshold)
     chosen = [
-        sample.model_and_settings(
-            task,
-            name or None,
-            weights,
-            threshold,
-            prompt=prompt,
-            size=size,
-            max_keypoints=max_keypoints,
-        )
+        sample.model_and_settings(task, name or None, weights, threshold, **flags)
         for name in models or [""]
     ]
     specs, settings = [spec for spec, _ in chosen], chosen[0][1]

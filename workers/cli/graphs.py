@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,7 @@ app = typer.Typer()
 
 
 @app.command()
+@sample.with_task_flags
 def export(
     task: sample.TaskName,
     output: Annotated[Path, typer.Option("-o", "--output", help="An .onnx file, or a folder.")],
@@ -27,16 +28,12 @@ def export(
     ] = None,
     model: options.ModelName = None,
     weights: options.Weights = None,
-    prompt: options.Prompt = None,
-    size: sample.Size = None,
-    max_keypoints: sample.MaxKeypoints = None,
     calibration: options.CalibrationInput = None,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Write the ONNX that an engine runs, with its variant applied."""
-    spec, settings = sample.model_and_settings(
-        task, model, weights, prompt=prompt, size=size, max_keypoints=max_keypoints
-    )
+    spec, settings = sample.model_and_settings(task, model, weights, **flags)
     with Reporter() as reporter:
         request = ExportRequest(
             *(spec, options.engine_spec(engine or "onnxruntime"), output.absolute()),
@@ -52,6 +49,7 @@ def export(
 
 
 @app.command()
+@sample.with_task_flags
 def run(
     task: sample.TaskName,
     frames: sample.Frames,
@@ -63,17 +61,13 @@ def run(
     engine: options.EngineName = None,
     model: options.ModelName = None,
     weights: options.Weights = None,
-    prompt: options.Prompt = None,
-    size: sample.Size = None,
-    max_keypoints: sample.MaxKeypoints = None,
     calibration: options.CalibrationInput = None,
     engine_options: options.EngineOptions = None,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Save the graph's own outputs for one frame."""
-    spec, settings = sample.model_and_settings(
-        task, model, weights, prompt=prompt, size=size, max_keypoints=max_keypoints
-    )
+    spec, settings = sample.model_and_settings(task, model, weights, **flags)
     with Reporter():
         refs = sample.one_sample(spec, frames)
         calibrated = sample.given_calibration(spec, calibration, settings)

@@ -32,16 +32,14 @@ EngineOptions = Annotated[
 
 
 @app.command()
+@sample.with_task_flags
 def trace(
     task: sample.TaskName,
     frames: sample.Frames,
     engines: options.EngineNames = None,
     model: options.ModelName = None,
     weights: options.Weights = None,
-    prompt: options.Prompt = None,
     threshold: sample.Threshold = DEFAULT_THRESHOLD,
-    size: sample.Size = None,
-    max_keypoints: sample.MaxKeypoints = None,
     calibration: options.CalibrationInput = None,
     engine_options: EngineOptions = None,
     graph: Annotated[str, typer.Option(help="Which of the model's graphs to trace.")] = "",
@@ -52,11 +50,10 @@ def trace(
     ] = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the JSON.")] = None,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Show the error that each node adds on one frame. A lone engine is set against its fp32."""
-    spec, settings = sample.model_and_settings(
-        task, model, weights, threshold, prompt=prompt, size=size, max_keypoints=max_keypoints
-    )
+    spec, settings = sample.model_and_settings(task, model, weights, threshold, **flags)
     reference, other = _two_engines(engines, engine_options)
     if export is not None and node is None:
         raise UsageError("--export needs --node.")
@@ -83,6 +80,7 @@ def trace(
 
 
 @app.command()
+@sample.with_task_flags
 def mend(
     task: sample.TaskName,
     footage: Annotated[Path, typer.Argument(metavar="INPUT", help="A video or a folder.")],
@@ -100,20 +98,16 @@ def mend(
     check_on: Annotated[int, typer.Option(min=1, help="Other frames that judge the result.")] = 24,
     model: options.ModelName = None,
     weights: options.Weights = None,
-    prompt: options.Prompt = None,
     threshold: sample.Threshold = DEFAULT_THRESHOLD,
-    size: sample.Size = None,
-    max_keypoints: sample.MaxKeypoints = None,
     fps: options.Fps = None,
     every: options.Every = None,
     calibration: options.CalibrationInput = None,
     engine_options: EngineOptions = None,
     as_json: options.Json = False,
+    **flags: Any,
 ) -> None:
     """Save a mended variant of the last engine. Exits 1 if it misses the target on other frames."""
-    spec, settings = sample.model_and_settings(
-        task, model, weights, threshold, prompt=prompt, size=size, max_keypoints=max_keypoints
-    )
+    spec, settings = sample.model_and_settings(task, model, weights, threshold, **flags)
     reference, engine = _two_engines(engines, engine_options)
     with Reporter() as reporter:
         request = MendRequest(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,8 +27,20 @@ Frames = Annotated[
     list[str], typer.Argument(metavar="FRAME...", help="An image or SOURCE#INDEX; two for match.")
 ]
 Threshold = Annotated[float, typer.Option(min=0, max=1, help="The score from which a box counts.")]
-Size = Annotated[int | None, typer.Option(help="The long side that a matcher sees.")]
-MaxKeypoints = Annotated[int | None, typer.Option(help="For a matcher.")]
+
+
+def with_task_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command that takes `**flags` the options of every task."""
+    signature = inspect.signature(command, eval_str=True)
+    parameters = list(signature.parameters.values())[:-1]
+    for task in all_tasks():
+        for name, (kind, text) in task.flags.items():
+            option = Annotated[kind | None, typer.Option(help=f"For {task.name}: {text}.")]  # type: ignore[valid-type]
+            parameters.append(
+                Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=option)
+            )
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return command
 
 
 def model_and_settings(
@@ -39,7 +53,7 @@ def model_and_settings(
     """The model that the flags name, and the settings for its `predict`."""
     definition = get_task(task)
     given = {flag: value for flag, value in flags.items() if value is not None}
-    for flag in given.keys() - definition.flags:
+    for flag in given.keys() - definition.flags.keys():
         takers = " and ".join(other.name for other in all_tasks() if flag in other.flags)
         raise UsageError(f"--{flag.replace('_', '-')} is for {takers}.")
     model, settings = definition.configure(ModelSpec(task, name or ""), given, threshold)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -49,7 +49,7 @@ class Task:
 
     # `configure` turns those of `flags` that were given, and the threshold, into a request.
     # The model's name is empty if the user gave none.
-    flags: tuple[str, ...] = ()
+    flags: Mapping[str, tuple[type, str]] = field(default_factory=dict)  # each one's type and help
     configure: Callable[[ModelSpec, Mapping[str, Any], float], tuple[ModelSpec, Settings]] = (
         lambda model, flags, threshold: (model, {})
     )

@@ -46,7 +46,10 @@ TASK = Task(
     purpose="Extract or match keypoints",
     results=(Matches, Features),
     images_per_sample=2,
-    flags=("size", "max_keypoints"),
+    flags={
+        "size": (int, "the long side that it sees"),
+        "max_keypoints": (int, "the most keypoints in a frame"),
+    },
     configure=lambda model, flags, _: (model, MatchSettings.among(dict(flags)).changed()),
     usual_variant="fp16-sim",  # SIFT has no layer to quantize
     agreement=agreement,
