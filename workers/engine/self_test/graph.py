@@ -5,15 +5,13 @@ A convolution, a ReLU and a linear layer, large enough for a GPU to use its tens
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from workers.backends.base import TensorSpec
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 _CHANNELS, _SIDE, _WIDTH = 32, 16, 128
 _PIXELS = _SIDE * _SIDE
@@ -39,8 +37,6 @@ def in_numpy() -> NDArray[np.float64]:
 
 
 def in_onnx() -> ModelProto:
-    from onnx import TensorProto, helper, numpy_helper
-
     rows = np.array([1, _CHANNELS, _PIXELS], np.int64)
     constants = {"kernel": _KERNEL, "matrix": _MATRIX, "rows": rows}
     graph = helper.make_graph(

@@ -58,17 +58,6 @@ def layers(model: ModelProto) -> list[Layer]:
     return found
 
 
-def quantise_weights(model: ModelProto, keep: Collection[str], traits: Collection[str]) -> None:
-    """Store the weights as int8, and leave the activations to the runtime."""
-    _Quantiser(model, keep, {*traits} - {NARROW_WEIGHTS}, None).rewrite()
-
-
-def quantise_static(
-    model: ModelProto, keep: Collection[str], traits: Collection[str], ranges: Ranges
-) -> None:
-    _Quantiser(model, keep, traits, ranges).rewrite()
-
-
 def quantise_dynamic(
     model: ModelProto, keep: Collection[str], traits: Collection[str]
 ) -> ModelProto:
@@ -91,7 +80,9 @@ def quantise_dynamic(
         return onnx_graph.load(path)
 
 
-class _Quantiser:
+class Quantiser:
+    """With no `ranges`, it stores the weights as int8 and leaves the activations to the runtime."""
+
     def __init__(
         self,
         model: ModelProto,
@@ -100,7 +91,7 @@ class _Quantiser:
         ranges: Ranges | None,
     ) -> None:
         self._model = model
-        self._traits = traits
+        self._traits = {*traits} - {NARROW_WEIGHTS} if ranges is None else traits
         self._ranges = ranges
         self._constants = onnx_graph.Constants(model)
         self._read_by = onnx_graph.consumers(model)

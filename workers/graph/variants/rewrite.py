@@ -39,8 +39,5 @@ def rewrite(
     model = onnx_graph.at_least_opset(model, int8.PER_AXIS_OPSET)
     if recipe.kind == "int8-dynamic":
         return int8.quantise_dynamic(model, keep, recipe.traits)
-    if recipe.kind == "int8-weights":
-        int8.quantise_weights(model, keep, recipe.traits)
-    else:
-        int8.quantise_static(model, keep, recipe.traits, ranges)
+    int8.Quantiser(model, keep, recipe.traits, ranges if recipe.needs_ranges else None).rewrite()
     return model
