@@ -239,11 +239,7 @@ class FrameView(pg.GraphicsView):
             )
             tag = QRectF(8, 8, metrics.horizontalAdvance(text) + 14, metrics.height() + 6)
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(Qt.PenStyle.NoPen)
-            painter.setBrush(QColor(0, 0, 0, 175))
-            painter.drawRoundedRect(tag, 4, 4)
-            painter.setPen(QColor("white"))
-            painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, text)
+            theme.draw_tag(painter, tag, text, QColor(0, 0, 0, 175), 4)
         painter.restore()
 
     def _update_overlay(self, name: str) -> None:

@@ -11,8 +11,8 @@ import sys
 from string import Template
 from typing import Any
 
-from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QIcon, QPalette
+from PySide6.QtCore import QObject, QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QFont, QIcon, QPainter, QPalette
 from PySide6.QtWidgets import QApplication
 
 from guiapp.theme.colours import DARK, DARK_SERIES, LIGHT, LIGHT_SERIES
@@ -87,6 +87,16 @@ def tabular(font: QFont) -> QFont:
     steady = QFont(font)
     steady.setFeature(QFont.Tag("tnum"), 1)
     return steady
+
+
+def draw_tag(
+    painter: QPainter, area: QRectF, text: str, fill: QColor, radius: float, ink: str = "white"
+) -> None:
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(fill)
+    painter.drawRoundedRect(area, radius, radius)
+    painter.setPen(colour(ink))
+    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, text)
 
 
 def style_plot(widget: Any) -> None:

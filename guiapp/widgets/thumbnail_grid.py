@@ -77,11 +77,7 @@ class _TilePainter(QStyledItemDelegate):
                     tag.moveTopLeft(inner.topLeft())
                 else:
                     tag.moveBottomRight(inner.bottomRight())
-                painter.setPen(Qt.PenStyle.NoPen)
-                painter.setBrush(QColor(0, 0, 0, 170))
-                painter.drawRoundedRect(tag, 3, 3)
-                painter.setPen(QColor("white"))
-                painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, text)
+                theme.draw_tag(painter, tag, text, QColor(0, 0, 0, 170), 3)
         bottom = Qt.AlignmentFlag.AlignBottom
         room = cell.width() - (metrics.horizontalAdvance(tile.detail) + 6 if tile.detail else 0)
         painter.setPen(theme.colour("muted"))

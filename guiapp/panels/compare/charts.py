@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyqtgraph as pg
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt
+from PySide6.QtCore import QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QIcon, QPainter, QPixmap
 from PySide6.QtWidgets import QApplication, QHeaderView, QStyledItemDelegate, QTreeWidget
 from PySide6.QtWidgets import QTreeWidgetItem as Item
 
 from guiapp import theme
 from guiapp.widgets.controls import plain_tip
+from guiapp.widgets.thumbnail_grid import Index
 from workers.compare.wording import letter
 
 SHARE = Qt.ItemDataRole.UserRole  # on a cell: draw a bar of this length, from 0 to 1
@@ -33,12 +34,8 @@ def badge(index: int) -> QIcon:
     font.setBold(True)
     with QPainter(pixmap) as painter:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(engine_colour(index))
-        painter.drawRoundedRect(pixmap.rect(), 13, 13)
         painter.setFont(font)
-        painter.setPen(QColor("white"))
-        painter.drawText(pixmap.rect(), Qt.AlignmentFlag.AlignCenter, letter(index))
+        theme.draw_tag(painter, QRectF(pixmap.rect()), letter(index), engine_colour(index), 13)
     icon = QIcon(pixmap)
     icon.addPixmap(pixmap, QIcon.Mode.Selected)
     return icon
@@ -133,9 +130,7 @@ def _align(item: Item, columns: int) -> None:
 
 
 class _Bars(QStyledItemDelegate):
-    def paint(
-        self, painter: QPainter, option: Any, index: QModelIndex | QPersistentModelIndex
-    ) -> None:
+    def paint(self, painter: QPainter, option: Any, index: Index) -> None:
         super().paint(painter, option, index)
         if (share := index.data(SHARE)) is not None:
             bar = QRectF(option.rect).adjusted(2, 3, -2, -3)

@@ -172,8 +172,4 @@ class Track(QWidget):
         tag = QRectF(
             x + 5 if x + width + 10 < self.width() else x - width - 5, _TOP + 11, width, 18
         )
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(theme.colour("raised", 235))
-        painter.drawRoundedRect(tag, 3, 3)
-        painter.setPen(theme.colour("text"))
-        painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, text)
+        theme.draw_tag(painter, tag, text, theme.colour("raised", 235), 3, ink="text")
