@@ -20,6 +20,7 @@ from guiapp.widgets.controls import (
     column,
     combo,
     form,
+    holding,
     label,
     row,
 )
@@ -51,12 +52,9 @@ class DraftDialog(QDialog):
         self.task.setCurrentIndex(-1)
         self.task.activated.connect(lambda index: self._read(TASKS[index]))
         self._form = form(("Task", self.task))
-        self._answers = QWidget()
-        self._answers.setLayout(self._form)
+        self._answers = holding(self._form)
         self._note = label(role="muted", wrap=True)
-        self._busy = QProgressBar()
-        self._busy.setRange(0, 0)
-        self._busy.setTextVisible(False)
+        self._busy = QProgressBar(maximum=0, textVisible=False)
         self.banner = Banner()
         self.text = code_view()
         self.text.setFixedHeight(170)

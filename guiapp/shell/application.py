@@ -78,10 +78,8 @@ def open_window(path: Path | None = None, *, demo: bool = False) -> MainWindow:
 
 def run_window(folder: Path | None, demo: bool = False) -> int:
     if _has_no_display():
-        message = "there is no display to open the window on."
-        print(
-            f"framescope: {message}\nCommands need none: see `framescope --help`.", file=sys.stderr
-        )
+        print("framescope: there is no display to open the window on.", file=sys.stderr)
+        print("Commands need none: see `framescope --help`.", file=sys.stderr)
         return 2
     start_logging()
     app = QApplication(["framescope"])

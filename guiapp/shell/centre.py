@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from guiapp.canvas.view import FrameView
 from guiapp.state.selection import Selection
-from guiapp.widgets.controls import column
+from guiapp.widgets.controls import Grow, column
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.timeline import Timeline
 
@@ -21,10 +21,7 @@ class Centre(QWidget):
         self._pages = QStackedWidget()
         self._pages.addWidget(view)
         self.banner = Banner()
-        layout = column(self.banner, gap=0)
-        layout.addWidget(self._pages, 1)
-        layout.addWidget(timeline)
-        self.setLayout(layout)
+        self.setLayout(column(self.banner, Grow(self._pages), timeline, gap=0))
         selection.folder_changed.connect(self._refresh)
         selection.source_changed.connect(self._refresh)
 

@@ -32,7 +32,6 @@ class Menus:
         self._selection = workspace.selection
         self.actions: dict[str, QAction] = {}
         self._need_frame: list[QAction] = []
-        self._panel_menus: dict[str, QMenu] = {}
         for title, fill in (
             ("&File", self._fill_file),
             ("&Edit", self._fill_edit),
@@ -70,9 +69,8 @@ class Menus:
         self.actions[text.rstrip("…")] = action
         return action
 
-    def _add_for_frame(self, *arguments: Any, **looks: Any) -> QAction:
+    def _add_for_frame(self, *arguments: Any, **looks: Any) -> None:
         self._need_frame.append(self._add(*arguments, **looks))
-        return self._need_frame[-1]
 
     def _fill_file(self, menu: QMenu) -> None:
         workspace = self._workspace
@@ -112,9 +110,8 @@ class Menus:
         self._add(menu, "Actual size", zoom(FrameView.actual_size), "Ctrl+9")
         menu.addSeparator()
         for entry in registry.PANELS:
-            self._add(
-                menu, entry.title, partial(self._window.go_to_panel, entry.name), entry.shortcut
-            )
+            go = partial(self._window.go_to_panel, entry.name)
+            self._add(menu, entry.title, go, entry.shortcut)
         menu.addSeparator()
         self._add(menu, "Hide or show the panels", self._window.toggle_docks, "Ctrl+\\")
         self._add(menu, "Full screen", self._toggle_full_screen, "F11")
@@ -149,8 +146,8 @@ class Menus:
     def _fill_tools(self, menu: QMenu) -> None:
         for entry in registry.PANELS:
             if entry.area != "left":
-                submenu = self._panel_menus[entry.name] = QMenu(entry.title, menu)
-                submenu.aboutToShow.connect(partial(self._fill_panel_menu, entry.name))
+                submenu = QMenu(entry.title, menu)
+                submenu.aboutToShow.connect(partial(self._fill_panel_menu, submenu, entry.name))
                 menu.addMenu(submenu)
         menu.addSeparator()
         engines = partial(self._workspace.call, registry.ENGINES_DIALOG)
@@ -172,8 +169,8 @@ class Menus:
         if menu.isEmpty():
             add_choice(menu, "No folders yet", None)
 
-    def _fill_panel_menu(self, name: str) -> None:
-        menu, panel = self._panel_menus[name], self._window.panel(name)
+    def _fill_panel_menu(self, menu: QMenu, name: str) -> None:
+        panel = self._window.panel(name)
         menu.clear()
         menu.addActions(panel.menu_actions if panel else [])
         if menu.isEmpty():
@@ -247,9 +244,5 @@ class Menus:
             return
         name = f"{file_stem(Path(frame.ref.source.name).stem)}-{frame.ref.index}.png"
         if path := ask_save_file(self._window, "Save frame", name, PICTURES):
-            workspace.jobs.start(
-                f"Save {path.name}",
-                partial(save_picture, path, frame.pixels),
-                lambda _: workspace.say(f"Saved {path}"),
-                on_error=workspace.report,
-            )
+            save = partial(save_picture, path, frame.pixels)
+            workspace.export(f"Save {path.name}", save, f"Saved {path}", workspace.report)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtWidgets import QStatusBar, QWidget
+from PySide6.QtWidgets import QStatusBar
 
 from guiapp import theme
 from guiapp.state.selection import Selection
-from guiapp.widgets.controls import ElidedLabel, plain_tip, row
+from guiapp.widgets.controls import ElidedLabel, Grow, holding, plain_tip, row
 from workers.core.specs import RuntimeInfo, Timing
 from workers.core.text import clock
 
@@ -23,13 +23,10 @@ class StatusBar(QStatusBar):
         self.message = ElidedLabel()
         self.engine = ElidedLabel(role="muted")
         self.message.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        parts = QWidget()
-        parts.setFont(theme.tabular(self.font()))
-        layout = row(self.frame, self.pixel, gap=22)
-        layout.addWidget(self.message, 1)
-        layout.addWidget(self.engine)
+        layout = row(self.frame, self.pixel, Grow(self.message), self.engine, gap=22)
         layout.setContentsMargins(8, 1, 8, 1)
-        parts.setLayout(layout)
+        parts = holding(layout)
+        parts.setFont(theme.tabular(self.font()))
         self.addPermanentWidget(parts, 1)
         self._expiry = QTimer(self, singleShot=True, interval=_MESSAGE_MS)
         self._expiry.timeout.connect(self.message.clear)

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFrame, QLabel, QPushButton, QWidget
+from PySide6.QtWidgets import QFrame, QLabel, QPushButton
 
 from guiapp import theme
 from guiapp.state.places import recent_places
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,
+    Grow,
     button,
     column,
+    holding,
     label,
     menu_text,
     row,
@@ -47,17 +49,12 @@ class Welcome(QFrame):
         logo.setPixmap(theme.logo().pixmap(56, 56))
         about = "Find any moment in your footage, and the frames that fp16 or int8 breaks."
         title = column(label("Framescope", "title"), label(about, "muted", wrap=True), gap=2)
-        head = row(logo, gap=16)
-        head.addLayout(title, 1)
+        head = row(logo, Grow(title), gap=16)
         hint = "Or drop a folder of videos and images here. Framescope never writes to it."
-        card = QWidget()
-        card.setMaximumWidth(560)
         start = column(row(self.open, self.demo, STRETCH, gap=10), label(hint, "muted", wrap=True))
-        card.setLayout(column(head, start, column(self._recent_title, self._recent_rows), gap=26))
-        middle = row(STRETCH)
-        middle.addWidget(card, 100)
-        middle.addStretch(1)
-        self.setLayout(column(STRETCH, middle, STRETCH, margin=24))
+        card = holding(column(head, start, column(self._recent_title, self._recent_rows), gap=26))
+        card.setMaximumWidth(560)
+        self.setLayout(column(STRETCH, row(STRETCH, Grow(card, 100), STRETCH), STRETCH, margin=24))
 
     def showEvent(self, event: QShowEvent) -> None:
         for old in self.recent:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QEvent, QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QKeyEvent, QShowEvent
-from PySide6.QtWidgets import QLineEdit, QSizePolicy, QToolBar, QWidget
+from PySide6.QtWidgets import QLineEdit, QSizePolicy, QToolBar
 
 from guiapp import theme
 from guiapp.shell.docked_window import DockedWindow
 from guiapp.shell.focus import keeps_key, order_tabs
 from guiapp.shell.menus import Menus
 from guiapp.shell.welcome import Welcome
-from guiapp.widgets.controls import STRETCH, action_button, label, plain_tip, row
+from guiapp.widgets.controls import STRETCH, Grow, action_button, holding, label, plain_tip, row
 from workers.core.errors import FramescopeError
 from workers.core.settings import Settings, like
 from workers.thread import WorkerThread
@@ -124,14 +124,9 @@ class MainWindow(DockedWindow):
         selection.engine_changed.connect(lambda: self.engine_picker.set_engine(selection.engine))
         opener = self.menus.actions["Open folder"]
         opener.setIconText("Open")
-        layout = row(action_button(opener, with_text=True), STRETCH, gap=8)
-        layout.addWidget(field, 4)
-        layout.addStretch(1)
-        layout.addWidget(label("Engine", "muted"))
-        layout.addWidget(self.engine_picker)
-        content = QWidget()
+        search = action_button(opener, with_text=True), STRETCH, Grow(field, 4), STRETCH
+        content = holding(row(*search, label("Engine", "muted"), self.engine_picker, gap=8))
         content.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        content.setLayout(layout)
         toolbar = QToolBar(movable=False)
         toolbar.setObjectName("toolbar")
         toolbar.addWidget(content)

@@ -24,7 +24,7 @@ def _saved() -> tuple[list[SavedVariant], list[str]]:
 def _probe(host: str) -> dict[str, Probe]:
     from workers.engine.probes import list_runtimes
 
-    return list_runtimes(host) if host else list_runtimes()
+    return list_runtimes(host)
 
 
 class EngineList(QObject):

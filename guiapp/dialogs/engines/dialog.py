@@ -17,6 +17,7 @@ from guiapp.dialogs.engines.runtime_tree import RuntimeTree
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,
+    Grow,
     button,
     column,
     label,
@@ -33,7 +34,7 @@ from workers.core.specs import EngineSpec
 from workers.core.text import counted
 from workers.engine.probes import list_runtimes
 from workers.engine.self_test import Check, engines_to_check, self_test
-from workers.thread import Submission, WorkerThread
+from workers.thread import WorkerThread
 
 _HINT = "Select a runtime to see its devices or what to install, or a precision to use it."
 
@@ -57,7 +58,7 @@ class EnginesDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._workspace = workspace
         self._worker = WorkerThread("engines dialog", self)
-        self._submission: Submission | None = None
+        self.busy = False
         self._hosts: list[hosts.Host | None] = [None]  # None is this interpreter
         self._findings: dict[str, Findings] = {}
         self._make_widgets()
@@ -68,10 +69,6 @@ class EnginesDialog(QDialog):
         self.finished.connect(self._worker.close)
         workspace.closing.connect(self.reject)
         self._list_hosts("")
-
-    @property
-    def busy(self) -> bool:
-        return self._submission is not None
 
     @property
     def _host(self) -> hosts.Host | None:
@@ -110,15 +107,13 @@ class EnginesDialog(QDialog):
 
     def _lay_out(self) -> None:
         editing = row(self.add_button, STRETCH, self.edit_button, self.remove_button, gap=2)
-        heading = row(self.refresh_button, self.test_button, self.stop_button)
-        heading.insertLayout(0, column(self.title, self.place, gap=2), 1)
+        title = Grow(column(self.title, self.place, gap=2))
+        heading = row(title, self.refresh_button, self.test_button, self.stop_button)
         close = button("Close", self.accept)
         footer = row(self.bar, self.state, STRETCH, self.use_button, close, gap=8)
-        details = column(heading, self.banner, self.tree, self.explanation, footer, gap=10)
-        details.setStretchFactor(self.tree, 1)
-        layout = row(column(self.host_list, editing, gap=10), details, margin=18, gap=18)
-        layout.setStretch(1, 1)
-        self.setLayout(layout)
+        details = column(heading, self.banner, Grow(self.tree), self.explanation, footer, gap=10)
+        side = column(self.host_list, editing, gap=10)
+        self.setLayout(row(side, Grow(details), margin=18, gap=18))
         for push in self.findChildren(QPushButton):
             push.setAutoDefault(False)
         self.resize(880, 600)
@@ -159,15 +154,15 @@ class EnginesDialog(QDialog):
 
         def found(runtimes: dict[str, Probe]) -> None:
             self._findings[name] = Findings(runtimes)
-            self._submission = None
+            self.busy = False
             self._show_findings()
             self._workspace.engines.probe(name)  # the pickers read what was just remembered
 
         self._findings.pop(name, None)
         self.tree.show_runtimes(name, {})
         work = partial(list_runtimes, name, refresh=refresh)
-        submission = self._worker.submit(work, found, on_error=self._failed)
-        self._begin(submission, f"Connecting to {name}…" if name else "Looking for runtimes…")
+        self._worker.submit(work, found, on_error=self._failed)
+        self._begin(f"Connecting to {name}…" if name else "Looking for runtimes…")
 
     def _test(self) -> None:
         findings = self._findings[self._name]
@@ -179,7 +174,7 @@ class EnginesDialog(QDialog):
                 self.bar.setValue(len(findings.checks))
 
         def done(_: object) -> None:
-            self._submission = None
+            self.busy = False
             if failed := next((check for check in findings.checks if not check.passed), None):
                 self.tree.setCurrentItem(self.tree.rows[str(failed.engine)])
             self._update()
@@ -187,11 +182,11 @@ class EnginesDialog(QDialog):
         findings.checks.clear()
         self._show_findings()
         work = partial(self_test, findings.runtimes, self._name)
-        submission = self._worker.submit(work, done, on_event=checked, on_error=self._failed)
-        self._begin(submission, "Testing…", len(engines_to_check(findings.runtimes)))
+        self._worker.submit(work, done, on_event=checked, on_error=self._failed)
+        self._begin("Testing…", len(engines_to_check(findings.runtimes)))
 
-    def _begin(self, submission: Submission, text: str, steps: int = 0) -> None:
-        self._submission = submission
+    def _begin(self, text: str, steps: int = 0) -> None:
+        self.busy = True
         self.banner.clear()
         self.bar.setRange(0, steps)
         self.bar.setValue(0)
@@ -200,11 +195,11 @@ class EnginesDialog(QDialog):
 
     def _stop(self) -> None:
         self._worker.cancel_all()
-        self._submission = None
+        self.busy = False
         self._update()
 
     def _failed(self, error: FramescopeError) -> None:
-        self._submission = None
+        self.busy = False
         self.banner.show_error(error)
         self._update()
 

@@ -38,16 +38,10 @@ class OptionsForm(QDialog):
         cancel.setAutoDefault(False)
         self.use_button = button("Use this engine", self._use, primary=True)
         self.use_button.setDefault(True)
-        self.setLayout(
-            column(
-                label(str(engine), "heading", wrap=True),
-                fields,
-                label("An empty field keeps the runtime's default.", "muted"),
-                row(STRETCH, cancel, self.use_button),
-                margin=18,
-                gap=14,
-            )
-        )
+        heading = label(str(engine), "heading", wrap=True)
+        note = label("An empty field keeps the runtime's default.", "muted")
+        buttons = row(STRETCH, cancel, self.use_button)
+        self.setLayout(column(heading, fields, note, buttons, margin=18, gap=14))
         self.resize(600, self.heightForWidth(600))
 
     def _use(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+from PySide6.QtWidgets import QTreeWidget, QTreeWidgetItem
 
 from guiapp import theme
 from workers.backends import load_backend
@@ -34,8 +34,6 @@ class RuntimeTree(QTreeWidget):
         self.setUniformRowHeights(True)
         self.setIndentation(14)
         self.setAccessibleName("Runtimes")
-        for column in (_NAME, _DEVICE):
-            self.header().setSectionResizeMode(column, QHeaderView.ResizeMode.Interactive)
         self.setColumnWidth(_NAME, 220)
         self.setColumnWidth(_DEVICE, 190)
 
