@@ -23,7 +23,8 @@ from workers.engine import probes
 def dialog(app, monkeypatch):
     """This computer's own probe imports torch, and other tests cover it."""
     here = {"tensorrt": Probe(False, "<b>Install</b> it.")}
-    monkeypatch.setattr(probes, "_probe_here", lambda: here)
+    probe_all = probes._probe_all
+    monkeypatch.setattr(probes, "_probe_all", lambda host: probe_all(host) if host else here)
     app.keys("Ctrl+Shift+M")
     found = opened(app, EnginesDialog)
     app.wait(lambda: not found.busy)
