@@ -12,10 +12,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
+    from typing import TypeAlias
+
     from numpy.typing import NDArray
 
-    Arrays = dict[str, NDArray[Any]]
-    Shapes = Mapping[str, tuple[int, ...]]
+# In quotes, since Python 3.8 cannot evaluate them.
+Arrays: TypeAlias = "dict[str, NDArray[Any]]"
+Shapes: TypeAlias = "Mapping[str, tuple[int, ...]]"
 
 # How a backend gets a variant. Any other value names the recipe that rewrites the ONNX first:
 # "fp16", "fp16-sim", "int8-dynamic", "int8-weights" or "int8-static".
@@ -72,6 +75,7 @@ class Session(ABC):
 
     precision: str  # what it really computes in
     transfer_ms: float = 0  # of the last run; remote sessions set it
+    notes: Mapping[str, Any] = {}  # what `details` gives, unless it is overridden
 
     def prepare(self, shapes: Shapes) -> None:  # noqa: B027
         """Build now whatever a run on inputs of these shapes would have to build first."""
@@ -82,7 +86,7 @@ class Session(ABC):
 
     def details(self) -> dict[str, Any]:
         """More about what really runs, as JSON values."""
-        return {}
+        return dict(self.notes)
 
     def close(self) -> None:  # noqa: B027
         """Release the runtime's resources. Safe to call twice."""

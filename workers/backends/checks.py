@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workers.backends.base import BuildRequest, TensorSpec
+from workers.backends.base import Arrays, BuildRequest, TensorSpec
 from workers.core.errors import EngineError, FramescopeError, UsageError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays
 
 AS_BUILT = "as built"  # the precision of a ready file, which no runtime reports
 _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}

@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,19 +14,18 @@ from workers.backends import checks
 from workers.backends.base import (
     AS_IS,
     AS_IS_CALIBRATED,
+    Arrays,
     Backend,
     BuildRequest,
     Probe,
     Session,
+    Shapes,
     TensorSpec,
 )
 from workers.backends.build_cache import load_or_build
 from workers.backends.shaped import FixedShapeSession, batched_inputs, fitted
 from workers.core.errors import EngineError
 from workers.core.progress import Progress, check_cancelled, report
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays, Shapes
 
 _INSTALL = (
     "Install MIGraphX with AMD's ROCm or Hygon's DTK and put its lib folder on PYTHONPATH; "
@@ -39,7 +38,7 @@ _DTYPES = {"float": "float32", "half": "float16", "double": "float64"}  # others
 class MigraphxBackend(Backend):
     name = "migraphx"
     ready_suffixes = (".mxr",)
-    option_help: ClassVar[Mapping[str, str]] = {
+    option_help: ClassVar[dict[str, str]] = {
         "offload_copy": "on (default): MIGraphX copies to and from the GPU; off: buffers are kept",
         "fast_math": "on or off (default): allow approximate functions",
         "exhaustive_tune": "on or off (default): try every kernel",
@@ -121,7 +120,7 @@ class Compiler:
             lambda target: self._compile(shapes, target),
             self.load,
         )
-        program.notes.update(notes)
+        program.notes = {**program.notes, **notes}
         return program
 
     def load(self, path: Path) -> Program:
@@ -183,10 +182,7 @@ class Program(Session):
             ours = {name for name in parameters if "#output_" in name or name == "output"}
         self._inputs = _input_specs({k: v for k, v in parameters.items() if k not in ours})
         self._buffers = {name: migraphx.allocate_gpu(parameters[name]) for name in ours}
-        self.notes: dict[str, Any] = {
-            "api": "Hygon" if _is_hygon(program) else "AMD",
-            "offload_copy": not ours,
-        }
+        self.notes = {"api": "Hygon" if _is_hygon(program) else "AMD", "offload_copy": not ours}
 
     def run(self, inputs: Arrays) -> Arrays:
         migraphx = self._migraphx
@@ -208,9 +204,6 @@ class Program(Session):
                 "An .mxr file names no outputs: list them all, in the order of its ONNX graph.",
             )
         return dict(zip(names, outputs))
-
-    def details(self) -> dict[str, Any]:
-        return dict(self.notes)
 
     def close(self) -> None:
         self._buffers = {}

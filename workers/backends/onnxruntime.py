@@ -5,23 +5,12 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from workers.backends import cpu
-from workers.backends.base import AS_IS, QUANTISED_OUTPUTS, Backend, BuildRequest, Probe, Session
-from workers.backends.checks import (
-    choice_option,
-    device_index,
-    failing_as,
-    number_option,
-    thread_count,
-)
+from workers.backends import base, checks, cpu
+from workers.backends.base import AS_IS, Arrays, Backend, BuildRequest, Probe, Session
 from workers.core.errors import EngineUnavailableError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # The CPU provider computes an fp16 graph in fp32, so it offers only the simulation.
@@ -32,7 +21,7 @@ _CPU_VARIANTS = {
     "int8-static": "int8-static",
 }
 _CUDA_VARIANTS = {"fp32": AS_IS, "fp16": "fp16"}
-_OPTIMISATION = {
+_LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -43,7 +32,7 @@ _CUDA_REMEDY = "Install onnxruntime-gpu in place of onnxruntime, with the CUDA a
 
 class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
-    option_help: ClassVar[Mapping[str, str]] = {
+    option_help: ClassVar[dict[str, str]] = {
         "threads": "threads within an operator",
         "optimisation": "none, basic, extended or all",
         "order": "default, or graph: run the nodes as listed, in the least memory",
@@ -62,7 +51,7 @@ class OnnxRuntimeBackend(Backend):
             version=onnxruntime.__version__,
             devices={"cpu": cpu.name(), **gpus},
             variants={"cpu": dict(_CPU_VARIANTS), **{gpu: dict(_CUDA_VARIANTS) for gpu in gpus}},
-            int8_traits={"cpu": [*cpu.int8_traits(), QUANTISED_OUTPUTS]},
+            int8_traits={"cpu": [*cpu.int8_traits(), base.QUANTISED_OUTPUTS]},
         )
 
     def open(self, request: BuildRequest) -> Session:
@@ -75,7 +64,7 @@ class OnnxRuntimeSession(Session):
 
         options = _session_options(onnxruntime, request)
         provider, settings = (_CPU, {}) if request.device == "cpu" else (_CUDA, _on_cuda(request))
-        with failing_as(f"ONNX Runtime cannot load {request.path}"):
+        with checks.failing_as(f"ONNX Runtime cannot load {request.path}"):
             if provider == _CUDA:
                 options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
                 if hasattr(onnxruntime, "preload_dlls"):  # finds a CUDA that pip installed
@@ -88,16 +77,13 @@ class OnnxRuntimeSession(Session):
             raise EngineUnavailableError(
                 f"ONNX Runtime did not start on {request.device}.", _CUDA_REMEDY
             )
-        self._details = _placement(self._session, request) if provider == _CUDA else {}
+        self.notes = _placement(self._session, request) if provider == _CUDA else {}
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.precision = request.precision
 
     def run(self, inputs: Arrays) -> Arrays:
-        with failing_as("ONNX Runtime failed"):
+        with checks.failing_as("ONNX Runtime failed"):
             return dict(zip(self._outputs, self._session.run(self._outputs, inputs)))
-
-    def details(self) -> dict[str, Any]:
-        return dict(self._details)
 
     def close(self) -> None:
         self._session = None
@@ -106,10 +92,10 @@ class OnnxRuntimeSession(Session):
 def _session_options(onnxruntime: Any, request: BuildRequest) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    options.intra_op_num_threads = thread_count(request)
-    level = _OPTIMISATION[choice_option(request, "optimisation", list(_OPTIMISATION)) or "all"]
+    options.intra_op_num_threads = checks.thread_count(request)
+    level = _LEVELS[checks.choice_option(request, "optimisation", list(_LEVELS)) or "all"]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    if choice_option(request, "order", ("default", "graph")) == "graph":
+    if checks.choice_option(request, "order", ("default", "graph")) == "graph":
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     # Idle threads would otherwise spin on, at the cost of decoding and of the next engine timed.
@@ -118,8 +104,8 @@ def _session_options(onnxruntime: Any, request: BuildRequest) -> Any:
 
 
 def _on_cuda(request: BuildRequest) -> dict[str, str]:
-    settings = {"device_id": str(device_index(request)), "use_tf32": "0"}
-    if megabytes := number_option(request, "gpu_memory_mb"):
+    settings = {"device_id": str(checks.device_index(request)), "use_tf32": "0"}
+    if megabytes := checks.number_option(request, "gpu_memory_mb"):
         settings["gpu_mem_limit"] = str(megabytes << 20)
     return settings
 

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from workers.backends import cpu
-from workers.backends.base import AS_IS, Backend, BuildRequest, Probe, Session
+from workers.backends.base import AS_IS, Arrays, Backend, BuildRequest, Probe, Session
 from workers.backends.checks import number_option, thread_count
 from workers.core.errors import EngineError, EngineUnavailableError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays
 
 _HINTS = {"fp16": "f16", "bf16": "bf16"}
 _INT8_GROUP_SIZE = 128
@@ -33,7 +29,7 @@ def _import_openvino() -> Any:
 
 class OpenVinoBackend(Backend):
     name = "openvino"
-    option_help: ClassVar[Mapping[str, str]] = {
+    option_help: ClassVar[dict[str, str]] = {
         "threads": "inference threads",
         "group_size": "channels that share an activation scale in int8",
     }

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workers.backends.base import BuildRequest, Session
+from workers.backends.base import Arrays, BuildRequest, Session, Shapes
 from workers.backends.checks import checked_inputs, spec_fits
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-    from workers.backends.base import Arrays, Shapes
 
 BATCH_AXIS = "batch"
 MAX_RESIDENT_BUILDS = 4  # each holds a copy of the weights on the device

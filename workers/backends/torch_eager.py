@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from workers.backends import cpu
-from workers.backends.base import AS_IS, Backend, BuildRequest, Probe, Session
+from workers.backends.base import AS_IS, Arrays, Backend, BuildRequest, Probe, Session
 from workers.backends.checks import failing_as, thread_count
 from workers.core.errors import EngineUnavailableError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays
 
 
 class TorchBackend(Backend):
     name = "torch"
     runs_modules = True
     no_trace_reason = "torch runs the module itself, which has no ONNX nodes"
-    option_help: ClassVar[Mapping[str, str]] = {"threads": "threads within an operator"}
+    option_help: ClassVar[dict[str, str]] = {"threads": "threads within an operator"}
 
     def probe(self) -> Probe:
         try:
@@ -62,17 +58,15 @@ class TorchSession(Session):
         self.precision = request.precision
         if request.precision == "int8":
             self._module = _quantise_linear_layers(torch, self._module)
+            self.notes = {"method": "dynamic, linear layers only"}
+        elif self._autocast is not None:
+            self.notes = {"method": "autocast"}
 
     def run(self, inputs: Arrays) -> Arrays:
         torch, kind = self._torch, self._request.device.partition(":")[0]
         mixed = torch.autocast(kind, self._autocast, self._autocast is not None)
         with failing_as("PyTorch failed"), torch.inference_mode(), mixed:
             return call_module(torch, self._module, self._request, inputs)
-
-    def details(self) -> dict[str, Any]:
-        if self.precision == "int8":
-            return {"method": "dynamic, linear layers only"}
-        return {"method": "autocast"} if self._autocast is not None else {}
 
     def close(self) -> None:
         self._module = None

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import copy
 import importlib
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from workers.backends import checks
-from workers.backends.base import AS_IS, AS_IS_CALIBRATED, Backend, BuildRequest, Probe, Session
+from workers.backends import base, checks
+from workers.backends.base import AS_IS, Arrays, Backend, BuildRequest, Probe, Session, Shapes
 from workers.backends.build_cache import load_or_build
 from workers.backends.shaped import FixedShapeSession
 from workers.backends.torch_eager import call_module, forbid_tf32
 from workers.core.errors import EngineError
 from workers.core.progress import Progress, check_cancelled, report
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays, Shapes
 
 _INSTALL = "Install torch-tensorrt with pip; for int8, also nvidia-modelopt."
 _QUANTISER = "modelopt.torch.quantization"
@@ -29,7 +25,7 @@ class TorchTensorRtBackend(Backend):
     name = "torch-tensorrt"
     runs_modules = True
     no_trace_reason = "Torch-TensorRT compiles the module itself, which has no ONNX nodes"
-    option_help: ClassVar[Mapping[str, str]] = {
+    option_help: ClassVar[dict[str, str]] = {
         "workspace_mb": "most scratch memory for a layer",
         "optimisation_level": "0 to 5: longer builds for faster engines",
         "full": "on or off (default): fail if any operator is left to PyTorch",
@@ -49,7 +45,7 @@ class TorchTensorRtBackend(Backend):
         variants = {"fp32": AS_IS, "fp16": AS_IS}
         with suppress(Exception):
             importlib.import_module(_QUANTISER)
-            variants["int8"] = AS_IS_CALIBRATED
+            variants["int8"] = base.AS_IS_CALIBRATED
         return Probe(True, "", version, devices, {device: dict(variants) for device in devices})
 
     def open(self, request: BuildRequest) -> Session:
@@ -148,15 +144,12 @@ class CompiledModule(Session):
         self, torch: Any, request: BuildRequest, module: Any, notes: dict[str, Any]
     ) -> None:
         self.precision = request.precision
-        self._torch, self._request, self._module, self._notes = torch, request, module, notes
+        self._torch, self._request, self._module, self.notes = torch, request, module, notes
 
     def run(self, inputs: Arrays) -> Arrays:
         with checks.failing_as("Torch-TensorRT failed"), self._torch.no_grad():
             self._torch.cuda.set_device(self._request.device)
             return call_module(self._torch, self._module, self._request, inputs)
-
-    def details(self) -> dict[str, Any]:
-        return self._notes
 
     def close(self) -> None:
         self._module = None

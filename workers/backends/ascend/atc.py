@@ -11,13 +11,11 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
+from workers.backends.base import Shapes
 from workers.core.errors import EngineError, EngineUnavailableError
 from workers.core.progress import Progress, check_cancelled, report
-
-if TYPE_CHECKING:
-    from workers.backends.base import Shapes
 
 _ONNX_FRAMEWORK = 5
 

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from workers.backends import checks
 from workers.backends.ascend import atc
 from workers.backends.ascend.model import OfflineModel
 from workers.backends.ascend.runtime import Runtime, runtime_of
-from workers.backends.base import AS_IS, Backend, BuildRequest, Probe, Session
+from workers.backends.base import AS_IS, Backend, BuildRequest, Probe, Session, Shapes
 from workers.backends.build_cache import load_or_build
 from workers.backends.shaped import FixedShapeSession
 from workers.core.errors import EngineUnavailableError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Shapes
 
 _INSTALL = (
     "Install Huawei's CANN toolkit and source its set_env.sh; "
@@ -31,7 +27,7 @@ class AscendBackend(Backend):
     name = "ascend"
     ready_suffixes = (".om",)
     ready_only = ("int8",)
-    option_help: ClassVar[Mapping[str, str]] = {
+    option_help: ClassVar[dict[str, str]] = {
         "soc_version": "the chip to convert for; default: the device's own",
         "mixed": "on or off (default): at fp16, keep sensitive operators in fp32",
         "op_select_impl_mode": "high_precision or high_performance",

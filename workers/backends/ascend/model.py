@@ -8,17 +8,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from workers.backends.ascend.runtime import Runtime
-from workers.backends.base import Session, TensorSpec
+from workers.backends.base import Arrays, Session, TensorSpec
 from workers.backends.checks import AS_BUILT, checked_inputs, failing_as
 from workers.core.errors import EngineError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays
 
 _HUGE_PAGES_FIRST = 0
 _TO_DEVICE, _TO_HOST = 1, 2
@@ -52,7 +49,6 @@ class OfflineModel(Session):
     precision = AS_BUILT
 
     def __init__(self, runtime: Runtime, device: int, path: Path, outputs: Sequence[str]) -> None:
-        self.notes: dict[str, Any] = {}
         self._runtime = runtime
         self._path = path
         self._context = None
@@ -137,9 +133,6 @@ class OfflineModel(Session):
         else:
             array = np.frombuffer(data, port.spec.dtype).copy()
         return array.reshape(tuple(map(int, port.spec.shape)))
-
-    def details(self) -> dict[str, Any]:
-        return dict(self.notes)
 
     def close(self) -> None:
         context, self._context = self._context, None

@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import platform
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from workers.backends.base import AS_IS, Backend, BuildRequest, Probe, Session
+from workers.backends.base import AS_IS, Backend, BuildRequest, Probe, Session, Shapes
 from workers.backends.build_cache import load_or_build
 from workers.backends.checks import device_index, failing_as, is_ready_file
 from workers.backends.shaped import BATCH_AXIS, OnDemandSession
-from workers.backends.tensorrt.build import BuildSettings, build_engine
+from workers.backends.tensorrt.build import BuildSettings, Profile, build_engine
 from workers.backends.tensorrt.library import Library
 from workers.backends.tensorrt.runner import EngineRunner
 from workers.core.errors import UsageError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Shapes
-    from workers.backends.tensorrt.build import Profile
 
 _INSTALL = "Install tensorrt (10 or 11) and cuda-bindings with pip."
 _VARIANTS = {"fp32": AS_IS, "fp16": "fp16", "int8": "int8-static", "int8-static": "int8-static"}
@@ -28,7 +23,7 @@ _VARIANTS = {"fp32": AS_IS, "fp16": "fp16", "int8": "int8-static", "int8-static"
 class TensorRtBackend(Backend):
     name = "tensorrt"
     ready_suffixes = (".engine", ".plan", ".trt")
-    option_help: ClassVar[Mapping[str, str]] = {
+    option_help: ClassVar[dict[str, str]] = {
         "workspace_mb": "most scratch memory for a layer",
         "optimisation_level": "0 to 5: longer builds for faster engines",
         "tf32": "on or off (default): let fp32 layers round to TF32",
@@ -97,10 +92,7 @@ class ProfiledSession(OnDemandSession):
 
         def build(target: Path) -> None:
             with failing_as(f"TensorRT cannot build an engine from {request.path}"):
-                library.cuda.call("cudaSetDevice", device)
-                library.require(
-                    library.trt.init_libnvinfer_plugins(library.logger, ""), "load its plug-ins"
-                )
+                library.start_on(device)
                 build_engine(library, str(request.path), profile, self._settings, target)
 
         system = [platform.system(), platform.machine(), library.cuda.describe(device)]

@@ -14,8 +14,9 @@ from workers.core.errors import EngineError
 from workers.core.progress import Progress, check_cancelled, is_cancelled, report
 
 if TYPE_CHECKING:
-    Profile = dict[str, list[tuple[int, ...]]]  # input: its least, usual and largest shape
+    from typing import TypeAlias
 
+Profile: TypeAlias = "dict[str, list[tuple[int, ...]]]"  # input: its least, usual and largest shape
 _STAGE = "Building the TensorRT engine"
 
 

@@ -19,6 +19,10 @@ class Library:
         self.cuda = Cuda()
         self.logger = _logger(tensorrt)
 
+    def start_on(self, device: int) -> None:
+        self.cuda.call("cudaSetDevice", device)
+        self.require(self.trt.init_libnvinfer_plugins(self.logger, ""), "load its plug-ins")
+
     def require(self, result: Any, what: str, remedy: str = "") -> Any:
         """TensorRT fails by returning None or False, and gives the cause to the logger alone."""
         causes = " ".join(self.logger.errors)

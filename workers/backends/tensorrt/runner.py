@@ -5,25 +5,21 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from workers.backends.base import Session, TensorSpec
+from workers.backends.base import Arrays, Session, TensorSpec
 from workers.backends.checks import AS_BUILT, checked_inputs, failing_as
 from workers.backends.tensorrt.cuda import DeviceBuffer
 from workers.backends.tensorrt.library import Library
 from workers.core.errors import EngineError
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays
 
 
 class EngineRunner(Session):
     precision = AS_BUILT
 
     def __init__(self, library: Library, device: int, path: Path) -> None:
-        self.notes: dict[str, Any] = {}
         self._library = library
         self._device = device
         self._inputs: list[TensorSpec] = []
@@ -36,11 +32,10 @@ class EngineRunner(Session):
 
     def _load(self, path: Path, stack: ExitStack) -> None:
         trt, cuda, require = self._library.trt, self._library.cuda, self._library.require
-        cuda.call("cudaSetDevice", self._device)
+        self._library.start_on(self._device)
         self._stream = cuda.call("cudaStreamCreate")
         stack.callback(cuda.call, "cudaStreamDestroy", self._stream)
         stack.callback(self._drop_engine)
-        require(trt.init_libnvinfer_plugins(self._library.logger, ""), "load its plug-ins")
         self._runtime = trt.Runtime(self._library.logger)
         self._engine = require(
             self._runtime.deserialize_cuda_engine(path.read_bytes()),
@@ -107,9 +102,6 @@ class EngineRunner(Session):
 
     def _bind(self, name: str, address: int) -> None:
         self._library.require(self._context.set_tensor_address(name, address), f"bind {name!r}")
-
-    def details(self) -> dict[str, Any]:
-        return dict(self.notes)
 
     def close(self) -> None:
         self._releases.close()
