@@ -27,6 +27,7 @@ from workers.core.frames import FrameRef
 from workers.training import recipes, runs
 from workers.training.instancev import squares
 from workers.training.instancev.clips import write_sample
+from workers.training.instancev.metadata import Instance, Row
 from workers.training.instancev.prepare import Preparation, prepare
 
 COUNTER = """
@@ -129,8 +130,8 @@ def test_launch_leave_come_back_stop_resume_and_view_a_sample(start_app, tmp_pat
 
     scene = next(squares.scenes(held_out=True))
     cells = np.stack([square.cells() for square in scene], axis=3)
-    phrases = [square.phrase for square in scene]
-    write_sample(folder / "samples" / "step-2.mp4", squares.draw(scene), "squares", phrases, cells)
+    row = Row("", "squares", tuple(Instance(square.phrase) for square in scene))
+    write_sample(folder / "samples" / "step-2.mp4", squares.draw(scene), row, cells)
     details.show_page(details.samples)
     app.wait(details.samples.list.isVisible)
     app.click_item(details.samples.list, 0)

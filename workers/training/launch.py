@@ -157,14 +157,10 @@ def _choose_checkpoint(request: Request, draft: PlanDraft, run: Run, before: Sta
         ):
             draft.problems["resume"] = f"{found['path']} is not a complete checkpoint."
         return found["path"]
-    newest = before.newest_checkpoint
-    if (
-        request.recipe.trainer == "command"
-        and request.resume is Resume.IF_POSSIBLE
-        and not before.record
-    ):
+    new_command = request.recipe.trainer == "command" and not before.record
+    if new_command and request.resume is Resume.IF_POSSIBLE:
         return ""  # a new command runs as it was typed
-    if newest is not None:
+    if newest := before.newest_checkpoint:
         draft.notes.append(f"It resumes from {newest.name}.")
         return newest.path
     if request.resume is Resume.NEWEST:

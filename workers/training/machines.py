@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import io
 import zipfile
-from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 from workers.core.hosts import find_host
 from workers.core.paths import PACKAGE_ROOT, data_dir
+from workers.core.storage import Closing
 from workers.rpc.link import Link
 from workers.training.node.operations import OPERATIONS
 
@@ -30,15 +30,12 @@ def _code_archive() -> bytes:
     return buffer.getvalue()
 
 
-class Machine(AbstractContextManager["Machine"]):
+class Machine(Closing):
     """For one thread at a time. A link opens when it is needed, and again after it drops."""
 
     def __init__(self, host: str = "") -> None:
         self.host = host
         self._link: Link | None = None
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def linked(self) -> bool:

@@ -6,8 +6,7 @@ import os
 import shlex
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
@@ -158,10 +157,8 @@ def free_name(wanted: str) -> str:
     return name
 
 
-@contextmanager
-def changing_runs() -> Iterator[None]:
-    with locked(runs_dir() / ".lock", "the list of runs", timeout=120):
-        yield
+def changing_runs() -> AbstractContextManager[None]:
+    return locked(runs_dir() / ".lock", "the list of runs", timeout=120)
 
 
 def register(run: Run) -> None:

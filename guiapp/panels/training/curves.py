@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QCheckBox, QGridLayout, QMenu, QSlider, QWidget
 
 from guiapp import theme
 from guiapp.panels.training.plot import MetricPlot, Style
-from guiapp.widgets.controls import column, label, menu_text, plain_tip, row, tool_button
+from guiapp.widgets.controls import Grow, column, label, menu_text, plain_tip, row, tool_button
 from guiapp.widgets.messages import EmptyState
 from workers.training.reading.monitor import Span
 from workers.training.reading.sources import loss_name
@@ -70,10 +70,7 @@ class Curves(QWidget):
         self.empty = EmptyState("chart-line", "No metrics yet", _SOURCES)
         self._grid = QGridLayout()
         self._grid.setSpacing(14)
-        layout = column(self.empty, gap=2)
-        layout.addLayout(self._grid, 1)
-        layout.addLayout(row(self.legend, self.warning))
-        self.setLayout(layout)
+        self.setLayout(column(self.empty, Grow(self._grid), row(self.legend, self.warning), gap=2))
         theme.signals.changed.connect(self._draw)
 
     @property
@@ -140,7 +137,8 @@ class Curves(QWidget):
     def _draw(self) -> None:
         colours = {run: theme.series(at) for at, run in enumerate(self._drawings)}
         style = Style(self.smoothing.value() / 100, self.log_scale.isChecked())
-        steps = _steps_of([one for own in self._drawings.values() for one in own.values()])
+        everything = [one for own in self._drawings.values() for one in own.values()]
+        steps = _steps_of(everything)
         for metric, plot in self.plots.items():
             drawings = {run: own[metric] for run, own in self._drawings.items() if metric in own}
             plot.draw(drawings, colours, style, steps)
@@ -150,12 +148,7 @@ class Curves(QWidget):
         )
         self.legend.setText(" &nbsp; ".join(keys))
         self.legend.setVisible(len(colours) > 1)
-        bad = [
-            (step, one.name)
-            for own in self._drawings.values()
-            for one in own.values()
-            for step in one.curve.bad_steps[:1]
-        ]
+        bad = [(step, one.name) for one in everything for step in one.curve.bad_steps[:1]]
         self.warning.setText("{1} is NaN near step {0:,.0f}".format(*min(bad)) if bad else "")
         self.warning.setVisible(bool(bad))
 

@@ -85,18 +85,15 @@ class Details(QWidget):
         standing, record = snapshot.standing, snapshot.standing.record
         self.log.show_log(snapshot.log, snapshot.tail)
         last = "".join(snapshot.tail.everything[-1:])
-        busy = standing.state == "running" and record.get("trainer") in OUR_TRAINERS
+        ours = record.get("trainer") in OUR_TRAINERS
+        busy = ours and standing.state == "running"
         self.curves.show_last_words(("Starting…" if last.startswith(MARK) else last) * busy)
-        self.checkpoints.show_checkpoints(
-            standing.checkpoints, can_resume(snapshot), record.get("trainer") in OUR_TRAINERS
-        )
+        self.checkpoints.show_checkpoints(standing.checkpoints, can_resume(snapshot), ours)
         self.samples.show_samples(snapshot.samples)
         self.command.show_command(command_text(record))
         data = {} if snapshot.run.host else record.get("data", {})
         occasion = (snapshot.run, standing.stage)  # a stage may have prepared it
-        self.data.offer(
-            data.get("metadata", ""), data.get("base", ""), data.get("key", ""), occasion
-        )
+        self.data.offer(data, occasion)
 
     def _show_state(self, snapshot: Snapshot | None, stopping: bool) -> None:
         state = wording.state_of(snapshot)

@@ -16,9 +16,11 @@ from guiapp.panels.training.log_view import text_box
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,
+    Grow,
     button,
     column,
     combo,
+    holding,
     label,
     row,
     set_role,
@@ -129,13 +131,9 @@ class LaunchDialog(QDialog):
             top.setColumnStretch(at % 2 * 2 + 1, 1)
         top.addWidget(self.checkpoint, 2, 3)
         self.checkpoint.hide()
-        buttons = row(self.save)
-        buttons.addWidget(self.status, 1)
-        buttons.addLayout(row(button("Close", self.reject), self.start))
-        layout = column(top, self.description, margin=14)
-        layout.addWidget(self.tabs, 1)
-        layout.addLayout(column(self.command, self.banner, buttons))
-        self.setLayout(layout)
+        buttons = row(self.save, Grow(self.status), button("Close", self.reject), self.start)
+        bottom = column(self.command, self.banner, buttons)
+        self.setLayout(column(top, self.description, Grow(self.tabs), bottom, margin=14))
         self.resize(820, 620)
 
     def _offer(
@@ -173,9 +171,8 @@ class LaunchDialog(QDialog):
         }
         for group, form in self.forms.items():
             form.changed.connect(self._changed)
-            page, scroller = QWidget(), QScrollArea(widgetResizable=True)
-            page.setLayout(column(form, STRETCH, margin=8))
-            scroller.setWidget(page)
+            scroller = QScrollArea(widgetResizable=True)
+            scroller.setWidget(holding(column(form, STRETCH, margin=8)))
             scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             self.tabs.addTab(scroller, group)
         self._changed()

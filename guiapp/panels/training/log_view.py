@@ -11,7 +11,7 @@ from PySide6.QtGui import QFontDatabase, QTextCursor, QTextFormat
 from PySide6.QtWidgets import QLineEdit, QListWidget, QPlainTextEdit, QTextEdit, QWidget
 
 from guiapp import theme
-from guiapp.widgets.controls import label, row, tool_button
+from guiapp.widgets.controls import Grow, holding, label, row, tool_button
 from workers.thread import WorkerThread
 from workers.training.reading import log_text
 from workers.training.reading.log_text import Line, Tail
@@ -68,12 +68,8 @@ class LogView(QWidget):
         self.field.textChanged.connect(lambda: self._debounce.start())
         self.field.returnPressed.connect(self._next)
         self.follow_button = tool_button("arrow-collapse-down", "Follow the end", self.follow)
-        self.controls = QWidget()
-        self.controls.setLayout(row(self.count, self.field, self.follow_button))
-        layout = row()
-        layout.addWidget(self.matches, 2)
-        layout.addWidget(self.text, 3)
-        self.setLayout(layout)
+        self.controls = holding(row(self.count, self.field, self.follow_button))
+        self.setLayout(row(Grow(self.matches, 2), Grow(self.text, 3)))
 
     def show_log(self, path: Path | None, tail: Tail) -> None:
         self._tail = tail
@@ -92,11 +88,9 @@ class LogView(QWidget):
 
     def _write_tail(self) -> None:
         tail, before, bar = self._tail, self._written, self.text.verticalScrollBar()
-        if before is not None and (before.count, before.unended) == (tail.count, tail.unended):
+        if before and (before.count, before.unended) == (tail.count, tail.unended):
             return
-        if before is not None and (
-            bar.value() < bar.maximum() or self.text.textCursor().hasSelection()
-        ):
+        if before and (bar.value() < bar.maximum() or self.text.textCursor().hasSelection()):
             return  # the user is reading; the end is caught up with when they go back to it
         new = tail.count - before.count if before else -1
         if 0 <= new < len(tail.lines) // 2:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -22,14 +22,17 @@ from PySide6.QtWidgets import (
 from guiapp.panels.training.log_view import text_box
 from guiapp.panels.training.viewer import InstanceViewer
 from guiapp.panels.training.wording import size_text
-from guiapp.widgets.controls import button, column, plain_tip, row, tool_button
+from guiapp.widgets.controls import button, column, holding, plain_tip, row, tool_button
 from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.messages import EmptyState
 from workers.core.errors import FramescopeError
-from workers.core.progress import Notice
 from workers.thread import WorkerThread
 from workers.training.instancev.metadata import Row, read_rows
 from workers.training.runs import Checkpoint
+
+
+def _copy_button(tip: str, text: Callable[[], str]) -> QWidget:
+    return tool_button("content-copy", tip, lambda: QApplication.clipboard().setText(text()))
 
 
 class _Page(QWidget):
@@ -37,8 +40,7 @@ class _Page(QWidget):
 
     def lay_out(self, view: QWidget, empty: EmptyState, *controls: QWidget) -> None:
         self._view, self.empty = view, empty
-        self.controls = QWidget()
-        self.controls.setLayout(row(*controls))
+        self.controls = holding(row(*controls))
         self.setLayout(column(view, empty, gap=0))
         self.set_filled(False)
 
@@ -63,9 +65,7 @@ class Checkpoints(_Page):
                              tip="Continue the run from the chosen checkpoint")  # fmt: skip
         self.sample = button("Sample…", lambda: self.sample_requested.emit(self._path()),
                              tip="Generate a clip with the chosen checkpoint")  # fmt: skip
-        copy = tool_button(
-            "content-copy", "Copy its path", lambda: QApplication.clipboard().setText(self._path())
-        )
+        copy = _copy_button("Copy its path", self._path)
         self._listed: Sequence[Checkpoint] = ()
         self._can_resume = self._can_sample = False
         hint = "step-N.safetensors, epoch-N.safetensors and checkpoint-N appear here."
@@ -169,11 +169,12 @@ class Data(_ClipList):
             self.list, EmptyState("database-outline", "No prepared data"), self.masks, opener
         )
 
-    def offer(self, metadata: str, base: str, key: str, occasion: object) -> None:
+    def offer(self, data: Mapping[str, str], occasion: object) -> None:
         """The current run's data. It is read again when `occasion` changes."""
+        metadata, base = data.get("metadata", ""), data.get("base", "")
         if (metadata, base, occasion) != self._offered and self.isVisible():
             self._offered = (metadata, base, occasion)
-            self._load(Path(metadata) if metadata else None, Path(base), key)
+            self._load(Path(metadata) if metadata else None, Path(base), data.get("key", ""))
 
     def ask_file(self) -> None:
         if path := ask_open_file(self, "Open prepared metadata", "JSONL (*.jsonl);;All files (*)"):
@@ -199,22 +200,14 @@ class Data(_ClipList):
             "Reading…" if metadata else "No prepared data", "" if metadata else hint
         )
         if metadata is not None:
-            read = partial(read_rows, metadata, key)
-            self._worker.submit(read, self._loaded, on_event=self._noticed, on_error=self._failed)
+            read, tell = partial(read_rows, metadata, key), self.noticed.emit
+            self._worker.submit(read, self._loaded, on_event=tell, on_error=self._failed)
 
     def _loaded(self, rows: Sequence[Row]) -> None:
         self._rows = rows
-        self.lines.setStringList(
-            [
-                f"{r.line}   {r.video}   {'; '.join(one.phrase for one in r.instances)}"[:300]
-                for r in rows
-            ]
-        )
+        lines = [f"{one.line}   {one.video}   {'; '.join(one.phrases)}"[:300] for one in rows]
+        self.lines.setStringList(lines)
         self.set_filled(bool(rows))
-
-    def _noticed(self, event: object) -> None:
-        if isinstance(event, Notice):
-            self.noticed.emit(event)
 
     def _failed(self, error: FramescopeError) -> None:
         self.empty.set_text("No prepared data", error.message)
@@ -224,11 +217,7 @@ class Command(_Page):
     def __init__(self) -> None:
         super().__init__()
         self.text = text_box()
-        copy = tool_button(
-            "content-copy",
-            "Copy the commands",
-            lambda: QApplication.clipboard().setText(self.text.toPlainText()),
-        )
+        copy = _copy_button("Copy the commands", self.text.toPlainText)
         self.lay_out(self.text, EmptyState("console", "This run was started elsewhere"), copy)
 
     def show_command(self, text: str) -> None:

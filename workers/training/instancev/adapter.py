@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -147,15 +146,10 @@ class InstanceV(nn.Module):
         condition = self._condition
 
         def run(*arguments: object) -> Tensor:
-            with self._conditioned(condition):
+            previous, self._condition = self._condition, condition
+            try:
                 return block(*arguments)
+            finally:
+                self._condition, self._added = previous, None
 
         return checkpoint(run, *inputs, use_reentrant=False)
-
-    @contextmanager
-    def _conditioned(self, condition: _Condition | None) -> Iterator[None]:
-        previous, self._condition = self._condition, condition
-        try:
-            yield
-        finally:
-            self._condition, self._added = previous, None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -65,13 +64,11 @@ def write_video(path: Path, video: Video) -> None:
             writer.write(picture)
 
 
-def write_sample(
-    path: Path, video: Video, prompt: str, phrases: Sequence[str], masks: Mask
-) -> None:
+def write_sample(path: Path, video: Video, row: Row, masks: Mask) -> None:
     """A clip, and beside it what was asked for. `masks` is as `read_masks` gives it."""
     fields = {
-        "prompt": prompt,
-        "phrases": list(phrases),
+        "prompt": row.prompt,
+        "phrases": row.phrases,
         "shape": masks.shape,
         "masks": np.packbits(masks).tobytes().hex(),
     }

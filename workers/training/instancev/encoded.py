@@ -83,7 +83,7 @@ class Cache:
         mask = read_masks(source, row, self._base, self._size, self._frames)
         if not mask.any():
             raise InputError(f"No instance is in the first {self._frames} frames, once cropped.")
-        tensors = self._texts(row.prompt, [instance.phrase for instance in row.instances])
+        tensors = self._texts(row.prompt, row.phrases)
         tensors |= {"latents": self._pipeline.encode_video(video), "mask": torch.tensor(mask)}
         _save(path, tensors)
 

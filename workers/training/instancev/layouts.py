@@ -10,7 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
+import transformers
+from accelerate import init_empty_weights
+from diffusers import AutoencoderKLWan, WanTransformer3DModel
+from diffusers.loaders.single_file_utils import (
+    convert_wan_transformer_to_diffusers,
+    convert_wan_vae_to_diffusers,
+)
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from workers.core.errors import WeightsError
@@ -39,24 +49,16 @@ class DiffusersLayout:
         return _file_states([file for part in parts for file in (self.folder / part).glob("*")])
 
     def transformer(self, dtype: torch.dtype) -> nn.Module:
-        from diffusers import WanTransformer3DModel
-
         return _pretrained(WanTransformer3DModel, self.folder / "transformer", torch_dtype=dtype)
 
     def vae(self) -> nn.Module:
-        from diffusers import AutoencoderKLWan
-
         return _pretrained(AutoencoderKLWan, self.folder / "vae")
 
     def text_encoder(self, dtype: torch.dtype) -> nn.Module:
-        from transformers import UMT5EncoderModel
-
-        return _pretrained(UMT5EncoderModel, self.folder / "text_encoder", dtype=dtype)
+        return _pretrained(transformers.UMT5EncoderModel, self.folder / "text_encoder", dtype=dtype)
 
     def tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
-        return _pretrained(AutoTokenizer, self.folder / "tokenizer")
+        return _pretrained(transformers.AutoTokenizer, self.folder / "tokenizer")
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,6 @@ class OriginalLayout:
         return _file_states([*self.text_files, *self.vae_files, *self.tokenizer_folder.glob("*")])
 
     def transformer(self, dtype: torch.dtype) -> nn.Module:
-        from diffusers import WanTransformer3DModel
-        from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
-
         def make(state: dict[str, Tensor]) -> nn.Module:
             width, channels, *patch = state["patch_embedding.weight"].shape
             config = self.transformer_files[0].with_name("config.json")
@@ -101,9 +100,6 @@ class OriginalLayout:
         )
 
     def vae(self) -> nn.Module:
-        from diffusers import AutoencoderKLWan
-        from diffusers.loaders.single_file_utils import convert_wan_vae_to_diffusers
-
         def make(state: dict[str, Tensor]) -> nn.Module:
             return AutoencoderKLWan(base_dim=len(state["encoder.conv_in.weight"]))
 
@@ -113,9 +109,7 @@ class OriginalLayout:
         return _build(self.text_files, _rename_t5, _make_t5, lambda _: dtype)
 
     def tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
-        return _pretrained(AutoTokenizer, self.tokenizer_folder)
+        return _pretrained(transformers.AutoTokenizer, self.tokenizer_folder)
 
 
 Layout = DiffusersLayout | OriginalLayout
@@ -148,8 +142,6 @@ def find_layout(model: str) -> Layout:
 def _folder(repo: str, patterns: list[str]) -> Path:
     if Path(repo).is_dir():
         return Path(repo)
-    import huggingface_hub
-
     say(f"Fetching {', '.join(patterns)} from {repo}")
     try:  # without a network, this falls back to the hub's cache
         return Path(huggingface_hub.snapshot_download(repo, allow_patterns=patterns))
@@ -184,10 +176,6 @@ def _build(
     make: Callable[[dict[str, Tensor]], nn.Module],
     dtype_of: Callable[[str], torch.dtype],
 ) -> nn.Module:
-    from accelerate import init_empty_weights
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
     try:
         state: dict[str, Tensor] = {}
         for file in files:
@@ -224,12 +212,10 @@ def _rename_t5(state: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _make_t5(state: dict[str, Tensor]) -> nn.Module:
-    from transformers import UMT5Config, UMT5EncoderModel
-
     layer = "encoder.block.0.layer"
     words, width = state["shared.weight"].shape
     buckets, heads = state[f"{layer}.0.SelfAttention.relative_attention_bias.weight"].shape
-    config = UMT5Config(
+    config = transformers.UMT5Config(
         vocab_size=words,
         d_model=width,
         d_kv=len(state[f"{layer}.0.SelfAttention.q.weight"]) // heads,
@@ -239,4 +225,4 @@ def _make_t5(state: dict[str, Tensor]) -> nn.Module:
         relative_attention_num_buckets=buckets,
         feed_forward_proj="gated-gelu",
     )
-    return UMT5EncoderModel(config)
+    return transformers.UMT5EncoderModel(config)

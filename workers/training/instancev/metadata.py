@@ -49,6 +49,10 @@ class Row:
     frames: int = 0  # 0: to the video's end
     line: int = 0  # in the metadata file
 
+    @property
+    def phrases(self) -> tuple[str, ...]:
+        return tuple(instance.phrase for instance in self.instances)
+
     def to_json(self) -> str:
         instances = [vars(instance) for instance in self.instances]
         fields = {"version": FORMAT_VERSION, **vars(self), "instances": instances}

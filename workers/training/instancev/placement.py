@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -13,7 +12,6 @@ import torch
 from workers.training.instancev import squares
 from workers.training.instancev.clips import Video
 from workers.training.instancev.encoded import Encoded, encode_phrases
-from workers.training.instancev.flags import TINY
 from workers.training.instancev.sampler import Sampler
 from workers.training.instancev.tiny import POOL
 
@@ -36,9 +34,10 @@ class Judge:
     """Samples layouts that training never sees, with and without the adapter."""
 
     def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self._scenes = list(islice(squares.scenes(held_out=True), HELD_OUT_SCENES))
         pipeline = sampler.pipeline
+        blanks = encode_phrases(pipeline, [f"<extra_id_{index}>" for index in range(3)])
+        self._sampler = replace(sampler, blanks=replace(sampler.blanks, phrases=blanks))
+        self._scenes = list(islice(squares.scenes(held_out=True), HELD_OUT_SCENES))
         self._samples = [
             Encoded(
                 torch.empty_like(pipeline.encode_video(squares.draw(scene))),
@@ -48,13 +47,6 @@ class Judge:
             )
             for scene in self._scenes
         ]
-
-    @classmethod
-    def of(cls, settings: Namespace, sampler: Sampler) -> Judge | None:
-        if settings.model_id_with_origin_paths != TINY:
-            return None
-        blanks = encode_phrases(sampler.pipeline, [f"<extra_id_{index}>" for index in range(3)])
-        return cls(replace(sampler, blanks=replace(sampler.blanks, phrases=blanks)))
 
     def scores(self) -> dict[str, float]:
         return {"placement_without_adapter": self._baseline, "placement": self._share(True)}

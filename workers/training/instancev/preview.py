@@ -56,7 +56,7 @@ def preview_row(row: Row, base: Path) -> Preview:
     return Preview(
         source,
         row.prompt,
-        tuple(instance.phrase for instance in row.instances),
+        row.phrases,
         range(row.start, row.start + (row.frames or source.frames)),
         lambda index, frame: frame_mask(row.instances[index], frame - row.start, base, size),
     )
@@ -73,11 +73,8 @@ def preview_sample(path: Path) -> Preview:
         masks = bits[: np.prod(asked["shape"])].reshape(asked["shape"]).astype(bool)
         latent_frames, rows, columns, count = masks.shape
         prompt, phrases = str(asked["prompt"]), tuple(map(str, asked["phrases"]))
-        if (rows * TOKEN_PIXELS, columns * TOKEN_PIXELS, count) != (
-            source.height,
-            source.width,
-            len(phrases),
-        ):
+        size = (columns * TOKEN_PIXELS, rows * TOKEN_PIXELS)
+        if size != (source.width, source.height) or count != len(phrases):
             raise ValueError
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{record} does not describe {path.name}.") from None

@@ -47,8 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     video = Sampler(velocity, pipeline, blanks, guidance, device).videos([sample], asked.seed)[0]
     name = f"{path.stem}-line-{row.line}-saug-{asked.saug_scale:g}-seed-{asked.seed}"
     output = Path(asked.output) if asked.output else _free_clip(path.parent / SAMPLES, name)
-    phrases = [instance.phrase for instance in row.instances]
-    write_sample(output, video, row.prompt, phrases, sample.mask.numpy())
+    write_sample(output, video, row, sample.mask.numpy())
     say(f"Wrote {output}")
 
 

@@ -103,18 +103,14 @@ def _encode(
 def _lead(loop: Loop, tracker: Tracker, sampler: Sampler, shown: list[tuple[Row, Path]]) -> None:
     """Run the loop as the main process, which samples from each checkpoint."""
     settings = loop.settings
-    judge = placement.Judge.of(settings, sampler)
+    judge = placement.Judge(sampler) if isinstance(sampler.pipeline, tiny.TinyPipeline) else None
 
     def saved(path: Path) -> None:
         for row, file in shown:
             sample = encoded.load(file)
-            write_sample(
-                path.parent / SAMPLES / f"{path.stem}-line-{row.line}.mp4",
-                sampler.videos([sample], settings.seed + row.line)[0],
-                row.prompt,
-                [instance.phrase for instance in row.instances],
-                sample.mask.numpy(),
-            )
+            video = sampler.videos([sample], settings.seed + row.line)[0]
+            clip = path.parent / SAMPLES / f"{path.stem}-line-{row.line}.mp4"
+            write_sample(clip, video, row, sample.mask.numpy())
         if judge is not None:
             tracker.log(loop.position.step, **judge.scores())
 
