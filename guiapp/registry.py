@@ -21,20 +21,22 @@ class PanelEntry:
 
 
 PANELS = (
-    PanelEntry("library", "Library", "left", "panels.library:LibraryPanel", "Ctrl+L"),
-    PanelEntry("search", "Search", "right", "panels.search:SearchPanel", "Ctrl+1", "embed"),
-    PanelEntry("detect", "Detect", "right", "panels.detect:DetectPanel", "Ctrl+2", "detect"),
-    PanelEntry("match", "Match", "right", "panels.match:MatchPanel", "Ctrl+3", "match"),
-    PanelEntry("segment", "Segment", "right", "panels.segment:SegmentPanel", "Ctrl+4", "segment"),
-    PanelEntry("compare", "Compare", "right", "panels.compare:ComparePanel", "Ctrl+5"),
+    PanelEntry("library", "Library", "left", "panels.library.panel:LibraryPanel", "Ctrl+L"),
+    PanelEntry("search", "Search", "right", "panels.search.panel:SearchPanel", "Ctrl+1", "embed"),
+    PanelEntry("detect", "Detect", "right", "panels.detect.panel:DetectPanel", "Ctrl+2", "detect"),
+    PanelEntry("match", "Match", "right", "panels.match.panel:MatchPanel", "Ctrl+3", "match"),
+    PanelEntry(
+        "segment", "Segment", "right", "panels.segment.panel:SegmentPanel", "Ctrl+4", "segment"
+    ),
+    PanelEntry("compare", "Compare", "right", "panels.compare.panel:ComparePanel", "Ctrl+5"),
     PanelEntry("jobs", "Jobs", "bottom", "panels.jobs:JobsPanel", "Ctrl+J"),
     PanelEntry(
-        "training", "Training", "bottom", "panels.training:TrainingPanel", "Ctrl+T", "", 0.5
+        "training", "Training", "bottom", "panels.training.panel:TrainingPanel", "Ctrl+T", "", 0.5
     ),
 )
 
 # Functions that take the workspace.
-ENGINES_DIALOG = "dialogs.engines:show_engines"
+ENGINES_DIALOG = "dialogs.engines.dialog:show_engines"
 SETTINGS_DIALOG = "dialogs.settings:show_settings"
 SHORTCUTS_DIALOG = "dialogs.shortcuts:show_shortcuts"
 ABOUT_DIALOG = "dialogs.about:show_about"

@@ -23,7 +23,7 @@ from guiapp.state.places import Place, place_in, remember
 from guiapp.state.player import Player
 from guiapp.state.selection import Selection
 from guiapp.state.thumbnails import Thumbnails
-from guiapp.widgets.timeline import Timeline
+from guiapp.widgets.timeline.bar import Timeline
 from workers.core import caches
 from workers.core.errors import FramescopeError, InputError, explain
 from workers.core.frames import FrameRef

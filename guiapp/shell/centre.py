@@ -9,7 +9,7 @@ from guiapp.canvas.view import FrameView
 from guiapp.state.selection import Selection
 from guiapp.widgets.controls import Grow, column
 from guiapp.widgets.messages import Banner
-from guiapp.widgets.timeline import Timeline
+from guiapp.widgets.timeline.bar import Timeline
 
 
 class Centre(QWidget):

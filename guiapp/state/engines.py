@@ -11,12 +11,12 @@ from workers.thread import WorkerThread
 
 if TYPE_CHECKING:
     from workers.backends.base import Probe
-    from workers.graph.variants import SavedVariant
+    from workers.graph.variants.saved import SavedVariant
 
 
 def _saved() -> tuple[list[SavedVariant], list[str]]:
     from workers.core.hosts import list_hosts
-    from workers.graph.variants import saved_variants
+    from workers.graph.variants.saved import saved_variants
 
     return saved_variants(), [host.name for host in list_hosts()]
 

@@ -113,7 +113,7 @@ def test_a_broken_host_is_mended_removed_and_brought_back(app, dialog):
 def test_quitting_while_a_host_hangs_leaves_nothing(app, dialog):
     hosts.save_host(hosts.Host("slow", python=sys.executable, setup="sleep 600"))
     dialog.accept()
-    app.workspace.call("dialogs.engines:show_engines")
+    app.workspace.call("dialogs.engines.dialog:show_engines")
     dialog = opened(app, EnginesDialog)
     app.click_item(dialog.host_list, 1)
     app.wait(lambda: any(map(sleeps, psutil.Process().children(recursive=True))))

@@ -12,7 +12,7 @@ import typer
 from workers.cli import options, sample
 from workers.cli.footage import read_input
 from workers.cli.output import Reporter, print_json, print_table, say
-from workers.compare.mixed_precision import MEND_JOB, Mended, MendRequest, Trial
+from workers.compare.mixed_precision.request import MEND_JOB, Mended, MendRequest, Trial
 from workers.compare.tracing.job import NODE_JOB, TRACE_JOB, NodeRequest, TraceRequest
 from workers.compare.tracing.results import NodeDetail, Trace
 from workers.compare.wording import figure, milliseconds

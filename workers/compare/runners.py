@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,27 +24,9 @@ GIVE_UP_AFTER = 5  # errors in a row
 _UNUSABLE = (errors.EngineUnavailableError, errors.UsageError, errors.WeightsError)
 
 
-class Runner(Closing, ABC):
-    needs_calibration = False
-
-    def __init__(self, label: str) -> None:
-        self.label = label
-        self.state = EngineState()
-
-    @abstractmethod
-    def start(self) -> None: ...
-
-    @abstractmethod
-    def run(self, frames: Sequence[Frame]) -> Outcome | None:
-        """One sample. None once the engine has failed."""
-
-    def calibrate(self, frames: tuple[FrameRef, ...]) -> None:
-        pass
-
-
-class EngineRunner(Runner):
+class EngineRunner(Closing):
     def __init__(self, label: str, engine: Engine, evaluator: Evaluator, first: bool) -> None:
-        super().__init__(label)
+        self.label, self.state, self.needs_calibration = label, EngineState(), False
         self._engine = engine
         self._evaluator = evaluator
         self._first = first
@@ -78,6 +59,7 @@ class EngineRunner(Runner):
         self.state.build_ms += (time.perf_counter() - began) * 1000
 
     def run(self, frames: Sequence[Frame]) -> Outcome | None:
+        """One sample. None once the engine has failed."""
         if self.state.error:
             return None
         try:
@@ -116,25 +98,32 @@ class EngineRunner(Runner):
         self.close()
 
 
-class SavedRunner(Runner):
+class SavedRunner(Closing):
     """Stands where an engine would, and gives what one saved earlier."""
 
-    def __init__(self, label: str, outputs: ReferenceOutputs) -> None:
-        super().__init__(label)
-        self._outputs = outputs
+    needs_calibration = False
+
+    def __init__(self, outputs: ReferenceOutputs) -> None:
+        self._outputs, key = outputs, outputs.fingerprint
+        self.state = EngineState(key, RuntimeInfo("saved outputs", "", "disk", "as given", key))
 
     def start(self) -> None:
-        self.state.key = self._outputs.fingerprint
-        self.state.actual = RuntimeInfo("saved outputs", "", "disk", "as given", self.state.key)
+        pass
+
+    def calibrate(self, frames: tuple[FrameRef, ...]) -> None:
+        pass
 
     def run(self, frames: Sequence[Frame]) -> Outcome:
         return self._outputs.outcome(frames[0])
 
 
+Runner = EngineRunner | SavedRunner
+
+
 def make_runner(plan: Plan, index: int) -> Runner:
     contender, label = plan.contenders[index], plan.labels[index]
     if contender.outputs is not None:
-        return SavedRunner(label, ReferenceOutputs(contender.outputs, plan.task))
+        return SavedRunner(ReferenceOutputs(contender.outputs, plan.task))
     assert contender.model is not None
     file = contender.engine and contender.engine.file
     if file and not file.is_file():

@@ -114,7 +114,8 @@ def _started(plan: Plan) -> Iterator[list[Runner]]:
     runners = [make_runner(plan, index) for index in range(len(plan.contenders))]
     with ExitStack() as stack:
         for runner in runners:
-            stack.enter_context(runner).start()
+            stack.callback(runner.close)
+            runner.start()
         yield runners
 
 

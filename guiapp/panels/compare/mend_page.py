@@ -38,13 +38,13 @@ from guiapp.widgets.controls import (
 from guiapp.widgets.files import ask_save_file
 from guiapp.widgets.messages import EmptyState
 from workers.compare.live import LiveEngines
-from workers.compare.mixed_precision import MEND_JOB, Mended, MendRequest, Trial
+from workers.compare.mixed_precision.request import MEND_JOB, Mended, MendRequest, Trial
 from workers.compare.plan import model_title
 from workers.compare.plots import agreement_floor
 from workers.compare.wording import figure, letter, milliseconds
 from workers.core.text import counted, file_stem
 from workers.engine.export import ExportRequest, export_onnx
-from workers.graph.variants import saved_variants
+from workers.graph.variants.saved import saved_variants
 from workers.rpc.job import run_in_child
 from workers.tasks import get_task
 

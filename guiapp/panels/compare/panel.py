@@ -36,7 +36,7 @@ from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.scope_picker import ScopePicker
 from guiapp.workspace import Workspace
-from workers.compare.mixed_precision import Mended
+from workers.compare.mixed_precision.request import Mended
 from workers.compare.plan import Plan
 from workers.core.frames import FrameRef
 from workers.core.specs import ModelSpec

@@ -1,5 +1,1 @@
 """The Match panel."""
-
-from guiapp.panels.match.panel import MatchPanel
-
-__all__ = ["MatchPanel"]

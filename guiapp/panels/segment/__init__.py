@@ -1,5 +1,1 @@
 """The Segment panel."""
-
-from guiapp.panels.segment.panel import SegmentPanel
-
-__all__ = ["SegmentPanel"]

@@ -7,19 +7,16 @@ import uuid
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workers.backends import load_backend
-from workers.backends.base import Backend, BuildRequest, Probe, Session
+from workers.backends.base import Arrays, Backend, BuildRequest, Probe, Session, Shapes
 from workers.core.errors import EngineCrashedError, EngineUnavailableError
 from workers.core.hosts import Host, find_host
 from workers.core.paths import graph_cache_dir
 from workers.engine.remote.files import exported_module, send_graph
 from workers.rpc.connection import hang_seconds
 from workers.rpc.link import Link
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays, Shapes
 
 AGENT_FILES = ("engine/remote/agent/*.py", "backends/**/*.py")
 
@@ -93,13 +90,12 @@ class RemoteSession(Session):
         self._link: Link | None = None
         self._number = 0
         self._shapes: Shapes | None = None
-        self._details: dict[str, Any] = {}
         self._opened()
 
     def prepare(self, shapes: Shapes) -> None:
         link = self._opened()
         if shapes != self._shapes:
-            self._details = link.call("prepare", number=self._number, shapes=dict(shapes))
+            self.notes = link.call("prepare", number=self._number, shapes=dict(shapes))
             self._shapes = dict(shapes)
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -109,9 +105,6 @@ class RemoteSession(Session):
         outputs, seconds = self._call_to_end(self._link, "run", inputs=inputs)
         self.transfer_ms = max(time.perf_counter() - start - seconds, 0) * 1000
         return dict(outputs)
-
-    def details(self) -> dict[str, Any]:
-        return dict(self._details)
 
     def close(self) -> None:
         link, self._link = self._link, None
@@ -132,7 +125,7 @@ class RemoteSession(Session):
                 request, scratch = self._place_on_host(link, request)
             opened = link.call("open", backend=self._backend.name, request=request, scratch=scratch)
             self._link, self._number, self._shapes = link, opened["number"], None
-            self.precision, self._details = opened["precision"], opened["details"]
+            self.precision, self.notes = opened["precision"], opened["details"]
         return link
 
     def _place_on_host(self, link: Link, request: BuildRequest) -> tuple[BuildRequest, str | None]:

@@ -2,7 +2,3 @@
 
 `recipe` and `saved` are light enough for the window; the other modules import onnx.
 """
-
-from workers.graph.variants.saved import SavedVariant, saved_variants
-
-__all__ = ["SavedVariant", "saved_variants"]

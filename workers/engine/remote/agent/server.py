@@ -8,17 +8,14 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workers.backends import load_backend
-from workers.backends.base import BuildRequest, Session
+from workers.backends.base import Arrays, BuildRequest, Session, Shapes
 from workers.backends.checks import failing_as
 from workers.core import errors
 from workers.engine.remote.agent import store
 from workers.rpc.serve import host_server
-
-if TYPE_CHECKING:
-    from workers.backends.base import Arrays, Shapes
 
 _SAME_TORCH = "Install the same release of PyTorch on the host as Framescope has."
 
