@@ -19,6 +19,7 @@ from workers.core.storage import with_tuples
 from workers.core.text import read_text
 from workers.models import weights
 from workers.models.base import Model
+from workers.tasks import TASKS
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _CARD_LOADER = "models.cards.loader:load_card_model"
@@ -67,17 +68,25 @@ class ResolvedModel:
 
 
 @functools.cache
+def _presets_file(task: str) -> dict[str, Any]:
+    file = PACKAGE_ROOT / "workers" / "tasks" / task / "presets.toml"
+    return tomllib.loads(file.read_text("utf-8")) if task in TASKS and file.is_file() else {}
+
+
+@functools.cache
 def presets(task: str | None = None) -> tuple[Preset, ...]:
-    tables = [
-        table
-        for file in sorted((PACKAGE_ROOT / "workers/tasks").glob("*/presets.toml"))
-        for table in tomllib.loads(file.read_text("utf-8"))["preset"]
-    ]
-    return tuple(Preset(**with_tuples(table)) for table in tables if task in (None, table["task"]))
+    files = map(_presets_file, [task] if task else sorted(TASKS))
+    return tuple(Preset(**with_tuples(table)) for file in files for table in file.get("preset", ()))
 
 
 def default_model(task: str) -> ModelSpec:
+    if not presets(task):
+        raise UsageError(f"{task} has no model of its own.", "Name an ONNX file or a model card.")
     return ModelSpec(task, next(preset.name for preset in presets(task) if preset.default))
+
+
+def takes_hub_models(task: str) -> bool:
+    return bool(_presets_file(task))
 
 
 def is_card(name: str) -> bool:
@@ -142,16 +151,21 @@ def _resolve(spec: ModelSpec) -> ResolvedModel:
 
 
 def _preset_of_folder(spec: ModelSpec, folder: Path) -> Preset:
+    """A preset with the folder's `model_type`; or else the task's family of `other_models`."""
     config = folder / "config.json"
     try:
-        model_type = json.loads(read_text(config))["model_type"]
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        model_type = json.loads(read_text(config)).get("model_type")
+    except (ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{config} does not state a model_type.") from error
     known = {p.model_type: p for p in reversed(presets(spec.task)) if p.model_type}
-    if model_type not in known:
-        raise UsageError(
-            f"{spec.name} is a {model_type!r} model; for {spec.task} Framescope loads "
-            f"{', '.join(sorted(known))}.",
-            "Export it to ONNX and describe it in a model card.",
-        )
-    return known[model_type]
+    if isinstance(model_type, str) and model_type in known:
+        return known[model_type]
+    if family := _presets_file(spec.task).get("other_models"):
+        return Preset(spec.name, spec.task, family, spec.name, licence="", size_mb=0)
+    if model_type is None:
+        raise InputError(f"{config} does not state a model_type.")
+    raise UsageError(
+        f"{spec.name} is a {model_type!r} model; for {spec.task} Framescope loads "
+        f"{', '.join(sorted(known)) or 'ONNX files'}.",
+        "Export it to ONNX and describe it in a model card.",
+    )
