@@ -18,6 +18,7 @@ class PanelEntry:
     shortcut: str
     task: str = ""  # model cards for this task go to its `use_model`
     height: float = 0  # at the bottom: the share of the window that it needs
+    occasional: bool = False  # it has a tab only once it is used, so that the tabs stay few
 
 
 PANELS = (

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import pyqtgraph as pg
 from PySide6.QtWidgets import QGraphicsItem
 
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import MaskLayer
 from guiapp.canvas.matches import MatchLines
-from workers.core.overlays import Boxes, Lines, Mask, Overlay
+from guiapp.canvas.scores import ScoresItem
+from workers.core.overlays import Boxes, Lines, Mask, Overlay, Picture, Scores
 
 
 def items_of(overlay: Overlay | None, opacity: float = 0.5) -> list[QGraphicsItem]:
@@ -22,4 +24,10 @@ def items_of(overlay: Overlay | None, opacity: float = 0.5) -> list[QGraphicsIte
             lines = MatchLines()
             lines.set_lines(starts, ends, colours)
             return [lines]
+        case Scores(rows):
+            return [ScoresItem(rows)]
+        case Picture(pixels, extent, caption):
+            picture = pg.ImageItem(pixels, axisOrder="row-major", autoLevels=False, levels=None)
+            picture.setRect(0, 0, *extent)
+            return [picture, ScoresItem([(caption, 0, (0, 0, 0))] * bool(caption))]
     return []

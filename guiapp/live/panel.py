@@ -239,10 +239,13 @@ class LivePanel(Panel):
     def _update(self) -> None:
         wanted = self.active and self.live.isChecked()
         self.curve.set_visible(self.active)
-        self.follower.set_following(wanted and self._preset_to_download() is None)
+        self.follower.set_following(wanted and self._has_model())
         self._enable_runs()
         self._busy_changed(wanted and self.follower.busy)
         self.show_result()
+
+    def _has_model(self) -> bool:
+        return bool(self.models.model.name) and self._preset_to_download() is None
 
     def _preset_to_download(self) -> catalog.Preset | None:
         preset = self.models.preset
@@ -258,13 +261,16 @@ class LivePanel(Panel):
         self.show_result()
 
     def _enable_runs(self) -> None:
-        self.runs.set_ready(self.can_run() and self._preset_to_download() is None)
+        self.runs.set_ready(self.can_run() and self._has_model())
 
     def _explain(self) -> None:
         """Say why there are no results, or else show them. It runs for every frame."""
         follower, advice = self.follower, self.advice()
         if self.selection.frame is None:
             self.empty.set_text("No frame", "Open a folder, and choose a video or an image.")
+        elif not self.models.model.name:
+            hint = "Choose an ONNX file or a model card, or drop one on the window."
+            self.empty.set_text("No model yet", hint, "Open an ONNX file…", self.models.ask_graph)
         elif not follower.following and (preset := self._preset_to_download()) is not None:
             self.empty.set_text(
                 f"{preset.title} is not on this machine yet",

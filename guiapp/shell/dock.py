@@ -4,9 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtWidgets import QDockWidget, QFrame, QScrollArea, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import (
+    QDockWidget,
+    QFrame,
+    QMenu,
+    QScrollArea,
+    QStackedWidget,
+    QTabBar,
+    QWidget,
+)
 
 from guiapp import registry
 from guiapp.panel import Panel
@@ -35,20 +44,26 @@ class PanelDock(QDockWidget):
         self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         for at, entry in enumerate(entries):
             self.tabs.addTab(entry.title)
+            self.tabs.setTabVisible(at, not entry.occasional)
             self.tabs.setTabToolTip(at, tip_with_keys(entry.title, entry.shortcut))
             self._pages[entry.name].setFocusPolicy(Qt.FocusPolicy.NoFocus)
             self._stack.addWidget(self._pages[entry.name])
         hide = tool_button("close", "Hide; the View menu brings it back", self.close)
         hide.setIconSize(QSize(12, 12))
         hide.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.more = tool_button("dots-horizontal", "More panels")
+        self.more.setMenu(menu := QMenu(self))
+        for entry in (entry for entry in entries if entry.occasional):
+            menu.addAction(f"{entry.title}\t{entry.shortcut}", partial(self.bring_up, entry.name))
         header = QFrame()
         header.setObjectName("dockHeader")
-        layout = row(self.tabs, STRETCH, hide, gap=0)
+        layout = row(self.tabs, self.more, STRETCH, hide, gap=0)
         layout.setContentsMargins(4, 0, 4, 0)
         header.setLayout(layout)
+        self.more.setHidden(menu.isEmpty())
         self.setTitleBarWidget(header)
         self.setWidget(self._stack)
-        self._stack.setMinimumWidth(header.sizeHint().width())  # every tab stays in sight
+        self._keep_tabs_in_sight()
         self.tabs.currentChanged.connect(self._refresh)
         self.visibilityChanged.connect(self._set_in_sight)
 
@@ -59,7 +74,12 @@ class PanelDock(QDockWidget):
     def select(self, name: str) -> None:
         for at, entry in enumerate(self.entries):
             if entry.name == name:
+                self.tabs.setTabVisible(at, True)
                 self.tabs.setCurrentIndex(at)
+        if self.current.occasional:  # it takes the place of the last such tab
+            for at, entry in enumerate(self.entries):
+                self.tabs.setTabVisible(at, entry is self.current or not entry.occasional)
+            self._keep_tabs_in_sight()
 
     def set_count(self, name: str, count: int) -> None:
         """Show a number beside a tab's title, unless it is 0."""
@@ -85,6 +105,9 @@ class PanelDock(QDockWidget):
         """The window is closing: activate nothing more."""
         self.tabs.currentChanged.disconnect(self._refresh)
         self.visibilityChanged.disconnect(self._set_in_sight)
+
+    def _keep_tabs_in_sight(self) -> None:
+        self._stack.setMinimumWidth(self.titleBarWidget().sizeHint().width())
 
     def _build(self, entry: PanelEntry) -> QWidget:
         try:

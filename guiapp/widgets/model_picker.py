@@ -14,6 +14,7 @@ from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.picker import Picker, add_choice
 from workers.core.specs import ModelSpec
 from workers.models import catalog
+from workers.tasks import card_support
 
 
 def _from_state(task: str, state: Any) -> ModelSpec | None:
@@ -25,7 +26,10 @@ def _from_state(task: str, state: Any) -> ModelSpec | None:
 
 
 class ModelPicker(Picker):
-    """It starts with the task's default preset, or another one that needs no download."""
+    """It starts with the task's default preset, or another one that needs no download.
+
+    The model's name is empty while a task that has no presets has been given none.
+    """
 
     changed = Signal(object)  # the ModelSpec
 
@@ -42,8 +46,8 @@ class ModelPicker(Picker):
     def set_task(self, task: str) -> None:
         self.task = task
         presets = sorted(catalog.presets(task), key=lambda preset: not preset.default)
-        first = next((p for p in presets if p.at_hand()), presets[0])
-        self._choose(ModelSpec(task, first.name))
+        first = next((p for p in presets if p.at_hand()), presets[0] if presets else None)
+        self._choose(ModelSpec(task, first.name if first else ""))
 
     def set_model(self, model: ModelSpec) -> None:
         if model != self.model or catalog.is_card(model.name):  # a card may have been edited
@@ -77,9 +81,12 @@ class ModelPicker(Picker):
                 add_choice(menu, _name(other), slot, tip=other.name, chosen=other == self.model)
         menu.addSeparator()
         add_choice(menu, "Model card…", self._ask_card, tip="A TOML file that describes your ONNX")
-        add_choice(menu, "Model folder…", self._ask_folder, tip="A folder with a config.json")
-        add_choice(menu, "Hub id…", self._ask_hub_id, tip="A repository on huggingface.co")
-        if (current := self.preset) is not None:
+        if card_support(self.task).assume is not None:
+            add_choice(menu, "ONNX file…", self.ask_graph, tip="Run it with no card")
+        if catalog.takes_hub_models(self.task):
+            add_choice(menu, "Model folder…", self._ask_folder, tip="A folder with a config.json")
+            add_choice(menu, "Hub id…", self._ask_hub_id, tip="A repository on huggingface.co")
+        if (current := self.preset) is not None and (current.repo or current.urls):
             ask = self._ask_weights_folder if current.repo else self._ask_weights_file
             add_choice(menu, f"Local weights for {current.title}…", ask)
             if current.urls:
@@ -88,12 +95,18 @@ class ModelPicker(Picker):
     def _choose(self, model: ModelSpec) -> None:
         self.model = model
         preset = self.preset
-        if preset is not None and model.weights is None:
+        if not model.name:
+            self.set_title("Choose a model…", "An ONNX file, or a model card")
+        elif preset is not None and model.weights is None:
             self.set_title(preset.title, _describe(preset))
         else:
             self._others = [model, *(other for other in self._others if other != model)][:6]
             self.set_title(_name(model), f"{model.name}\n{model.weights or ''}".strip())
         self.changed.emit(model)
+
+    def ask_graph(self) -> None:
+        if path := ask_open_file(self, "Open an ONNX file", "ONNX (*.onnx)"):
+            self.set_model(ModelSpec(self.task, str(path)))
 
     def _ask_card(self) -> None:
         if path := ask_open_file(self, "Open a model card", "Model cards (*.toml)"):

@@ -48,7 +48,7 @@ class Reporter:
         self.failed = False
         self._stack = ExitStack()
         self._bar: rich.progress.Progress | None = None
-        self._stage = ""
+        self._stage = self._said = ""
         self._logged = 0.0
 
     def __enter__(self) -> Self:
@@ -73,7 +73,9 @@ class Reporter:
     def show(self, event: Progress | Notice) -> None:
         if isinstance(event, Notice):
             self.failed |= event.failed
-            say(event.text)
+            if event.failed or event.text != self._said:  # each engine may tell the same
+                say(event.text)
+            self._said = event.text
         elif sys.stderr.isatty():
             self._draw(event)
         elif event.stage != self._stage or time.monotonic() - self._logged > _LOG_INTERVAL:

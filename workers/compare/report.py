@@ -67,6 +67,7 @@ def write_html(comparison: Comparison, path: Path, gate: Gate | None = None) -> 
         plan=plan,
         models=list(dict.fromkeys(model_title(c.model) for c in plan.contenders if c.model)),
         engines=engines,
+        assumed=wording.assumptions(engine.state.actual for engine in engines),
         gate=gate,
         failures=gate.failures(engines),
         bad_below=plan.definition.bad_below if gate.worst is None else gate.worst,

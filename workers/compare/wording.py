@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from workers.core.specs import RuntimeInfo
 from workers.core.text import counted
@@ -58,3 +59,8 @@ def facts_of(actual: RuntimeInfo | None) -> dict[str, str]:
             frames = counted(len(value), "frame")
             facts[heading] = frames if name == "calibration" else ", ".join(map(str, value))
     return facts
+
+
+def assumptions(ran: Iterable[RuntimeInfo | None]) -> list[str]:
+    """What was taken for granted of models that came with no card."""
+    return sorted({info.details["assumed"] for info in ran if info and "assumed" in info.details})

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.core.frames import Pixels
 from workers.core.palette import Colours
 
 Colour = tuple[int, int, int]
@@ -49,7 +50,23 @@ class Lines:
     colours: Colours
 
 
-Overlay = Boxes | Mask | Lines
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A short list in a corner of the picture. Each row has a bar as long as its score."""
+
+    rows: Sequence[tuple[str, float, Colour]]  # a text, a score from 0 to 1, and the bar's colour
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """Covers the frame, stretched to its size."""
+
+    pixels: Pixels
+    extent: tuple[int, int]  # the frame's width and height
+    caption: str = ""
+
+
+Overlay = Boxes | Mask | Lines | Scores | Picture
 
 
 class LabelPlaces:

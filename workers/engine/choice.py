@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workers.backends import REGISTRY, load_backend
 from workers.core.specs import EngineSpec, ModelSpec
-from workers.models.catalog import is_card
+from workers.models.catalog import is_card, is_graph
 
 AUTOMATIC = "auto"
 _CPU_BACKENDS = ("openvino", "onnxruntime", "torch")  # fastest first
@@ -28,7 +28,7 @@ def choose(model: ModelSpec, wish: EngineSpec | None) -> EngineSpec:
     if (builder := _backend_of_ready_file(model, wish)) is not None:
         return replace(wish, backend=builder)
     # A user's own graph may hold any operator, and ONNX Runtime implements the most.
-    own_graph = is_card(model.name) or wish.file is not None
+    own_graph = is_card(model.name) or is_graph(model.name) or wish.file is not None
     backend = "onnxruntime" if own_graph else fp32_engines()[0].backend
     if not wish.device and shutil.which("nvidia-smi"):
         on_gpu = "onnxruntime" if own_graph else "torch"

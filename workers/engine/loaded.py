@@ -160,8 +160,7 @@ class LoadedEngine(EngineSession):
             runtime = info.details.get("also_ran", info.name).removesuffix(" on CPU")
             return RuntimeInfo(runtime, "", "cpu", "fp32", self._weights)
         details = {"device_name": setup.probe.devices[setup.spec.device], **shown.details}
-        if "also_ran" in info.details:
-            details["also_ran"] = info.details["also_ran"]
+        details |= {k: info.details[k] for k in ("also_ran", "assumed") if k in info.details}
         return RuntimeInfo(
             *(setup.spec.backend, setup.probe.version, setup.spec.device, shown.precision),
             *(self._weights, setup.spec.host, details),

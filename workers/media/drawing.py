@@ -13,7 +13,18 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from workers.core.frames import Pixels
-from workers.core.overlays import Boxes, BoxMark, LabelPlaces, Lines, Mask, Overlay, ink_on
+from workers.core.overlays import (
+    Boxes,
+    BoxMark,
+    Colour,
+    LabelPlaces,
+    Lines,
+    Mask,
+    Overlay,
+    Picture,
+    Scores,
+    ink_on,
+)
 from workers.core.palette import IGNORE, Colours, full_palette
 
 _FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")  # wider than Pillow's own Latin
@@ -30,7 +41,28 @@ def draw_overlay(pixels: Pixels, overlay: Overlay | None, scale: float = 1) -> P
             return draw_mask(pixels, classes, palette)
         case Lines(starts, ends, colours):
             return draw_lines(pixels, starts * scale - 0.5, ends * scale - 0.5, colours)
+        case Scores(rows):
+            return draw_scores(pixels, rows)
+        case Picture(own, _, caption):
+            covering = Image.fromarray(own).resize(pixels.shape[1::-1], Image.Resampling.NEAREST)
+            return draw_scores(np.asarray(covering), [(caption, 0, (0, 0, 0))] * bool(caption))
     return pixels
+
+
+def draw_scores(pixels: Pixels, rows: Sequence[tuple[str, float, Colour]]) -> Pixels:
+    """In the bottom left corner."""
+    picture = Image.fromarray(pixels).copy()
+    draw, unit = ImageDraw.Draw(picture, "RGBA"), _unit(pixels)
+    font, height, margin = _font(round(12 * unit)), round(20 * unit), round(6 * unit)
+    texts = [_label(text) for text, _, _ in rows]
+    width = max((draw.textlength(text, font) for text in texts), default=0) + 2 * margin
+    for row, (text, (_, score, colour)) in enumerate(zip(texts, rows, strict=True)):
+        top = picture.height - margin - (len(rows) - row) * height
+        for length, fill in ((width, (0, 0, 0, 175)), (width * score, (*colour, 150))):
+            if length > 0:
+                draw.rectangle((margin, top, margin + length, top + height - 2), fill)
+        draw.text((2 * margin, top + height / 2 - 1), text, "white", font, anchor="lm")
+    return np.asarray(picture)
 
 
 def draw_boxes(pixels: Pixels, marks: Sequence[BoxMark]) -> Pixels:
@@ -56,7 +88,7 @@ def draw_boxes(pixels: Pixels, marks: Sequence[BoxMark]) -> Pixels:
     height = round(16 * unit)
     places = LabelPlaces(picture.width, height)
     for mark, (left, top, _, _) in zip(marks, boxes, strict=True):
-        text = " ".join(mark.text.encode(errors="replace").decode().split())[:_MAX_LABEL]
+        text = _label(mark.text)
         width = round(draw.textlength(text, font) + 6 * unit)
         if text and (corner := places.take(left, top, width)):
             x, y = corner
@@ -102,6 +134,10 @@ def draw_lines(
         for end in (line[:2], line[2:]):
             draw.circle(end, stroke + 0.5, tuple(colour))
     return np.asarray(picture)
+
+
+def _label(text: str) -> str:
+    return " ".join(text.encode(errors="replace").decode().split())[:_MAX_LABEL]
 
 
 def _edges(ids: NDArray[np.uint8], reach: int) -> NDArray[np.bool_]:

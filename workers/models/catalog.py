@@ -93,6 +93,11 @@ def is_card(name: str) -> bool:
     return name.lower().endswith(".toml")
 
 
+def is_graph(name: str) -> bool:
+    """An ONNX file that was named with no card."""
+    return name.lower().endswith(".onnx") and not os.path.isdir(name)
+
+
 def model_spec(task: str, name: str | None, weights_path: Path | None = None) -> ModelSpec:
     """A spec whose paths are absolute, so that it means the same in any process."""
     name = name or default_model(task).name
@@ -105,10 +110,11 @@ def model_spec(task: str, name: str | None, weights_path: Path | None = None) ->
 
 def load_model(spec: ModelSpec) -> Model:
     """Build a model, downloading its weights if need be. Never call it in the window's process."""
+    spec = replace(spec, name=spec.name or default_model(spec.task).name)
     if spec.weights is not None and not spec.weights.exists():
         raise WeightsError(f"The weights {spec.weights} do not exist.")
     try:
-        if is_card(spec.name):
+        if is_card(spec.name) or is_graph(spec.name):
             model: Model = _import(_CARD_LOADER)(spec)
         else:
             resolved = _resolve(spec)

@@ -17,7 +17,7 @@ from guiapp.widgets.controls import STRETCH, ElidedLabel, action_button, column,
 from guiapp.widgets.messages import Banner
 from workers.compare.live import Compared, LiveEngines, from_comparison, with_partner
 from workers.compare.scene import Scene, make_scene
-from workers.compare.wording import figure, letter
+from workers.compare.wording import assumptions, figure, letter
 from workers.core.agreement import Agreement
 from workers.core.errors import FramescopeError
 from workers.core.overlays import CHANGE_COLOURS
@@ -205,7 +205,9 @@ class FramePage(QWidget):
         if (side := sides[scene.inspected]).actual is not None and side.ms is not None:
             self._workspace.show_run(side.actual, side.ms)
         index, error = next(((i, s.error) for i, s in enumerate(sides) if s.error), (0, None))
-        if error is None:
+        if error is None and (assumed := assumptions(side.actual for side in sides)):
+            self.banner.show_warning("\n".join(assumed))
+        elif error is None:
             self.banner.clear()
         else:
             named = type(error)(

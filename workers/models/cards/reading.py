@@ -80,8 +80,7 @@ def _placed(card: Card, path: Path, text: str) -> Card:
             lines.setdefault(name if found[1] else table + name, number)
             lines.setdefault(name.partition(".")[0], number)
             table = f"{name}." if found[1] else table
-    card._path, card._lines = path, lines
-    return card
+    return card.placed_at(path, lines)
 
 
 def card_types() -> list[type[Card]]:

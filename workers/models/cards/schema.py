@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
@@ -62,6 +62,11 @@ class Card(BaseModel):
     @property
     def takes_prompt(self) -> bool:
         return False
+
+    def placed_at(self, path: Path, lines: dict[str, int] | None = None) -> Self:
+        """Say where the card lies, and on which line each key stands."""
+        self._path, self._lines = path, lines or {}
+        return self
 
     def locate(self, name: str) -> Path:
         """A file that the card names."""

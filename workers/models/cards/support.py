@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workers.models.base import Model
 from workers.models.cards.network import Network
 from workers.models.cards.schema import Card
+from workers.models.cards.tensors import Signature
 
 if TYPE_CHECKING:
     from workers.models.cards.drafting import Drafter
@@ -21,3 +23,8 @@ class CardSupport:
     # How surely a graph is for this task, from 0 to 1. The surest task drafts its card.
     recognise: Callable[[Drafter], float]
     draft: Callable[[Drafter], None]
+    # For other tasks that its cards can do: such a card, as one of that task's.
+    serves: Mapping[str, Callable[[Any], Card]] = field(default_factory=dict)
+    # For an ONNX file with no card: a card's keys, and a sentence on what they assume, if they do.
+    # It raises a FramescopeError if it cannot tell.
+    assume: Callable[[Path, Signature], tuple[dict[str, Any], str]] | None = None
