@@ -57,7 +57,7 @@ class PanelDock(QDockWidget):
             menu.addAction(f"{entry.title}\t{entry.shortcut}", partial(self.bring_up, entry.name))
         header = QFrame()
         header.setObjectName("dockHeader")
-        layout = row(self.tabs, self.more, STRETCH, hide, gap=0)
+        self._header = layout = row(self.tabs, self.more, STRETCH, hide, gap=0)
         layout.setContentsMargins(4, 0, 4, 0)
         header.setLayout(layout)
         self.more.setHidden(menu.isEmpty())
@@ -107,7 +107,9 @@ class PanelDock(QDockWidget):
         self.visibilityChanged.disconnect(self._set_in_sight)
 
     def _keep_tabs_in_sight(self) -> None:
-        self._stack.setMinimumWidth(self.titleBarWidget().sizeHint().width())
+        self.tabs.updateGeometry()
+        self._header.invalidate()
+        self._stack.setMinimumWidth(self._header.sizeHint().width())
 
     def _build(self, entry: PanelEntry) -> QWidget:
         try:
