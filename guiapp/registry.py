@@ -29,6 +29,15 @@ PANELS = (
     PanelEntry(
         "segment", "Segment", "right", "panels.segment.panel:SegmentPanel", "Ctrl+4", "segment"
     ),
+    PanelEntry(
+        "tensor",
+        "Tensor",
+        "right",
+        "panels.tensor.panel:TensorPanel",
+        "Ctrl+7",
+        "tensor",
+        occasional=True,
+    ),
     PanelEntry("compare", "Compare", "right", "panels.compare.panel:ComparePanel", "Ctrl+5"),
     PanelEntry("jobs", "Jobs", "bottom", "panels.jobs:JobsPanel", "Ctrl+J"),
     PanelEntry(

@@ -20,7 +20,7 @@ class RunCurve(QObject):
     def __init__(self, workspace: Workspace, name: str, parent: QObject) -> None:
         super().__init__(parent)
         self.name = name
-        self.limits: tuple[float, float] | None = None  # by default, from 0 to the highest
+        self.limits: tuple[float, float] | None = None  # by default, 0 and all values
         self.measure: Callable[[Any], float] = float
         self._timeline, self._selection = workspace.timeline, workspace.selection
         self._samples: dict[Source, dict[int, Any]] = {}
@@ -57,5 +57,6 @@ class RunCurve(QObject):
         elif source is not None and (samples := self._samples.get(source)):
             indices = sorted(samples)
             values = [self.measure(samples[index]) for index in indices]
-            limits = self.limits or (0, max(filter(math.isfinite, values), default=0) or 1)
+            finite = [0, *filter(math.isfinite, values)]
+            limits = self.limits or (min(finite), max(finite) if any(finite) else 1)
             self._timeline.set_curve(self.name, source, indices, values, limits=limits)

@@ -87,8 +87,8 @@ def _bad_frames(comparison: Comparison, engine: int) -> list[BadFrame]:
         check_cancelled()
         failed = comparison.status[number, engine] == Status.FAILED
         value, seconds = float(comparison.values[number, engine]), comparison.seconds[number]
-        if not failed and value >= 0.9995:
-            break  # there is nothing to see
+        if frames and not failed and value >= 0.9995:
+            break  # one good frame shows that the model runs sanely; more would show nothing
         try:
             pictures, problem = frame_pictures(comparison, number, engine), ""
         except FramescopeError as error:

@@ -72,6 +72,21 @@ def write_json(path: Path, value: object) -> None:
     write_bytes(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
 
 
+def write_arrays(path: Path, arrays: Mapping[str, Any], *, durable: bool = True) -> None:
+    """An `.npz`. Not by `np.savez`, whose own keyword arguments could be tensors' names."""
+    import zipfile
+
+    import numpy as np
+
+    with (
+        atomic_path(path, durable=durable) as temporary,
+        zipfile.ZipFile(temporary, "w") as archive,
+    ):
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array)
+
+
 def write_versioned(path: Path, version: int, fields: Mapping[str, object]) -> None:
     write_json(path, {"version": version, **fields})
 

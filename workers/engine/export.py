@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import shutil
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +13,7 @@ import numpy as np
 from workers.core.errors import UsageError
 from workers.core.frames import FrameRef, Pixels
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
-from workers.core.storage import atomic_path
+from workers.core.storage import atomic_path, write_arrays
 from workers.core.text import file_stem
 from workers.engine.client import Engine
 from workers.engine.session import Calibration
@@ -84,11 +82,7 @@ def save_raw(request: ExportRequest, *, with_inputs: bool = False) -> RawOutputs
         arrays |= {prefix + name: array for name, array in outputs.items()}
         if with_inputs:
             arrays |= {f"input.{prefix}{name}": array for name, array in inputs.items()}
-    # Not `np.savez`, whose own keyword arguments could be tensors' names.
-    with atomic_path(request.output) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        for name, array in arrays.items():
-            np.save(buffer := io.BytesIO(), array)
-            archive.writestr(f"{name}.npy", buffer.getbuffer())
+    write_arrays(request.output, arrays)
     return RawOutputs({name: a.shape for name, a in arrays.items()}, reply.actual, reply.timing)
 
 

@@ -19,7 +19,7 @@ from workers.core.storage import with_tuples
 from workers.core.text import read_text
 from workers.models import weights
 from workers.models.base import Model
-from workers.tasks import TASKS
+from workers.tasks import FALLBACK_OFFER, TASKS
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _CARD_LOADER = "models.cards.loader:load_card_model"
@@ -173,5 +173,5 @@ def _preset_of_folder(spec: ModelSpec, folder: Path) -> Preset:
     raise UsageError(
         f"{spec.name} is a {model_type!r} model; for {spec.task} Framescope loads "
         f"{', '.join(sorted(known)) or 'ONNX files'}.",
-        "Export it to ONNX and describe it in a model card.",
+        "Export it to ONNX and describe it in a model card. " + FALLBACK_OFFER,
     )

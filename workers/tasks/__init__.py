@@ -21,8 +21,10 @@ TASKS = (
     "detect",
     "segment",
     "match",
+    "tensor",
 )
 FIRST_SHOWN = "detect"
+FALLBACK_OFFER = "The tensor task runs and compares any graph that takes an image, with no card."
 
 
 def get_task(name: str) -> Task:

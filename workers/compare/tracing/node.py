@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from workers.compare.tracing.measure import relative_error
 from workers.compare.tracing.results import NodeDetail
 from workers.compare.tracing.tracer import Tracer
 from workers.core.errors import UsageError
-from workers.core.storage import write_bytes
+from workers.core.storage import write_arrays, write_bytes
 from workers.engine.edited_graphs import run_exactly
 from workers.graph import onnx_graph
 from workers.graph.onnx_graph import DEQUANTISE, QUANTISE
@@ -168,7 +167,5 @@ def _export(
     read = {value.name for model in (original, variant) for value in model.graph.input}
     inputs = {name: array for name, array in feed.items() if name in read}
     for name, arrays in (("inputs", inputs), ("expected", expected), ("actual", actual)):
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)  # type: ignore[arg-type]
-        write_bytes(folder / f"{name}.npz", buffer.getvalue())
+        write_arrays(folder / f"{name}.npz", arrays)
     write_bytes(folder / "README.txt", readme.encode())

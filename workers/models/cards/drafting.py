@@ -18,7 +18,7 @@ from workers.models.cards.tensors import (
     show,
 )
 from workers.models.preprocessing import fixed_size, layout_of, looks_like_image
-from workers.tasks import TASKS, card_support
+from workers.tasks import FALLBACK_OFFER, TASKS, card_support
 
 _RESIZES = {
     "stretch": "Stretch",
@@ -73,10 +73,15 @@ class Drafter:
         *,
         side: int,
     ) -> None:
-        """`resizes` are the likely ones, and `side` is the guess if the graph takes any size."""
         image = self.settle_roles("inputs", clues, optional)["image"]
         if image.shape and not looks_like_image(image) and len(image.shape) != 3:
             raise self.refuse(f"its input {image} is not an image")
+        self.settle_processing(image, resizes, known, side=side)
+
+    def settle_processing(
+        self, image: Tensor, resizes: Sequence[str], known: Values | None = None, *, side: int
+    ) -> None:
+        """`resizes` are the likely ones, and `side` is the guess if the graph takes any size."""
         layout = layout_of(image)
         stated = hints.stated_processing(self.file, self.signature.metadata)
         values = {"layout": layout, **(known or {}), **stated}
@@ -138,5 +143,6 @@ class Drafter:
         signature = self.signature
         return InputError(
             f"{self.file} cannot be used to {self.values['task']}: {problem}.",
-            f"Inputs: {listing(signature.inputs)}. Outputs: {listing(signature.outputs)}.",
+            f"Inputs: {listing(signature.inputs)}. Outputs: {listing(signature.outputs)}. "
+            + FALLBACK_OFFER,
         )

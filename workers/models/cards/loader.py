@@ -16,7 +16,7 @@ from workers.models.cards.network import Network
 from workers.models.cards.reading import read_card
 from workers.models.cards.tensors import read_signature
 from workers.models.catalog import is_graph
-from workers.tasks import card_support
+from workers.tasks import FALLBACK_OFFER, card_support
 
 
 def load_card_model(spec: ModelSpec) -> Model:
@@ -42,7 +42,8 @@ def _assumed_card(task: str, file: Path) -> tuple[schema.Card, str]:
     if support.assume is None:
         raise UsageError(
             f"{file} needs a model card to {task} with.",
-            f"Draft one with `framescope card draft {shlex.quote(str(file))} -o CARD.toml`.",
+            f"Draft one with `framescope card draft {shlex.quote(str(file))} -o CARD.toml`. "
+            + FALLBACK_OFFER,
         )
     values, assumed = support.assume(file, signature)
     return support.types[0](task=task, file=file.name, **values).placed_at(file), assumed

@@ -49,7 +49,7 @@ def parse_card(text: str, path: Path) -> Card:
     _check_keys(blank, values, kind.model_fields, f"a {values['task']} card")
     tables = {"inputs": kind.input_roles, "outputs": kind.output_roles, "dtypes": kind.input_roles}
     for table, roles in tables.items():
-        if isinstance(values.get(table), dict):
+        if roles and isinstance(values.get(table), dict):
             _check_keys(blank, values[table], roles, f"[{table}]", f"{table}.")
     try:
         card = _placed(kind(**_tidied(blank, values, kind.path_keys)), path, text)

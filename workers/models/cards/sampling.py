@@ -37,8 +37,8 @@ def _noise(tensor: Tensor, side: int) -> NDArray[Any]:
     elif looks_like_image(tensor):
         usual = [1, 3, side, side] if layout_of(tensor) == "nchw" else [1, side, side, 3]
     else:
-        usual = [1, 5, 256]
-    pairs = zip(tensor.shape, usual[-len(tensor.shape) :], strict=True)
+        usual = [1] * len(tensor.shape) + [1, 5, 256]
+    pairs = zip(tensor.shape, usual[len(usual) - len(tensor.shape) :], strict=True)
     shape = [own if isinstance(own, int) else other for own, other in pairs]
     if np.prod(shape, dtype=float) > _MAX_VALUES:
         raise ValueError("too large to try")

@@ -16,7 +16,7 @@ from workers.tasks.detect.schema import DetectCard
 
 def _recognise(graph: Drafter) -> float:
     style = guess_style(graph.outputs)
-    return 0.8 if len(graph.outputs) > 1 and style in ("detr", "final") else 0.2
+    return 0.8 if len(graph.outputs) > 1 and style in ("detr", "final") else 0.2 * bool(style)
 
 
 def _draft(graph: Drafter) -> None:
