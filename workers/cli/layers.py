@@ -155,7 +155,7 @@ def _two_engines(
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no infinity or NaN: they become "inf" and null."""
+    """JSON has no infinity or NaN: they become "inf", "-inf" and null."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
@@ -163,7 +163,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "inf"
+        return None if math.isnan(value) else str(value)
     return str(value) if isinstance(value, Path) else value
 
 
@@ -172,12 +172,25 @@ def _show_trace(found: Trace, top: int) -> None:
     print(f"{found.other} against {found.reference}: {agreement}")
     print(f"{found.graph} graph: {len(found.nodes)} nodes, output error {found.output_error:.3g}\n")
     print_table(
-        ("Node", "Operator", "Added", "Inherited", "Total", "Peak", "fp16 overflow"),
+        (
+            "Node",
+            "Operator",
+            "Added",
+            "Inherited",
+            "Total",
+            "SQNR dB",
+            "Cosine",
+            "Peak",
+            "fp16 overflow",
+        ),
         (
             (
                 n.name,
                 n.operator,
-                *(f"{v:.3g}" for v in (n.added, n.inherited, n.error, n.peak)),
+                *(f"{v:.3g}" for v in (n.added, n.inherited, n.error)),
+                f"{n.sqnr_db:.1f}",
+                f"{n.cosine:.4f}",
+                f"{n.peak:.3g}",
                 n.overflow,
             )
             for n in found.ranked()[:top]

@@ -211,7 +211,9 @@ class LayersPage(JobPage):
             for place, (item, node) in enumerate(zip(self._rows, trace.nodes, strict=True)):
                 item.setData(0, ORDER, place)
                 item.setData(0, SHARE, min(node.added / most, 1) if node.added > 0 else None)
-                item.setToolTip(0, plain_tip(f"{node.name}\n{_OVERFLOWS[node.overflow]}".strip()))
+                total = f"SQNR {node.sqnr_db:.1f} dB, cosine {node.cosine:.4f}"
+                tip = f"{node.name}\n{total}\n{_OVERFLOWS[node.overflow]}"
+                item.setToolTip(0, plain_tip(tip.strip()))
                 for at, value in enumerate((node.added, node.inherited, node.peak), 2):
                     item.setData(at, ORDER, -1.0 if math.isnan(value) else value)
                 if node.overflow:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,26 @@ _MASKED = 1e30  # attention masks add the least float32, which means "ignore", n
 _BLOCK = 1 << 20
 
 
-def relative_error(actual: NDArray[Any], expected: NDArray[Any], signal: NDArray[Any]) -> float:
-    """The norm of `actual - expected` over that of `signal`, where both of those are usable.
+@dataclass(frozen=True)
+class Distance:
+    error: float  # relative; infinite if the tensor is not finite, and NaN if the shapes differ
+    cosine: float = math.nan
 
-    It is infinite if `actual` is not finite there, and NaN if the shapes differ.
+    @property
+    def sqnr_db(self) -> float:
+        """The signal-to-quantization-noise ratio."""
+        with np.errstate(divide="ignore"):
+            return float(-20 * np.log10(self.error))
+
+
+def distance(actual: NDArray[Any], expected: NDArray[Any], signal: NDArray[Any]) -> Distance:
+    """The error is the norm of `actual - expected` over that of `signal`, where those are usable.
+
+    The cosine is that of `actual` and `signal`.
     """
     if not actual.shape == expected.shape == signal.shape:
-        return math.nan
-    difference = size = 0.0
+        return Distance(math.nan)
+    sums = np.zeros(4)
     flat = [array.reshape(-1) for array in (actual, expected, signal)]
     for start in range(0, actual.size, _BLOCK):
         a, e, s = (np.asarray(array[start : start + _BLOCK], np.float64) for array in flat)
@@ -29,11 +42,16 @@ def relative_error(actual: NDArray[Any], expected: NDArray[Any], signal: NDArray
         if not usable.all():
             a, e, s = a[usable], e[usable], s[usable]
         gap = a - e
-        difference += float(np.einsum("i,i", gap, gap))
-        size += float(np.einsum("i,i", s, s))
-    if not math.isfinite(difference):
-        return math.inf
-    return math.sqrt(difference / size) if size else float(difference > 0)
+        if not math.isfinite(squared := float(np.einsum("i,i", gap, gap))):
+            return Distance(math.inf)
+        sums += [squared, *(np.einsum("i,i", x, y) for x, y in ((s, s), (a, a), (a, s)))]
+    difference, size, own_size, shared = sums.tolist()
+    error = math.sqrt(difference / size) if size else float(difference > 0)
+    return Distance(error, shared / math.sqrt(size * own_size) if size * own_size else math.nan)
+
+
+def relative_error(actual: NDArray[Any], expected: NDArray[Any], signal: NDArray[Any]) -> float:
+    return distance(actual, expected, signal).error
 
 
 def peak(array: NDArray[Any]) -> float:

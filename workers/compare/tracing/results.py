@@ -16,6 +16,8 @@ class NodeError:
     layer: str  # the model's own name for it: "encoder.layers.0.mlp.fc1"
     operator: str
     error: float  # the other engine's output against the reference's; infinite if not finite
+    sqnr_db: float  # that error in decibels
+    cosine: float  # of those two outputs
     added: float  # against this node in fp32 on the other engine's inputs; NaN if unknown
     inherited: float  # that fp32 output against the reference's
     peak: float  # the reference's largest magnitude

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 
 from workers.compare.tracing import pairing
-from workers.compare.tracing.measure import output_error, peak, relative_error
+from workers.compare.tracing.measure import distance, output_error, peak, relative_error
 from workers.compare.tracing.results import NodeError
 from workers.core.errors import EngineError
 from workers.core.progress import Progress, check_cancelled, report
@@ -164,13 +164,15 @@ class Tracer:
             inherited = relative_error(exact, expected, expected)
             if math.isinf(inherited):
                 added = 0.0  # nothing can be learnt from a node that is fed infinities
-        largest = peak(expected)
+        largest, total = peak(expected), distance(actual, expected, expected)
         overflow: Literal["", "predicted", "seen"] = "predicted" if largest > FP16_MAX else ""
         name = self.other.blamed[tensor]
         return NodeError(
             name,
             *self._labels[name],
-            error=relative_error(actual, expected, expected),
+            error=total.error,
+            sqnr_db=total.sqnr_db,
+            cosine=total.cosine,
             added=added,
             inherited=inherited,
             peak=largest,
