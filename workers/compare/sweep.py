@@ -75,7 +75,7 @@ def sweep(request: SweepRequest) -> Iterator[Event]:
     with _started(request.plan) as runners:
         plan = request.plan
         if any(runner.needs_calibration for runner in runners) and not plan.calibration:
-            plan = _with_calibration(request)
+            plan = with_calibration(plan, request.calibration, request.spare)
             _require_samples(plan)
             yield Notice(f"Calibrating on {len(plan.calibration)} frames. {plan.held_out}")
         for runner in runners:
@@ -229,16 +229,16 @@ def _judge(reference: Outcome | None, outcome: Outcome, evaluator: Evaluator) ->
     return {"status": status, "agreement": found.value, **timed, **parts}
 
 
-def _with_calibration(request: SweepRequest) -> Plan:
-    plan = request.plan
+def with_calibration(plan: Plan, footage: Path | None, spare: Sequence[Source] = ()) -> Plan:
+    """The plan with frames to calibrate on: those of `footage`, or some that it will not judge."""
     held: Sequence[FrameSet]
-    if request.calibration is not None:
-        held, judged = resolve_input(request.calibration)[0], plan.sets
-        held_out = f"They come from {request.calibration.absolute().name}."
+    if footage is not None:
+        held, judged = resolve_input(footage)[0], plan.sets
+        held_out = f"They come from {footage.absolute().name}."
         if {f.source.fingerprint for f in held} & {f.source.fingerprint for f in judged}:
             held_out += " That footage is also judged, which flatters the calibrated engines."
     else:
-        split = apart_from(plan.sets, request.spare, least=1 + plan.in_pairs)
+        split = apart_from(plan.sets, spare, least=1 + plan.in_pairs)
         if not split.apart:
             raise UsageError(
                 "Static int8 must be calibrated on frames that are not judged, and there are none.",

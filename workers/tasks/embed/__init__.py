@@ -1,3 +1,3 @@
-"""Images and texts as vectors. `workers.search` indexes them, and has the commands."""
+"""Images and texts as vectors. `workers.search` indexes and searches them."""
 
-COMMANDS: dict[str, str] = {}
+COMMANDS = {"rankings": "Show how engines rank the same frames for one query"}
