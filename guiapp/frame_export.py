@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from guiapp.state.selection import Scope
-from workers.core.progress import Notice, Progress
 
 
-def export_frames(scope: Scope, folder: Path) -> Iterator[Progress | Notice]:
+def export_frames(scope: Scope, folder: Path) -> Iterator[object]:
     """A job's work: listing a scope's frames can be slow, so it happens in the worker."""
     from workers.search.export import save_frames
 

@@ -24,11 +24,12 @@ def read(path):
 
 
 def assert_kept(recorded, found):
+    """What was required may become optional, which breaks no script."""
     lost = [
         f"{command}: {name} was {facts}, and is {'gone' if now is None else now}"
         for command, entries in recorded.items()
         for name, facts in entries.items()
-        if (now := found.get(command, {}).get(name)) is None or not set(facts) <= set(now)
+        if (now := found.get(command, {}).get(name)) is None or set(facts) - {"required", *now}
     ]
     assert not lost, "\n".join([*lost, ""])
     assert recorded.keys() <= found.keys()

@@ -6,20 +6,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
-from workers.cli.options import Json
+from workers.cli.footage import read_input
+from workers.cli.options import Every, Fps, Json
 from workers.cli.output import Reporter, print_json, print_table, say
-from workers.core.frames import FrameSet, Source, UnreadableFrame
-from workers.core.progress import Notice
+from workers.core.errors import UsageError
+from workers.core.frames import FrameRef, Source, count_frames
 from workers.core.text import clock
 from workers.media.base import checked_index
-from workers.media.images import write_png
-from workers.media.inputs import open_source
-from workers.media.pictures import protect_frames
-from workers.media.readers import open_reader
+from workers.media.inputs import frame_sets, open_source
 from workers.media.scan import scan_all
+from workers.search.export import save_frames
 
 app = typer.Typer()
 
@@ -43,32 +41,34 @@ def list_sources(folder: Path, as_json: Json = False) -> None:
         say(f"Skipped {item.path}: {item.reason}.")
 
 
-@app.command("frame")
-def save_frames(
-    source: Annotated[Path, typer.Argument(help="A video or a frame folder.")],
-    indices: Annotated[list[int], typer.Argument(metavar="INDEX...", help="Counted from 0.")],
+@app.command()
+def frame(
+    source: Annotated[Path, typer.Argument(help="A video or a frame folder; else any INPUT.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")],
+    indices: Annotated[
+        list[int] | None, typer.Argument(metavar="INDEX...", help="Counted from 0. Default: all.")
+    ] = None,
+    fps: Fps = None,
+    every: Every = None,
     as_json: Json = False,
 ) -> None:
-    """Save frames exactly as they are displayed, as OUTPUT/<index>.png."""
+    """Save frames exactly as they are displayed, as OUTPUT/<index>.png.
+
+    With no INDEX, each is named after its source, as its labels and masks are.
+    """
+    if indices and not (fps is None and every is None):
+        raise UsageError("Give either indices, or --fps or --every.")
     with Reporter() as reporter:
-        opened = open_source(source)
-        wanted = sorted({checked_index(opened, index) for index in indices})
-        protect_frames(output, [FrameSet(opened, np.array(wanted))])
-        saved = []
-        with open_reader(opened) as reader:
-            for frame in reader.frames(wanted):
-                if isinstance(frame, UnreadableFrame):
-                    reporter.show(Notice(frame.reason, failed=True))
-                    continue
-                path = output / f"{frame.ref.index}.png"
-                write_png(path, frame.pixels)
-                facts = {"index": frame.ref.index, "time": frame.time, "file": frame.file}
-                saved.append({**facts, "output": str(path)})
+        if indices:
+            opened = open_source(source)
+            sets = tuple(frame_sets(FrameRef(opened, checked_index(opened, i)) for i in indices))
+        else:
+            sets = read_input(source, fps, every, reporter)
+        saved = list(reporter.follow(save_frames(output, sets, by_index=bool(indices))))
         if as_json:
-            print_json({"frames": saved})
+            print_json({"frames": [asdict(one) for one in saved]})
         elif saved:
-            say(f"Saved {len(saved)} of {len(wanted)} frames in {output}.")
+            say(f"Saved {len(saved)} of {count_frames(sets)} frames in {output}.")
 
 
 def _row(source: Source) -> tuple[object, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +47,27 @@ def save_hit_images(folder: Path, hits: Sequence[Hit]) -> Iterator[Progress | No
         yield Progress("Saving hits", rank, len(hits))
 
 
-def save_frames(folder: Path, sets: Sequence[FrameSet]) -> Iterator[Progress | Notice]:
-    """Each frame as a PNG, named after its source."""
+@dataclass(frozen=True)
+class SavedFrame:
+    source: str
+    index: int
+    time: float | None
+    file: str | None
+    output: str
 
+
+def save_frames(
+    folder: Path, sets: Sequence[FrameSet], *, by_index: bool = False
+) -> Iterator[SavedFrame | Progress | Notice]:
+    """Each frame as a PNG, named after its source; or for one source, `by_index` alone."""
     protect_frames(folder, sets)
     names, total = OutputNames(), count_frames(sets)
     for done, frame in enumerate(read_frames(sets), 1):
         if isinstance(frame, Frame):
-            write_png(folder / names.take(frame, ".png"), frame.pixels)
+            ref = frame.ref
+            path = folder / (f"{ref.index}.png" if by_index else names.take(frame, ".png"))
+            write_png(path, frame.pixels)
+            yield SavedFrame(ref.source.path, ref.index, frame.time, frame.file, str(path))
         else:
             yield Notice(frame.reason, failed=True)
         yield Progress("Saving frames", done, total)
