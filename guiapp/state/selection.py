@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from PySide6.QtCore import QObject, Signal
 
 from workers.core.frames import Frame, FrameRef, FrameSet, Sampling, Skipped, Source, count_frames
@@ -31,17 +30,13 @@ class Scope:
 
     def frame_sets(self) -> list[FrameSet]:
         """Sampling reads each video's timestamps, so call this inside the job."""
-        from workers.media.inputs import sample
+        from workers.media.inputs import sample, within
 
         sets = list(self.exact)
         for source in self.sources:
             check_cancelled()
-            indices = sample(source, self.sampling).indices
-            if self.span is not None:
-                first, last = self.span
-                inside = indices[(indices >= first) & (indices <= last)]
-                indices = inside if len(inside) else np.array([first], np.int64)
-            sets.append(FrameSet(source, indices))
+            frames = sample(source, self.sampling)
+            sets.append(within(frames, *self.span) if self.span else frames)
         return sets
 
 

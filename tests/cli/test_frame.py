@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.media import number_of, write_images, write_video
 from workers.media.images import read_image
+from workers.media.tables import csv_table
 
 
 @pytest.fixture
@@ -32,3 +33,44 @@ def test_indices_name_the_files_and_take_no_sampling(cli, root, tmp_path):
     cli("frame", clip, 7, 2, 7, "-o", out)
     assert saved(out) == {"2.png": 2, "7.png": 7}
     assert "either" in cli("frame", clip, 1, "--every", 2, "-o", out, expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("span", "every", "numbers"),
+    [("3-5", 1, [3, 4, 5]), ("8-3", 4, [4, 8]), ("5-6", 4, [5]), ("11-11", 1, [11])],
+)
+def test_a_range_is_an_input(cli, root, tmp_path, span, every, numbers):
+    cli("frame", f"{root}/day/clip.mp4#{span}", "--every", every, "-o", tmp_path / "out")
+    assert saved(tmp_path / "out") == {f"clip_{n:06}.png": n for n in numbers}
+
+
+def test_an_exported_list_is_an_input(cli, root, tmp_path, monkeypatch):
+    monkeypatch.chdir(root)
+    with csv_table(tmp_path / "hits.csv", ("source", "index", "score")) as add:
+        for row in [("day/clip.mp4", 9, 0.3), ("=stills", 1, 0.2), ("day/clip.mp4", 2, 0.1)]:
+            add(row)
+    cli("frame", ".#../hits.csv", "-o", tmp_path / "out")
+    wanted = {"day/clip_000002.png": 2, "day/clip_000009.png": 9, "=stills/frame_1.png": 1}
+    assert saved(tmp_path / "out") == wanted
+    listed = f"{root}#{tmp_path}/hits.csv"
+    assert "is an input" in cli("detect", listed, "-o", tmp_path / "hits.csv", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("source,index\n", "lists no frames"),
+        ("name,frame\nday/clip.mp4,1\n", "line 2"),
+        ("source,index\nday/clip.mp4,1\nday/clip.mp4\n", "line 3"),
+        ("source,index\nclip.mp4,1\n", "no readable source"),
+        ("source,index\nday/clip.mp4,12\n", "0 to 11"),
+    ],
+)
+def test_a_bad_list_says_why(cli, root, tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    assert message in cli("frame", f"{root}#{tmp_path}/a.csv", "-o", tmp_path / "out", expect=2).err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_range_past_the_end_is_refused(cli, root, tmp_path):
+    assert "0 to 11" in cli("frame", f"{root}/day/clip.mp4#5-12", "-o", tmp_path, expect=2).err

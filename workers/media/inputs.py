@@ -19,11 +19,13 @@ from workers.core.frames import (
     Source,
     UnreadableFrame,
 )
+from workers.core.text import csv_cell
 from workers.media import sources
 from workers.media.base import TIME_TOLERANCE, checked_index
 from workers.media.names import kind_of
 from workers.media.readers import open_reader
 from workers.media.scan import absolute, scan_all
+from workers.media.tables import read_frame_list
 
 _EVERY_FRAME = Sampling()
 
@@ -42,10 +44,17 @@ def resolve_input(
 ) -> tuple[list[FrameSet], list[Skipped]]:
     """The frames of an image, a video, `SOURCE#INDEX` or all that is under a folder.
 
+    Also those of `SOURCE#FIRST-LAST`, and of `FOLDER#LIST.csv`.
     Raises InputError if there are none.
     """
+    if (listed := folder_and_list(path)) is not None:
+        return _listed_frames(*listed), []
     path = absolute(path)
     if not os.path.lexists(path) and "#" in path.name:
+        if found_span := re.fullmatch(r"(.+)#([0-9]{1,18})-([0-9]{1,18})", str(path), re.DOTALL):
+            source = open_source(Path(found_span[1]))
+            first, last = sorted(checked_index(source, int(n)) for n in found_span.groups()[1:])
+            return [within(sample(source, sampling), first, last)], []
         return frame_sets([parse_frame(str(path))]), []
     if not os.path.isdir(path):
         return [sample(open_source(path), sampling)], []
@@ -71,6 +80,33 @@ def sample(source: Source, sampling: Sampling) -> FrameSet:
         assert reader.times is not None
         slots = np.floor((reader.times + TIME_TOLERANCE) * min(sampling.fps, 1e9))
     return FrameSet(source, np.unique(slots, return_index=True)[1].astype(np.int64))
+
+
+def within(frames: FrameSet, first: int, last: int) -> FrameSet:
+    """Those of a range; or its first frame, if the sampling steps over all of it."""
+    inside = frames.indices[(frames.indices >= first) & (frames.indices <= last)]
+    return FrameSet(frames.source, inside if len(inside) else np.array([first], np.int64))
+
+
+def folder_and_list(path: Path) -> tuple[Path, Path] | None:
+    """The two parts of `FOLDER#LIST.csv`. A file or folder whose own name reads so wins."""
+    found = re.fullmatch(r"(.+)#(.+\.csv)", str(path), re.DOTALL | re.IGNORECASE)
+    if found is None or os.path.lexists(absolute(path)):
+        return None
+    return absolute(Path(found[1])), absolute(Path(found[2]))
+
+
+def _listed_frames(root: Path, table: Path) -> list[FrameSet]:
+    rows, refs = read_frame_list(table), []
+    known = {csv_cell(source.path): source for source in scan_all(root)[0]}
+    for name, index in rows:
+        if (source := known.get(csv_cell(name))) is None:
+            raise InputError(
+                f"{table} names {name!r}, which is no readable source of {root}.",
+                "Before the #, name the folder that was searched or mapped.",
+            )
+        refs.append(FrameRef(source, checked_index(source, index)))
+    return frame_sets(refs)
 
 
 def frame_sets(refs: Iterable[FrameRef]) -> list[FrameSet]:

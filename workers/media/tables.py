@@ -1,14 +1,16 @@
-"""Writing CSV files."""
+"""Writing CSV files, and reading back the frames that they list."""
 
 from __future__ import annotations
 
 import csv
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from workers.core.errors import InputError
 from workers.core.storage import atomic_path
-from workers.core.text import csv_cell
+from workers.core.text import csv_cell, read_text
 
 AddRow = Callable[[Iterable[object]], None]
 
@@ -23,3 +25,16 @@ def csv_table(path: Path, columns: Sequence[str]) -> Iterator[AddRow]:
         table = csv.writer(file)
         table.writerow(columns)
         yield lambda row: table.writerow(map(csv_cell, row))
+
+
+def read_frame_list(path: Path) -> list[tuple[str, int]]:
+    """The source and index of each row, as the files of hits, maps and detections have them."""
+    remedy = "It needs the columns source and index, as `search --csv` writes them."
+    table = csv.DictReader(io.StringIO(read_text(path)), restval="")
+    try:
+        rows = [(row["source"], int(row["index"])) for row in table]
+    except (KeyError, ValueError, csv.Error) as error:
+        raise InputError(f"{path}, line {table.line_num}: no source and index.", remedy) from error
+    if not rows:
+        raise InputError(f"{path} lists no frames.", remedy)
+    return rows
