@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 from tests.support.media import write_images, write_video
 from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
 from workers.cli.sample import model_and_settings
+from workers.media.images import read_image
 from workers.media.inputs import open_source
 
 REFERENCE_MAP = 0.625  # DETR through transformers, on the same photographs
@@ -119,3 +120,13 @@ def test_detr_reaches_its_reference_map(cli, data, tmp_path, engine):
     print(f"DETR box mAP on {engine}: {theirs:.4f}")
     assert theirs == pytest.approx(REFERENCE_MAP, abs=0.02)
     assert ours["map"] == pytest.approx(theirs, abs=1e-3)
+
+
+def test_an_overlay_without_labels(detect, tmp_path):
+    photo = write_images(tmp_path / "in", 1, size=(480, 320)) / "frame_0.png"
+
+    def painted(*flags):
+        detect(photo, "--overlay", tmp_path / "out.png", *flags)
+        return (read_image(tmp_path / "out.png") != read_image(photo)).any(axis=2).sum()
+
+    assert 0 < painted("--no-labels") < painted()

@@ -94,3 +94,14 @@ def test_features_are_exported_as_the_stored_sample_is(cli, wall, tmp_path):
 def test_bad_usage_is_explained(cli, clip, monkeypatch, arguments, cause):
     monkeypatch.chdir(clip.parent)
     assert cause in cli("match", *arguments, expect=2).err
+
+
+def test_the_share_of_a_blend(cli, wall, tmp_path):
+    def difference_from_b(share):
+        blend = ("--view", "blend", "--share", share, "--overlay", tmp_path / "blend.png")
+        cli("match", *wall, *ENGINE, *blend)
+        made, b = (Image.open(path).convert("RGB") for path in (tmp_path / "blend.png", wall[1]))
+        return np.abs(np.asarray(made, int) - b).mean()
+
+    assert 0 == difference_from_b(0) < difference_from_b(0.3) < difference_from_b(1)
+    assert "from 0 to 1" in cli("match", *wall, "--share", "nan", expect=2).err

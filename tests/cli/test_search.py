@@ -104,3 +104,18 @@ def test_the_default_engine_finds_the_coco_categories(cli, data, tmp_path):
     right = [(c["id"], file) in truth for c, file in zip(labels["categories"], best, strict=True)]
     print(f"Top hit right for {sum(right)} of 80 categories, with {engine}")
     assert sum(right) / 80 >= 0.70
+
+
+def test_moments_give_one_hit_for_a_run_of_like_frames(cli, tmp_path):
+    root, (still, *others) = tmp_path / "footage", noise(9)
+    write_images(root / "scene", [still] * 4)
+    for number, picture in enumerate(others):
+        write_images(root / f"other{number}", [picture])
+    cli("index", root, *tiny(), "--keep-duplicates")
+
+    def sources(*flags):
+        query = ("--image", root / "scene" / "frame_0.png", "--top", 4, "--json", *flags)
+        return [hit["source"] for hit in cli("search", root, *tiny(), *query).json["hits"]]
+
+    assert sources() == ["scene"] * 4
+    assert sources("--moments") == ["scene"]

@@ -108,3 +108,12 @@ def test_bad_usage_is_explained(cli, clicker, tmp_path, monkeypatch, arguments, 
     Image.fromarray(two_squares()).save("frame.png")
     assert cause in cli("segment", "frame.png", *clicker, *arguments, expect=2).err
     np.testing.assert_array_equal(ids("frame.png"), two_squares())
+
+
+def test_hidden_classes_are_not_painted(cli, data, card, tmp_path):
+    photo, overlay = data / "deeplab" / "input.jpg", tmp_path / "overlay.png"
+    look = ("--overlay", overlay, "--no-outlines", "--hide", 15)
+    cli("segment", photo, *card, "-o", tmp_path / "out", *look)
+    mask, painted = ids(tmp_path / "out" / "input.png"), (ids(overlay) != ids(photo)).any(axis=2)
+    assert not painted[mask == 15].any()
+    assert painted[mask == 0].mean() > 0.9

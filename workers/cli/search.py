@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +18,7 @@ from workers.media.inputs import parse_frame, read_frame
 from workers.media.scan import absolute, scan_all
 from workers.models.catalog import model_spec
 from workers.search.export import hit_fields, save_hit_images, write_hits_csv
+from workers.search.hits import hits_for_moments
 from workers.search.indexing.requests import DEFAULT_FPS, EmbedSetup, IndexRequest, IndexSummary
 from workers.search.queries import Found, Query, Searcher
 from workers.search.status import FolderIndex
@@ -103,6 +104,9 @@ def search(
         Path | None, typer.Option("--queries", help="A file with one text a line.")
     ] = None,
     top: Annotated[int, typer.Option("--top", help="How many hits.")] = 20,
+    moments: Annotated[
+        bool, typer.Option("--moments", help="Give only the best of neighbouring hits.")
+    ] = False,
     csv: Annotated[Path | None, typer.Option("--csv", help="Save the hits as CSV.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the hits' frames in this folder.")
@@ -125,9 +129,14 @@ def search(
         images = tuple(_crop(_picture(name), region) for name in image or ())
         not_images = tuple(map(_picture, not_image or ()))
         sources = scan_all(root)[0]
+        asked = top
+        if moments:
+            asked = hits_for_moments(top, FolderIndex(root, spec).refresh(sources).frames)
         for wanted in texts:
             query = Query(wanted, images, tuple(unwanted or ()), not_images)
-            found = searcher.search(query, sources, top)
+            found = searcher.search(query, sources, asked)
+            if moments:
+                found = replace(found, hits=tuple(moment.best for moment in found.moments[:top]))
             reporter.clear()
             _print(found, wanted[0] if queries else None, json)
         if csv:

@@ -11,6 +11,8 @@ import numpy as np
 from workers.core.frames import FrameRef
 from workers.core.results import Floats
 
+_HITS_PER_MOMENT = 10  # asked for, so that long moments leave room for others
+_MOST_HITS = 2000
 _GAP_SECONDS, _GAP_IMAGES = 2.5, 30
 _ALIKE = {"video": 0.7, "frames": 0.85}  # below this cosine, neighbours show different things
 _DIP = 0.3  # of the hits' range of scores: a deeper dip between two peaks parts two events
@@ -29,6 +31,11 @@ class Hit:
 class Moment:
     best: Hit
     hits: tuple[Hit, ...]  # in frame order
+
+
+def hits_for_moments(count: int, indexed: int) -> int:
+    """Only a share of a small index, or each moment would run on over the whole source."""
+    return max(min(count * _HITS_PER_MOMENT, indexed // 4, _MOST_HITS), count)
 
 
 def group_moments(hits: Sequence[Hit], vectors: Sequence[Floats]) -> tuple[Moment, ...]:

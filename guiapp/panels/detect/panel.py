@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -166,9 +165,7 @@ class DetectPanel(LivePanel):
         def paint(prediction: Prediction) -> Pixels:
             assert isinstance(prediction.result, Detections)
             kept = box_filter.kept(prediction.result)
-            marks = marks_of(kept, box_filter.verdict(prediction.frame, kept))
-            if not labelled:
-                marks = [replace(mark, text="") for mark in marks]
+            marks = marks_of(kept, box_filter.verdict(prediction.frame, kept), labelled)
             return draw_boxes(prediction.frame.pixels, marks)
 
         self.start_job(

@@ -18,15 +18,13 @@ from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
 from guiapp.workspace import Workspace
 from workers.core.frames import FrameRef
 from workers.core.text import clock, counted
-from workers.search.hits import Hit, Moment
+from workers.search.hits import Hit, Moment, hits_for_moments
 
 if TYPE_CHECKING:
     from workers.search.queries import Found
 
 COUNTS = (10, 30, 100, 300, 1000)
 _GROUP_TIP = "Show one tile for each moment, or every frame"
-_HITS_PER_MOMENT = 10  # asked for, so that long moments leave room for others
-_MOST_HITS = 2000
 
 
 class Results(QWidget):
@@ -66,9 +64,7 @@ class Results(QWidget):
         self._selection.position_changed.connect(self._follow_position)
 
     def hits_wanted(self, indexed: int) -> int:
-        """Only a share of a small index, or each moment would run on over the whole source."""
-        count = COUNTS[self.count.currentIndex()]
-        return max(min(count * _HITS_PER_MOMENT, indexed // 4, _MOST_HITS), count)
+        return hits_for_moments(COUNTS[self.count.currentIndex()], indexed)
 
     @property
     def hits(self) -> list[Hit]:

@@ -44,6 +44,7 @@ def detect(
     overlay: Annotated[
         Path | None, typer.Option(help="Paint the boxes into a picture, a video or a folder.")
     ] = None,
+    labels: Annotated[bool, typer.Option(help="Name the overlay's boxes.")] = True,
     model: options.ModelName = None,
     weights: options.Weights = None,
     engine: options.EngineName = None,
@@ -73,6 +74,7 @@ def detect(
             ),
             tuple((path, _format(path)) for path in outputs or ()),
             overlay,
+            labels,
         )
         for event in reporter.follow(detect_job(request)):
             if isinstance(event, DetectSummary):

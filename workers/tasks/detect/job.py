@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,7 @@ class DetectRequest:
     box_filter: DetectionFilter
     outputs: tuple[tuple[Path, Format], ...] = ()
     pictures: Path | None = None  # a picture, a video or a folder
+    labelled: bool = True  # in the pictures
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +92,9 @@ class DetectSummary:
     accuracy: Accuracy | None
 
 
-def marks_of(kept: Detections, verdict: Verdict | None) -> list[BoxMark]:
-    return box_marks(kept) if verdict is None else verdict_marks(kept, verdict)
+def marks_of(kept: Detections, verdict: Verdict | None, labelled: bool = True) -> list[BoxMark]:
+    marks = box_marks(kept) if verdict is None else verdict_marks(kept, verdict)
+    return marks if labelled else [replace(mark, text="") for mark in marks]
 
 
 def detect(
@@ -129,7 +131,8 @@ def detect(
             for add in writers:
                 add(frame, kept)
             if add_picture:
-                add_picture(frame, draw_boxes(frame.pixels, marks_of(kept, verdict)))
+                marks = marks_of(kept, verdict, request.labelled)
+                add_picture(frame, draw_boxes(frame.pixels, marks))
             yield FrameDetected(frame.ref, found)
         if tally.actual is None:
             raise InputError("None of the frames could be used.")

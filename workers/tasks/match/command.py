@@ -54,6 +54,7 @@ def match(
         Path | None, typer.Option(help="Paint the matches into a picture, a video or a folder.")
     ] = None,
     view: Annotated[View, typer.Option(help="What --overlay shows.")] = "confidence",
+    share: Annotated[float, typer.Option(help="Of A in a blend, from 0 to 1.")] = 0.5,
     size: Size = None,
     max_keypoints: MaxKeypoints = MatchSettings.max_keypoints,
     keypoint_threshold: KeypointThreshold = None,
@@ -75,6 +76,8 @@ def match(
         raise UsageError("Give two frames; or a video or folder with either --pin or --gap.")
     if output is not None and output.suffix.lower() != ".csv":
         raise UsageError(f"-o writes a .csv file, not {output.name}.", "For JSON, use --json.")
+    if not 0 <= share <= 1:
+        raise UsageError(f"--share must be from 0 to 1, not {share}.")
     settings = MatchSettings(size, max_keypoints, keypoint_threshold, threshold, ratio).changed()
     ransac = Ransac(geometry, ransac_threshold)
     engine_spec = options.engine_spec(engine, None, engine_options)
@@ -88,7 +91,7 @@ def match(
         protect_inputs([Path(a), sets[0].source.location, pinned], [output, overlay])
         spec = model_spec("match", model, weights)
         predict = PredictRequest(spec, engine_spec, sets, settings, calibration)
-        request = MatchRequest(predict, pairing, ransac, output, overlay, view)
+        request = MatchRequest(predict, pairing, ransac, output, overlay, view, share)
         curve = []
         for event in reporter.follow(match_along(request)):
             if isinstance(event, FrameMatched):

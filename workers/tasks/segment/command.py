@@ -48,6 +48,10 @@ def segment(
     ] = None,
     opacity: Annotated[float, typer.Option(help="Of the overlay, from 0 to 1.")] = 0.5,
     outlines: Annotated[bool, typer.Option(help="Outline the overlay's classes.")] = True,
+    hide: Annotated[
+        list[int] | None,
+        typer.Option(metavar="ID", min=0, max=255, help="Not to paint. Default: the background."),
+    ] = None,
     errors: Annotated[bool, typer.Option("--errors", help="Overlay the error map.")] = False,
     click: Annotated[
         list[str] | None,
@@ -91,7 +95,7 @@ def segment(
             colour=colour,
             coco=coco,
             pictures=overlay,
-            look=Look(opacity, outlines, errors=errors),
+            look=Look(opacity, outlines, tuple(hide) if hide else None, errors),
         )
         for event in reporter.follow(segment_job(request)):
             if isinstance(event, SegmentSummary):
