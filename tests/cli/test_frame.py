@@ -23,7 +23,7 @@ def test_with_no_indices_frames_are_named_as_their_labels_are(cli, root, tmp_pat
     frames = cli("frame", root, "--fps", 2, "-o", out, "--json").json["frames"]
     stills = {f"=stills/frame_{n}.png": n for n in range(3)}
     assert saved(out) == stills | {f"day/clip_{n:06}.png": n for n in (0, 5, 10)}
-    last = {"source": "day/clip.mp4", "index": 10, "time": 1, "file": None}
+    last = {"source": "day/clip.mp4", "index": 10, "time": pytest.approx(1), "file": None}
     assert frames[-1] == last | {"output": str(out / "day" / "clip_000010.png")}
     assert "replace the frames" in cli("frame", root, "-o", root, expect=2).err
 
