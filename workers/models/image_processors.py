@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,59 @@ import numpy as np
 from PIL import Image
 
 from workers.core.errors import WeightsError
-from workers.models.pixels import MAX_ASPECT, Preprocessing, Size
-from workers.models.pretrained import image_settings
+from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, MAX_ASPECT, Preprocessing, Size
+from workers.models.pretrained import image_settings, read_settings
 
 # Names, and what concerns only labels or the padding of a batch of mixed sizes.
 _NO_EFFECT = """image_processor_type feature_extractor_type processor_class format do_pad
 do_convert_rgb do_convert_annotations do_reduce_labels reduce_labels return_segmentation_masks
 pad_and_return_pixel_mask"""
 _ONLY = {"do_resize": True, "keep_aspect_ratio": False, "data_format": "channels_first"}
+_TIMM_MODES = {"center": "timm-crop", "squash": "timm-squash", "border": "timm-border"}
+_TIMM_DEFAULTS: dict[str, Any] = {"interpolation": "bicubic", "crop_pct": 0.875}
+_TIMM_DEFAULTS |= {"crop_mode": "center", "mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 
 
 def read_processor(folder: Path, defaults: Mapping[str, Any], **fixed: Any) -> Preprocessing:
     """What transformers' image processor does. `defaults` are those of the processor's class."""
-    try:
+    with _refusing(folder):
         stated = {key: v for key, v in (image_settings(folder) | fixed).items() if v is not None}
         return _preprocessing({**defaults, **stated})
+
+
+def read_timm(folder: Path) -> Preprocessing:
+    """What timm's evaluation transform does, from `pretrained_cfg` in config.json."""
+    config = read_settings(folder / "config.json")
+    with _refusing(folder):
+        stated = config.get("pretrained_cfg", config)  # older files have it at the top
+        settings = _TIMM_DEFAULTS | {key: v for key, v in stated.items() if v is not None}
+        channels, height, width = map(int, settings["input_size"])
+        mode, method, fraction = (settings[k] for k in ("crop_mode", "interpolation", "crop_pct"))
+        for name, supported in {
+            "input_size": channels in (1, 3) and min(height, width) > 0,
+            "crop_mode": mode in _TIMM_MODES,
+            "crop_pct": 0.1 <= fraction <= 2,
+            "interpolation": method.upper() in Image.Resampling.__members__,
+        }.items():
+            if not supported:
+                raise ValueError(f"{name} = {settings[name]!r} is not supported")
+        mean, std = (_per_channel(settings[key], channels) for key in ("mean", "std"))
+        return Preprocessing(
+            (width, height),
+            _TIMM_MODES[mode],
+            method,
+            crop_fraction=fraction,
+            pad_value=tuple(round(255 * level) for level in mean) if mode == "border" else 0,
+            channel_order="rgb" if channels == 3 else "grey",
+            mean=mean,
+            std=std,
+        )
+
+
+@contextmanager
+def _refusing(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise WeightsError(f"Cannot use the image settings in {folder}: {cause}.") from error
@@ -49,7 +88,7 @@ def _preprocessing(settings: dict[str, Any]) -> Preprocessing:
         (take("image_mean", ()), take("image_std", ())),
     )
     levels = levels if take("do_normalize", True) else (0, 1)
-    mean, std = (tuple(np.broadcast_to(v, 3).astype(float).tolist()) for v in levels)
+    mean, std = (_per_channel(values, 3) for values in levels)
     method = Image.Resampling(take("resample")).name.lower()
     order = "bgr" if take("do_flip_channel_order", False) else "rgb"
     white = round(255 * factor, 6) if take("do_rescale", True) else 255
@@ -59,6 +98,10 @@ def _preprocessing(settings: dict[str, Any]) -> Preprocessing:
             raise ValueError(f"{name} = {value!r} is not supported")
     plain = Preprocessing(size, resize, method, channel_order=order, mean=mean, std=std)
     return replace(plain, width_first=True, value_range=white, crop=crop)
+
+
+def _per_channel(values: Any, channels: int) -> tuple[float, ...]:
+    return tuple(np.broadcast_to(values, channels).astype(float).tolist())
 
 
 def _size(stated: Any, square: bool, longest: int) -> tuple[str, Size]:

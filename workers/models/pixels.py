@@ -56,14 +56,14 @@ class Preprocessing:
     """How a frame becomes a tensor. A field that is also a card's key means the same."""
 
     size: Size  # for "shortest-edge": the short side, and the most that the long side may be
-    resize: str = "stretch"  # a card's, or "shortest-edge"
+    resize: str = "stretch"  # a card's, "shortest-edge", "timm-squash" or "timm-border"
     interpolation: str = "bilinear"
     width_first: bool = False  # as torch resizes; Pillow may round a tall frame's height first
     multiple_of: int = 1
     least: int = 1  # "shortest-edge" stretches a thinner frame
     crop_fraction: float = 1.0
     crop: Size | None = None  # the middle of the resized frame, in black where that is smaller
-    pad_value: int | None = None
+    pad_value: int | tuple[int, ...] | None = None
     channel_order: str = "rgb"
     value_range: float = 1
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)  # in RGB order, whatever the tensor's
@@ -77,7 +77,9 @@ class Preprocessing:
     def place(self, frame: Size) -> Placement:
         content = self._content(frame)
         canvas = self.crop or (content if self.resize in ("fit", "shortest-edge") else self.size)
-        left, top = (int((outer - inner) / 2) for outer, inner in zip(canvas, content, strict=True))
+        margins = ((outer - inner) / 2 for outer, inner in zip(canvas, content, strict=True))
+        to_even = self.resize.startswith("timm-")  # as torchvision places a crop
+        left, top = (round(m) if to_even and m < 0 else int(m) for m in margins)
         return Placement(frame, canvas, content, (0, 0) if self.resize == "pad" else (left, top))
 
     def axes(self) -> dict[str, tuple[int, int, int]]:
@@ -93,7 +95,7 @@ class Preprocessing:
         channels = 1 if self.channel_order == "grey" else 3
         batch = np.zeros((len(images), channels, height, width), np.float32)
         for target, image in zip(batch, images, strict=True):
-            if self.resize == "crop" or (self.crop and self.resize != "stretch"):
+            if self.resize.endswith("crop") or (self.crop and self.resize != "stretch"):
                 image = self._shortened(image)
             placement = self.place(size_of(image))
             padded = placement.content[0] < width or placement.content[1] < height
@@ -144,6 +146,8 @@ class Preprocessing:
             small = max(small // step * step, min(self.least, short))
             large = max(large // step * step, small)
             return (small, large) if frame[0] < frame[1] else (large, small)
+        if self.resize.startswith("timm-"):
+            return self._timm_content(frame)
         if self.resize == "crop":
             scale = max(scales) / self.crop_fraction
             return int(frame[0] * scale + 1e-6), int(frame[1] * scale + 1e-6)
@@ -153,6 +157,15 @@ class Preprocessing:
             for side, most in zip(frame, self.size, strict=True)
         )
         return width, height
+
+    def _timm_content(self, frame: Size) -> Size:
+        width, height = (int(side / self.crop_fraction) for side in self.size)
+        if self.resize == "timm-squash":
+            return width, height
+        if self.resize == "timm-crop" and width == height:
+            return width * frame[0] // min(frame), width * frame[1] // min(frame)
+        ratio = (min if self.resize == "timm-crop" else max)(frame[0] / width, frame[1] / height)
+        return max(round(frame[0] / ratio), 1), max(round(frame[1] / ratio), 1)
 
     def _shortened(self, image: Pixels) -> Pixels:
         """Without the far ends of a thin frame, which the crop would drop after the resize."""

@@ -11,7 +11,7 @@ from workers.core.errors import WeightsError
 from workers.core.text import read_text
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
     try:
         settings = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -22,7 +22,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
 
 
 def read_config(folder: Path, model_type: str) -> dict[str, Any]:
-    config = _read_settings(folder / "config.json")
+    config = read_settings(folder / "config.json")
     if config.get("model_type") != model_type:
         raise WeightsError(
             f"{folder} holds a {config.get('model_type')!r} model, not a {model_type!r} one."
@@ -33,9 +33,9 @@ def read_config(folder: Path, model_type: str) -> dict[str, Any]:
 def image_settings(folder: Path) -> Any:
     """The image processor's, unchecked; empty if the folder has none."""
     if (path := folder / "preprocessor_config.json").is_file():
-        return _read_settings(path)
+        return read_settings(path)
     if (path := folder / "processor_config.json").is_file():
-        return _read_settings(path).get("image_processor", {})
+        return read_settings(path).get("image_processor", {})
     return {}
 
 

@@ -96,5 +96,5 @@ class ImageCard(Card):
 class WholeImageCard(ImageCard):
     """For a result that has no place in the frame, so that the frame may be cropped."""
 
-    resize: Literal["stretch", "pad", "letterbox", "fit", "crop"] = "stretch"  # type: ignore[assignment]
+    resize: Literal["stretch", "pad", "letterbox", "fit", "crop", "timm-crop"] = "stretch"  # type: ignore[assignment]
     crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = 1.0
