@@ -113,9 +113,11 @@ def test_moments_give_one_hit_for_a_run_of_like_frames(cli, tmp_path):
         write_images(root / f"other{number}", [picture])
     cli("index", root, *tiny(), "--keep-duplicates")
 
-    def sources(*flags):
+    def search(*flags):
         query = ("--image", root / "scene" / "frame_0.png", "--top", 4, "--json", *flags)
-        return [hit["source"] for hit in cli("search", root, *tiny(), *query).json["hits"]]
+        return cli("search", root, *tiny(), *query).json
 
-    assert sources() == ["scene"] * 4
-    assert sources("--moments") == ["scene"]
+    assert [hit["source"] for hit in search()["hits"]] == ["scene"] * 4
+    grouped = search("--moments")
+    assert [hit["source"] for hit in grouped["hits"]] == ["scene"]
+    assert [(m["source"], m["start"], m["end"]) for m in grouped["moments"]] == [("scene", 0, 3)]

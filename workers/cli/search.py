@@ -17,7 +17,7 @@ from workers.core.text import clock, read_text
 from workers.media.inputs import parse_frame, read_frame
 from workers.media.scan import absolute, scan_all
 from workers.models.catalog import model_spec
-from workers.search.export import hit_fields, save_hit_images, write_hits_csv
+from workers.search.export import hit_fields, moment_fields, save_hit_images, write_hits_csv
 from workers.search.hits import hits_for_moments
 from workers.search.indexing.requests import DEFAULT_FPS, EmbedSetup, IndexRequest, IndexSummary
 from workers.search.queries import Found, Query, Searcher
@@ -136,9 +136,10 @@ def search(
             query = Query(wanted, images, tuple(unwanted or ()), not_images)
             found = searcher.search(query, sources, asked)
             if moments:
-                found = replace(found, hits=tuple(moment.best for moment in found.moments[:top]))
+                best = found.moments[:top]
+                found = replace(found, hits=tuple(moment.best for moment in best), moments=best)
             reporter.clear()
-            _print(found, wanted[0] if queries else None, json)
+            _print(found, wanted[0] if queries else None, json, moments)
         if csv:
             write_hits_csv(csv, found.hits)
         if output:
@@ -151,10 +152,11 @@ def search(
         say(f"Searched {found.searched:,} frames, with {found.actual}.")
 
 
-def _print(found: Found, query: str | None, json: bool) -> None:
+def _print(found: Found, query: str | None, json: bool, moments: bool) -> None:
     if json:
         named = {} if query is None else {"query": query}
-        print_json(named | {"hits": [hit_fields(hit) for hit in found.hits]})
+        spans = {"moments": [*map(moment_fields, found.moments)]} if moments else {}
+        print_json({**named, "hits": [hit_fields(hit) for hit in found.hits], **spans})
         return
     if query is not None:
         print(f"\n{query}")

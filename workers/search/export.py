@@ -16,7 +16,7 @@ from workers.media.inputs import read_frame, read_frames
 from workers.media.naming import OutputNames, frame_stem
 from workers.media.pictures import protect_frames
 from workers.media.tables import csv_table
-from workers.search.hits import Hit
+from workers.search.hits import Hit, Moment
 
 _COLUMNS = ("source", "index", "file", "time", "score")
 
@@ -25,6 +25,12 @@ def hit_fields(hit: Hit) -> dict[str, Any]:
     time = None if hit.time is None else round(hit.time, 6)
     values = hit.ref.source.path, hit.ref.index, hit.file, time, round(hit.score, 6)
     return dict(zip(_COLUMNS, values, strict=True))
+
+
+def moment_fields(moment: Moment) -> dict[str, Any]:
+    """Its best hit, and its first and last frame."""
+    start, end = moment.hits[0].ref.index, max(hit.last for hit in moment.hits)
+    return {**hit_fields(moment.best), "start": start, "end": end}
 
 
 def write_hits_csv(path: Path, hits: Sequence[Hit]) -> None:
