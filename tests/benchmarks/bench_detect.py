@@ -9,8 +9,10 @@ from tests.benchmarks.live import QUICK, memory_growth, redraw
 from tests.support import SHARED
 from tests.support.tiny_detectors import tiny_detr
 from workers.core.specs import EngineSpec, ModelSpec
+from workers.engine.calibration import calibration_from
 from workers.engine.client import Engine
 from workers.media.images import read_image
+from workers.media.inputs import resolve_input
 from workers.models.weights import cached_snapshot
 from workers.tasks.detect.drawing import box_marks
 from workers.tasks.detect.result import Detections
@@ -34,9 +36,11 @@ def speed():
     transformers.logging.disable_progress_bar()
     image = read_image(min((SHARED / "data" / "coco" / "images").iterdir())).copy()
     model = ModelSpec("detect", str(tiny_detr()) if QUICK else "detr-resnet-50")
+    calibration = calibration_from(resolve_input(SHARED / "data" / "coco")[0], count=6)
     with (
         Engine(model, EngineSpec("onnxruntime")) as onnxruntime,
         Engine(model, EngineSpec("openvino")) as openvino,
+        Engine(model, EngineSpec("onnxruntime", "int8-static"), calibration) as int8,
     ):
         onnxruntime.start()
         folder = tiny_detr() if QUICK else cached_snapshot("facebook/detr-resnet-50")
@@ -48,11 +52,13 @@ def speed():
             outputs = network(**processor(images=image, return_tensors="pt"))
             processor.post_process_object_detection(outputs, 0.01, [image.shape[:2]])
 
-        engines = (partial(engine.predict, [image]) for engine in (onnxruntime, openvino))
-        plain, *ours = side_by_side(eager, *engines)
+        engines = (partial(engine.predict, [image]) for engine in (onnxruntime, openvino, int8))
+        plain, *ours, quantized = side_by_side(eager, *engines)
     detail = f"torch {plain:.3f} s, onnxruntime {ours[0]:.3f} s, openvino {ours[1]:.3f} s"
     name = "DETR: best fp32 engine against eager torch"
     yield Figure(name, plain / min(ours), at_least=1.6, detail=detail)
+    name = "DETR: onnxruntime:int8-static against the fastest fp32 engine"
+    yield Figure(name, min(ours) / quantized, detail=f"{quantized:.3f} s")
 
 
 def boxes():

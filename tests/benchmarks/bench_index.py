@@ -16,11 +16,14 @@ from tests.support import REPOSITORY, SHARED
 from tests.support.indexing import stored
 from tests.support.siglip import tiny_siglip
 from workers.core.frames import Sampling
+from workers.core.specs import EngineSpec
 from workers.media.inputs import resolve_input
-from workers.models.catalog import model_spec
+from workers.media.scan import scan_all
+from workers.models.catalog import load_model, model_spec
 from workers.search.chunks import unit
 from workers.search.indexing.job import index_folder
 from workers.search.indexing.requests import EmbedSetup, IndexRequest
+from workers.search.queries import Query, Searcher
 
 QUICK = os.environ.get("BENCH_QUICK") == "1"
 CLIPS = SHARED / "data" / "clips"
@@ -53,11 +56,16 @@ def plain_script(folder, sets):
     return time.perf_counter() - start, vectors
 
 
-def index(model, keep_duplicates):
-    """The job's summary, and what it stored, in a home of its own."""
-    request = IndexRequest(CLIPS, EmbedSetup(model), SAMPLING, keep_duplicates)
+def index(model, keep_duplicates, engine=None):
+    """The job's summary, what it stored, and the seconds to a first answer, in a new home."""
+    request = IndexRequest(CLIPS, EmbedSetup(model, engine), SAMPLING, keep_duplicates)
     with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, FRAMESCOPE_HOME=home):
-        return [*index_folder(request)][-1], stored(CLIPS)
+        start = time.perf_counter()
+        summary = [*index_folder(request)][-1]
+        with Searcher(CLIPS) as searcher:
+            searcher.search(Query(("a red car",)), scan_all(CLIPS)[0], 5)
+        seconds = time.perf_counter() - start
+        return summary, stored(CLIPS), seconds
 
 
 def peak_memory(model, engine, repeats):
@@ -91,14 +99,24 @@ def repeat_video(original, copy, times):
 
 
 def run():
-    from workers.core.paths import graph_cache_dir
+    with tempfile.TemporaryDirectory() as graphs:  # empty, as on first use
+        os.environ["FRAMESCOPE_GRAPH_CACHE"] = graphs
+        yield from figures()
 
-    os.environ["FRAMESCOPE_GRAPH_CACHE"] = str(graph_cache_dir())  # shared by the scratch homes
+
+def figures():
     model = model_spec("embed", str(tiny_siglip()) if QUICK else None)
+    load_model(model)  # downloads it
     sets = resolve_input(CLIPS, SAMPLING)[0]
-    distinct, distinct_vectors = index(model, keep_duplicates=False)  # this one builds the engine
+    distinct, distinct_vectors, first_use = index(model, keep_duplicates=False)
+    start = time.perf_counter()
     plain, truth = plain_script(tiny_siglip() if QUICK else "google/siglip-base-patch16-224", sets)
-    every, vectors = index(model, keep_duplicates=True)
+    plain_whole = time.perf_counter() - start
+    every, vectors, later_use = index(model, keep_duplicates=True)
+    in_fp32 = min(
+        (index(model, False, EngineSpec(name))[0] for name in ("openvino", "onnxruntime")),
+        key=lambda summary: summary.seconds,
+    )
 
     fast = has_int8_instructions()
     for name, summary, target in (
@@ -111,6 +129,21 @@ def run():
         )
         ratio = plain / summary.seconds
         yield Figure(f"Indexing clips, {name}", ratio, at_least=target, detail=detail)
+    detail = f"{in_fp32.seconds:.1f} s with {in_fp32.engine}"
+    yield Figure(
+        "The default engine against the fastest fp32",
+        in_fp32.seconds / distinct.seconds,
+        detail=detail,
+    )
+    for name, seconds, summary in (
+        ("on first use", first_use, distinct),
+        ("later, duplicates kept", later_use, every),
+    ):
+        detail = (
+            f"{seconds:.0f} s, of which {seconds - summary.seconds:.0f} s are start-up; "
+            f"the plain script {plain_whole:.0f} s with its own"
+        )
+        yield Figure(f"From start to a first answer, {name}", plain_whole / seconds, detail=detail)
     cosines = np.concatenate([(vectors[path][1] * truth[path]).sum(axis=1) for path in truth])
     detail = f"lowest {cosines.min():.4f}"
     yield Figure("Mean cosine to torch fp32", cosines.mean(), "", at_least=0.995, detail=detail)
