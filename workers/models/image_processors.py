@@ -12,13 +12,15 @@ import numpy as np
 from PIL import Image
 
 from workers.core.errors import WeightsError
+from workers.core.frames import Pixels
+from workers.core.results import Floats
 from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, MAX_ASPECT, Preprocessing, Size
 from workers.models.pretrained import image_settings, read_settings
 
 # Names, and what concerns only labels or the padding of a batch of mixed sizes.
 _NO_EFFECT = """image_processor_type feature_extractor_type processor_class format do_pad
 do_convert_rgb do_convert_annotations do_reduce_labels reduce_labels return_segmentation_masks
-pad_and_return_pixel_mask"""
+pad_and_return_pixel_mask keypoint_heatmap_downscale_factor keypoint_heatmap_sigma"""
 _ONLY = {"do_resize": True, "keep_aspect_ratio": False, "data_format": "channels_first"}
 _TIMM_MODES = {"center": "timm-crop", "squash": "timm-squash", "border": "timm-border"}
 _TIMM_DEFAULTS: dict[str, Any] = {"interpolation": "bicubic", "crop_pct": 0.875}
@@ -30,6 +32,42 @@ def read_processor(folder: Path, defaults: Mapping[str, Any], **fixed: Any) -> P
     with _refusing(folder):
         stated = {key: v for key, v in (image_settings(folder) | fixed).items() if v is not None}
         return _preprocessing({**defaults, **stated})
+
+
+def checked_processor(folder: Path) -> tuple[Preprocessing, Any]:
+    """Any processor's pre-processing, held to its own pixels; and the processor. Imports torch."""
+    from transformers import AutoImageProcessor
+
+    if not image_settings(folder):
+        raise WeightsError(f"{folder / 'preprocessor_config.json'} is missing or empty.")
+    with _refusing(folder):
+        processor = AutoImageProcessor.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
+        steps = {name: bool(getattr(processor, name)) for name in ("do_rescale", "do_normalize")}
+        read = read_processor(folder, {}, **processor.to_dict() | steps)
+        frames = trial_frames()
+        wanted = [processor(Image.fromarray(f), return_tensors="np").pixel_values for f in frames]
+        # What processors do with no setting that says so: whole patches, and no antialiasing.
+        unfiltered = replace(read, interpolation=f"opencv-{read.interpolation}")
+        others = [unfiltered] if read.interpolation in ("bilinear", "bicubic") else []
+        for candidate in (read, replace(read, multiple_of=16), *others):
+            if all(_gives(candidate, *pair) for pair in zip(frames, wanted, strict=True)):
+                return candidate, processor
+        raise ValueError(f"{type(processor).__name__} gives other pixels than its settings say")
+
+
+def trial_frames() -> list[Pixels]:
+    """Noise in several shapes, on which any other resize shows."""
+    random, shapes = np.random.default_rng(0), ((901, 1603), (333, 211), (64, 64), (150, 610))
+    return [random.integers(64, 192, (*shape, 3), np.uint8) for shape in shapes]
+
+
+def _gives(preprocessing: Preprocessing, frame: Pixels, wanted: Floats) -> bool:
+    """To within the rounding of a resize, in grey levels."""
+    found = preprocessing.tensor([frame])
+    level = preprocessing.value_range / 255 / min(preprocessing.std)
+    return found.shape == wanted.shape and np.abs(found - wanted).max() < 2.5 * level
 
 
 def read_timm(folder: Path) -> Preprocessing:
@@ -65,8 +103,12 @@ def read_timm(folder: Path) -> Preprocessing:
 def _refusing(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+    except (ArithmeticError, AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        cause = (
+            f"{error} is missing"
+            if isinstance(error, KeyError)
+            else str(error).partition("\n")[0].rstrip(".")
+        )
         raise WeightsError(f"Cannot use the image settings in {folder}: {cause}.") from error
 
 
@@ -80,6 +122,8 @@ def _preprocessing(settings: dict[str, Any]) -> Preprocessing:
             raise ValueError("crop_pct is supported with shortest_edge and no crop_size")
         crop, short = (size[0], size[0]), int(size[0] / fraction)
         resize, size = (resize, (short, short * MAX_ASPECT)) if crop[0] < 384 else ("stretch", crop)
+    if (pad := take("pad_size", None)) and _size(pad, True, 0) != (resize, size):
+        raise ValueError(f"pad_size = {pad} is not supported")
     for name in ("size_divisor", "ensure_multiple_of"):  # each processor rounds in its own way
         if (step := take(name, 1)) > 1 and (resize != "stretch" or np.mod(size, step).any()):
             raise ValueError(f"{name} = {step} needs a height and a width that it divides")

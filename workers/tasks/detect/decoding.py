@@ -50,14 +50,19 @@ def to_detections(
     extent: tuple[float, float],
     labels: Sequence[str],
     floor: float = SCORE_FLOOR,
+    top_k: int | None = None,
 ) -> Detections:
-    """Each query's best class, best query first.
+    """Each query's best class, or the `top_k` pairs of query and class; the best first.
 
     `scores` is (queries, len(labels)). `boxes` is (queries, 4): centre x, centre y, width and
     height, as fractions of `extent`, the frame's width and height. Boxes are not clipped.
     """
-    class_ids, best = scores.argmax(axis=1), scores.max(axis=1)
-    rows = np.argsort(-best, kind="stable")
+    if top_k is None:
+        queries, class_ids = np.arange(len(scores)), scores.argmax(axis=1)
+    else:
+        queries, class_ids = np.nonzero(scores >= floor)
+    best = scores[queries, class_ids]
+    rows = np.argsort(-best, kind="stable")[:top_k]
     rows = rows[best[rows] >= floor]
-    corners = corners_from_centres(boxes[rows].astype(np.float32)) * np.tile(extent, 2)
+    corners = corners_from_centres(boxes[queries[rows]].astype(np.float32)) * np.tile(extent, 2)
     return Detections(corners, best[rows], class_ids[rows], tuple(labels))

@@ -17,7 +17,7 @@ from workers.models.cards.image_model import ImageModel
 from workers.models.cards.network import Network
 from workers.models.cards.tensors import Shape, Tensor, anything, named, of_rank, require_shape
 from workers.models.pixels import Placement
-from workers.tasks.segment.decoding import resize_classes, segmentation_from_logits
+from workers.tasks.segment.decoding import resize_classes, segmentation_from_logits, without_padding
 from workers.tasks.segment.result import Segmentation
 from workers.tasks.segment.schema import SegmentCard
 
@@ -67,7 +67,7 @@ class CardSegmenter(ImageModel):
             output = np.moveaxis(output[0], axis, 0)
         elif output.ndim == 3:
             output = np.moveaxis(output, axis, 0)
-        planes = _without_padding(output.reshape(-1, *output.shape[-2:]), placement)
+        planes = without_padding(output.reshape(-1, *output.shape[-2:]), placement)
         if holds_ids(tensor) and len(planes) == 1:
             return self._from_ids(planes[0].astype(np.int64), placement)
         return segmentation_from_logits(
@@ -105,14 +105,3 @@ class CardSegmenter(ImageModel):
         wanted = shape if len(output.shape) == 3 else (output.side(0) or 1, *shape)
         require_shape(card, "labels", "output", output, wanted)
         return axis
-
-
-def _without_padding(planes: NDArray[Any], placement: Placement) -> NDArray[Any]:
-    """The planes cover the whole tensor, perhaps at a lower resolution."""
-    kept = []
-    for part, whole, side in zip(
-        placement.region, placement.canvas[::-1], planes.shape[1:], strict=True
-    ):
-        start = min(round(part.start * side / whole), side - 1)
-        kept.append(slice(start, max(round(part.stop * side / whole), start + 1)))
-    return planes[:, kept[0], kept[1]]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from workers.core.errors import EngineError
 from workers.core.palette import IGNORE, Colours
 from workers.core.results import Floats
+from workers.models.pixels import Placement
 from workers.tasks.segment.result import Segmentation
 
 _STRIP_PIXELS = 1 << 17  # small enough to stay in the processor's cache
@@ -47,6 +48,17 @@ def resize_classes(classes: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]
         for old, new in zip(classes.shape, size[::-1], strict=True)
     )
     return classes.take(rows, axis=0).take(columns, axis=1)
+
+
+def without_padding(planes: NDArray[Any], placement: Placement) -> NDArray[Any]:
+    """The planes cover the whole tensor, perhaps at a lower resolution."""
+    kept = []
+    for part, whole, side in zip(
+        placement.region, placement.canvas[::-1], planes.shape[1:], strict=True
+    ):
+        start = min(round(part.start * side / whole), side - 1)
+        kept.append(slice(start, max(round(part.stop * side / whole), start + 1)))
+    return planes[:, kept[0], kept[1]]
 
 
 def _best_classes(scores: Floats, size: tuple[int, int]) -> NDArray[np.uint8]:
