@@ -79,7 +79,11 @@ DETECTORS = {
         "PPDocLayoutV3",
         SQUARE,
     ),
-    "pp_doclayout_v4": (_D_FINE | {"hidden_size": 32}, "PPDocLayoutV4", SQUARE),
+    "pp_doclayout_v4": (  # a query for each proposal, since random ones nearly tie
+        _D_FINE | {"hidden_size": 32, "num_queries": 84},
+        "PPDocLayoutV4",
+        {"size": {"height": 64, "width": 64}},
+    ),
     "rf_detr": (
         _LIGHT | _backbone("rf_detr_dinov2", [2, 4], **_VIT, patch_size=16, num_windows=2),
         "RfDetr",

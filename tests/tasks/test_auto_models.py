@@ -140,7 +140,7 @@ print(sorted(sys.modules.keys() & {{"torch", "transformers"}}))
         ("segment", "yolos", "config", {}, "no AutoModelForSemanticSegmentation"),
         ("detect", "yolos", "config", {"auto_map": {"AutoModel": "a.B"}}, "is never run"),
         ("detect", "yolos", "config", {"model_type": None}, "does not state a model_type"),
-        ("detect", "yolos", "config", {"num_hidden_layers": 5}, "lack .* tensors"),
+        ("segment", "segformer", "config", {"depths": [2] * 4}, "lack .* tensors"),
         ("detect", "yolos", "preprocessor_config", {"do_sharpen": True}, "do_sharpen"),
         (
             "detect",

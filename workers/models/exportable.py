@@ -15,12 +15,12 @@ from workers.core.results import Floats
 
 @contextmanager
 def exportable_operations() -> Iterator[None]:
-    """Those for pooling, antialiased resizes and instance norms hold at the traced size alone."""
+    """Those for pooling and for antialiased resizes hold at the traced size alone."""
     import torch
     from torch.nn import functional
 
     pool, interpolate = functional.adaptive_avg_pool2d, functional.interpolate
-    instance_norm = torch.nn.InstanceNorm2d.forward
+    fold, instance_norm = functional.fold, torch.nn.InstanceNorm2d.forward
 
     def mixed(planes: Any, matrices: Sequence[Floats]) -> Any:
         rows, columns = matrices
@@ -44,8 +44,18 @@ def exportable_operations() -> Iterator[None]:
         return values.to(options.get("dtype") or torch.float32)
 
     def normalise_planes(layer: Any, planes: Any) -> Any:
-        """The exporter must be told the number of channels."""
-        return instance_norm(layer, planes.reshape([int(side) for side in planes.shape]))
+        """torch's own exports only where the number of channels can be inferred."""
+        if layer.track_running_stats or layer.affine:
+            return instance_norm(layer, planes)
+        centred = planes - planes.mean(dim=(2, 3), keepdim=True)
+        return centred / (centred.square().mean(dim=(2, 3), keepdim=True) + layer.eps).sqrt()
+
+    def fold_tiles(tiles: Any, output_size: Any, kernel_size: Any, **options: Any) -> Any:
+        side = int(np.max(kernel_size))
+        if options != {"stride": (side, side)} or kernel_size != (side, side):
+            return fold(tiles, output_size, kernel_size, **options)
+        grid = [length // side for length in output_size]
+        return functional.pixel_shuffle(tiles.reshape(*tiles.shape[:2], *grid), side)
 
     def take_along_dim(values: Any, indices: Any, dim: int) -> Any:
         shape = list(values.shape)
@@ -56,6 +66,7 @@ def exportable_operations() -> Iterator[None]:
         patch.object(functional, "adaptive_avg_pool2d", any_pool),
         patch.object(functional, "interpolate", any_resize),
         patch.object(torch.nn.InstanceNorm2d, "forward", normalise_planes),
+        patch.object(functional, "fold", fold_tiles),
         patch.object(torch, "linspace", linspace),
         patch.object(torch, "take_along_dim", take_along_dim),
         patch.object(torch.Tensor, "take_along_dim", take_along_dim),
