@@ -40,6 +40,12 @@ class RunCurve(QObject):
         if not self._timer.isActive():
             self._timer.start()
 
+    def rename(self, name: str) -> None:
+        """Plot the same samples under another legend."""
+        self._timeline.clear_curve(self.name)
+        self.name = name
+        self._plot()
+
     def clear(self, name: str = "") -> None:
         """With `name`, the next curve has that legend."""
         self._samples.clear()
