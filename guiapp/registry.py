@@ -30,6 +30,15 @@ PANELS = (
         "segment", "Segment", "right", "panels.segment.panel:SegmentPanel", "Ctrl+4", "segment"
     ),
     PanelEntry(
+        "classify",
+        "Classify",
+        "right",
+        "panels.classify:ClassifyPanel",
+        "Ctrl+6",
+        "classify",
+        occasional=True,
+    ),
+    PanelEntry(
         "tensor",
         "Tensor",
         "right",

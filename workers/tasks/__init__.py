@@ -21,6 +21,7 @@ TASKS = (
     "detect",
     "segment",
     "match",
+    "classify",
     "tensor",
 )
 FIRST_SHOWN = "detect"

@@ -1,0 +1,3 @@
+"""Image classification."""
+
+COMMANDS = {"classify": "Classify frames"}

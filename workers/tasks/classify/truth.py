@@ -1,0 +1,74 @@
+"""Ground truth for classes: a folder for each class, or a CSV. It knows no model."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from workers.core.errors import InputError
+from workers.core.frames import Frame
+from workers.media.annotations.truth import GroundTruth, LabelledImage
+from workers.media.names import is_clutter, kind_of
+from workers.tasks.classify.label_table import read_label_table
+
+
+class ClassTruth:
+    """A video's label holds for each of its frames that has none of its own."""
+
+    def __init__(self, path: Path, labels: dict[str, str]) -> None:
+        if not labels:
+            raise InputError(
+                f"{path} labels no file.",
+                "Give a folder that holds a folder for each class, or a CSV of file and label.",
+            )
+        self.path = path
+        self.labels = labels  # by file
+        self.classes = tuple(dict.fromkeys(labels.values()))
+
+    def file_of(self, frame: Frame) -> str | None:
+        """The frame's key in `labels`."""
+        raise NotImplementedError
+
+
+class _Folders(ClassTruth):
+    """A frame is labelled by where it lies: names such as `1.jpg` recur in every data set."""
+
+    def __init__(self, path: Path) -> None:
+        labels = {}
+        for folder in sorted(f for f in path.iterdir() if f.is_dir() and not is_clutter(f.name)):
+            for parent, folders, names in os.walk(folder):
+                folders[:] = sorted(name for name in folders if not is_clutter(name))
+                for name in sorted(n for n in names if kind_of(n) and not is_clutter(n)):
+                    labels[Path(parent, name).relative_to(path).as_posix()] = folder.name
+        super().__init__(path, labels)
+        self._by_place: dict[str, str] = {}
+        for file in labels:
+            if labels[twin := self._by_place.setdefault(_place(path / file), file)] != labels[file]:
+                raise InputError(f"{path}: {twin} and {file} are one file.", "Give it one class.")
+
+    def file_of(self, frame: Frame) -> str | None:
+        source = frame.ref.source
+        return self._by_place.get(_place(source.root / (frame.file or source.path)))
+
+
+class _Table(ClassTruth):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, read_label_table(path))
+        self._files = GroundTruth(path, {}, (LabelledImage(f, f, None, []) for f in self.labels))
+
+    def file_of(self, frame: Frame) -> str | None:
+        found = self._files.find(frame)
+        if found is None and frame.file is None:
+            found = self._files.find(replace(frame, file=frame.ref.source.path))
+        return found.name if found else None
+
+
+def _place(file: Path) -> str:
+    return os.path.normcase(os.path.realpath(file))
+
+
+def read_class_truth(path: Path) -> ClassTruth:
+    if not path.exists():
+        raise InputError(f"The ground truth {path} does not exist.")
+    return _Folders(path) if path.is_dir() else _Table(path)
