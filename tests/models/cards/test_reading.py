@@ -35,7 +35,7 @@ EXAMPLES = list(EXAMPLE_CARDS.values())
         (HEAD + "resize = \u201cpad\u201d", r"line 4.*\n.*curly quotes"),
         (HEAD + "size = " + "[" * 5000, r"nested too deeply"),
         ('\ntsak = "detect"', r"line 2: .*`tsak`.*\n.*`task`"),
-        ('task = "classify"', r"line 1: .*\n.*embed, detect"),
+        ('task = "caption"', r"line 1: .*\n.*embed, detect"),
         ("", r"`task` is missing"),
     ],
     ids=lambda text: text[-24:],
