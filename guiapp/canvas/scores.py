@@ -27,7 +27,7 @@ class ScoresItem(QGraphicsItem):
     def boundingRect(self) -> QRectF:
         return _EVERYWHERE
 
-    def paint(self, painter: QPainter, *_: Any) -> None:
+    def paint(self, painter: QPainter, option: Any, widget: Any = None) -> None:
         screen = QRectF(painter.window())
         if painter.hasClipping():  # under a wipe, each side has its own part of the view
             screen &= painter.transform().mapRect(painter.clipBoundingRect())

@@ -82,7 +82,7 @@ def write_html(comparison: Comparison, path: Path, gate: Gate | None = None) -> 
 
 
 def _bad_frames(comparison: Comparison, engine: int) -> list[BadFrame]:
-    frames = []
+    frames: list[BadFrame] = []
     for number in summary.worst_frames(comparison, engine)[:PICTURED].tolist():
         check_cancelled()
         failed = comparison.status[number, engine] == Status.FAILED

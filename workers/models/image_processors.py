@@ -45,7 +45,7 @@ def checked_processor(folder: Path) -> tuple[Preprocessing, Any]:
             folder, local_files_only=True, trust_remote_code=False
         )
         steps = {name: bool(getattr(processor, name)) for name in ("do_rescale", "do_normalize")}
-        read = read_processor(folder, {}, **processor.to_dict() | steps)
+        read = read_processor(folder, {}, **_in_common_terms(processor.to_dict() | steps))
         frames = trial_frames()
         wanted = [processor(Image.fromarray(f), return_tensors="np").pixel_values for f in frames]
         # What processors do with no setting that says so: whole patches, and no antialiasing.
@@ -55,6 +55,27 @@ def checked_processor(folder: Path) -> tuple[Preprocessing, Any]:
             if all(_gives(candidate, *pair) for pair in zip(frames, wanted, strict=True)):
                 return candidate, processor
         raise ValueError(f"{type(processor).__name__} gives other pixels than its settings say")
+
+
+def _in_common_terms(own: dict[str, Any]) -> dict[str, Any]:
+    """Some processors give a setting a meaning of their own."""
+    settings = dict(own)
+    kind, short = (
+        settings["image_processor_type"],
+        (settings.get("size") or {}).get("shortest_edge"),
+    )
+    if kind.startswith("Levit") and short:
+        settings["size"] = {"shortest_edge": int(short * 256 / 224)}
+    elif kind.startswith("PoolFormer") and short:
+        short = int(short / (own.get("crop_pct") or 1))
+        settings |= {"size": {"shortest_edge": short}, "crop_pct": None}
+    elif kind.startswith("MobileViT"):
+        settings["do_normalize"] = False
+    elif kind.startswith("EfficientNet") and not settings.get("rescale_offset"):
+        settings |= {"rescale_offset": None, "include_top": None}
+        if own.get("include_top"):  # it divides by the deviation once more
+            settings["image_std"] = np.square(settings["image_std"]).tolist()
+    return settings
 
 
 def trial_frames() -> list[Pixels]:

@@ -32,11 +32,13 @@ class TensorPanel(LivePanel):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.opacity = percent_slider(100, "How much of the frame the output covers")
-        self.channel = QSpinBox(minimum=-1, maximum=-1, specialValueText="All", value=-1)
+        self.channel = QSpinBox(minimum=-1, maximum=-1, value=-1)
+        self.channel.setSpecialValueText("All")
         self.channel.setToolTip(
             "All: colours if there are three, or else the highest at each place"
         )
-        self.outputs = QTreeWidget(rootIsDecorated=False, uniformRowHeights=True)
+        self.outputs = QTreeWidget()
+        self.outputs.setRootIsDecorated(False)
         self.outputs.setAccessibleName("Outputs")
         self.outputs.setHeaderLabels(["Output", "Shape"])
         self.statistics = label(wrap=True)

@@ -15,6 +15,7 @@ from tests.tasks.classify.models import tiny_timm, tiny_vit
 from workers.core.errors import FramescopeError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
+from workers.models import image_processors
 from workers.tasks.classify import transformers_folder
 from workers.tasks.classify.imagenet import imagenet_labels
 
@@ -106,8 +107,8 @@ def test_each_processor_is_reproduced(tmp_path, kind):
 
 def test_a_processor_that_does_more_than_it_says_is_refused(tmp_path, monkeypatch):
     transformers.LevitImageProcessor(image_mean=[0.4] * 3).save_pretrained(tmp_path)
-    monkeypatch.setattr(transformers_folder, "_in_common_terms", lambda own: own)
-    with pytest.raises(FramescopeError, match="cannot reproduce the Levit"):
+    monkeypatch.setattr(image_processors, "_in_common_terms", lambda own: own)
+    with pytest.raises(FramescopeError, match="LevitImageProcessor gives other pixels"):
         transformers_folder.preprocessing(tmp_path)
 
 

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from workers.core.errors import StorageError, UsageError, WeightsError
 from workers.core.paths import graph_cache_dir
-from workers.core.storage import content_key, write_json
-from workers.models.image_processors import read_processor
+from workers.core.storage import content_key, with_tuples, write_json
+from workers.models.image_processors import checked_processor
 from workers.models.pixels import Preprocessing
 from workers.models.pretrained import image_settings, load_network, with_output
 
-_REVISION = 1  # raise it when `_asked_settings` changes
+_REVISION = 2  # raise it when the way of reading a processor changes
 _REMEDY = "Export the model to ONNX, and describe it in a model card."
 
 
@@ -56,55 +54,12 @@ def preprocessing(folder: Path) -> Preprocessing:
     config_text = config.read_bytes() if config.is_file() else ""
     key = content_key("processor", _REVISION, version("transformers"), stated, config_text)
     note = graph_cache_dir() / f"{key}.json"
-    with suppress(OSError, ValueError, WeightsError):
-        return _from_settings(folder, json.loads(note.read_bytes()))
-    settings = _asked_settings(folder)
-    with suppress(StorageError):
-        write_json(note, settings)
-    return _from_settings(folder, settings)
-
-
-def _from_settings(folder: Path, settings: dict[str, Any]) -> Preprocessing:
-    return read_processor(folder, settings, **dict.fromkeys(image_settings(folder)))
-
-
-def _asked_settings(folder: Path) -> dict[str, Any]:
-    """They are tried against the processor itself, whose code may do more than they say."""
-    from transformers import AutoImageProcessor
-
-    coarse = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
-    picture = Image.fromarray(coarse).resize((640, 480), Image.Resampling.BICUBIC)
-    try:
-        processor = AutoImageProcessor.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
-        expected = processor(picture, return_tensors="pt")["pixel_values"].numpy()
-        settings = _in_common_terms(json.loads(processor.to_json_string()))
-    except Exception as error:  # transformers raises many kinds
-        cause = str(error).strip().partition("\n")[0]
-        raise WeightsError(f"Cannot use the image settings in {folder}: {cause}") from error
-    ours = _from_settings(folder, settings)
-    found = ours.tensor([np.asarray(picture)])
-    level = ours.value_range / 255 / min(ours.std)
-    same = found.shape == expected.shape and np.abs(found - expected).mean() < level
-    if not same or (ours.crop is None and ours.resize != "stretch"):
+    with suppress(OSError, ValueError, TypeError):
+        return Preprocessing(**with_tuples(json.loads(note.read_bytes())))
+    found, processor = checked_processor(folder)
+    if found.crop is None and found.resize != "stretch":
         kind = type(processor).__name__
-        raise WeightsError(f"Framescope cannot reproduce the {kind} of {folder}.", _REMEDY)
-    return settings
-
-
-def _in_common_terms(own: dict[str, Any]) -> dict[str, Any]:
-    """Some processors give a setting a meaning of their own."""
-    settings = {key: value for key, value in own.items() if value is not None}
-    kind, short = settings["image_processor_type"], settings["size"].get("shortest_edge")
-    if kind.startswith("Levit") and short:
-        settings["size"] = {"shortest_edge": int(short * 256 / 224)}
-    elif kind.startswith("PoolFormer") and short:
-        settings["size"] = {"shortest_edge": int(short / settings.pop("crop_pct", 1))}
-    elif kind.startswith("MobileViT"):
-        settings["do_normalize"] = False
-    elif kind.startswith("EfficientNet") and not settings.get("rescale_offset"):
-        settings.pop("rescale_offset", None)
-        if settings.pop("include_top", False):  # it divides by the deviation once more
-            settings["image_std"] = np.square(settings["image_std"]).tolist()
-    return settings
+        raise WeightsError(f"The {kind} of {folder} gives frames no fixed size.", _REMEDY)
+    with suppress(StorageError):
+        write_json(note, asdict(found))
+    return found

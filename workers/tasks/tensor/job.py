@@ -47,7 +47,9 @@ class Shown:
 
     def paint(self, found: Tensors, frame: Pixels) -> Pixels:
         covered = draw_overlay(frame, self.picture(found, frame))
-        return np.asarray(Image.blend(*map(Image.fromarray, (frame, covered)), self.opacity))
+        return np.asarray(
+            Image.blend(Image.fromarray(frame), Image.fromarray(covered), self.opacity)
+        )
 
 
 @dataclass(frozen=True, eq=False)
