@@ -13,7 +13,7 @@ from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
 from workers.media.images import read_image
 from workers.models.catalog import presets
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD
+from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from workers.tasks.segment.clicks import Example, mask_from_examples, patches_of
 from workers.tasks.segment.decoding import segmentation_from_logits
 

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from tests.support.media import number_of, write_images, write_video
 from workers.media.images import read_image
@@ -74,3 +75,10 @@ def test_a_bad_list_says_why(cli, root, tmp_path, text, message):
 
 def test_a_range_past_the_end_is_refused(cli, root, tmp_path):
     assert "0 to 11" in cli("frame", f"{root}/day/clip.mp4#5-12", "-o", tmp_path, expect=2).err
+
+
+def test_frames_are_saved_in_the_format_that_is_asked_for(cli, tmp_path):
+    write_video(tmp_path / "in" / "clip.mp4", frames=3)
+    cli("frame", tmp_path / "in" / "clip.mp4", 1, "--format", "jpg", "-o", tmp_path / "out")
+    with Image.open(tmp_path / "out" / "1.jpg") as saved:
+        assert saved.format == "JPEG"

@@ -110,7 +110,7 @@ def test_windows_do_not_change_a_trace_and_fp32_predicts_overflow(subject, tmp_p
     np.testing.assert_allclose(*errors, atol=2e-3)
 
 
-def test_a_quantised_file_from_another_tool_is_traced(data, cli, tmp_path):
+def test_a_quantized_file_from_another_tool_is_traced(data, cli, tmp_path):
     from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
     card, photo = data / "deeplab" / "model.toml", data / "deeplab" / "input.jpg"

@@ -149,7 +149,7 @@ def install(name, ledger, patch, folder):
         return flavour(model, {k: (map_input_dims or {}).get(k, size) for k, size in sizes.items()})
 
     def lower(prog, precision):
-        ledger.require(prog._settings is None, "quantising comes before compile")
+        ledger.require(prog._settings is None, "quantizing comes before compile")
         ledger.may_raise(f"quantize_{precision}")
         round_weights(prog._model, precision)
         prog._precision = precision

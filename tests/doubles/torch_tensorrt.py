@@ -32,7 +32,7 @@ _VERSION = "2.14.0"
 
 def install(name, ledger, patch, folder):
     cuda = torch_cuda.install(name, ledger, patch, folder)
-    quantiser = {"exporting": False, "int8": False}
+    quantizer = {"exporting": False, "int8": False}
 
     class Engine(torch.nn.Module):
         def __init__(self, model, device):
@@ -63,10 +63,10 @@ def install(name, ledger, patch, folder):
             torch.onnx.export(traced, tuple(arg_inputs), file, dynamo=False, opset_version=18)
             model = onnx.load_from_string(file.getvalue())
         half = settings["enable_autocast"] and settings["autocast_low_precision_type"] is torch.half
-        precision = "int8" if quantiser["int8"] else "fp16" if half else "fp32"
+        precision = "int8" if quantizer["int8"] else "fp16" if half else "fp32"
         if precision != "fp32":
             round_weights(model, precision)
-        quantiser["int8"], device = False, settings["device"].index
+        quantizer["int8"], device = False, settings["device"].index
         plain = {k: v for k, v in settings.items() if isinstance(v, int | None)}
         ledger.builds.append({**plain, "device": device, "precision": precision})
         compiled.add_module("_run_on_acc_0", Engine(model, device))
@@ -94,19 +94,19 @@ def install(name, ledger, patch, folder):
             forward_loop(model)
         ledger.require(seen and config == {"num_bits": 8}, "int8 was calibrated on nothing")
         model.register_forward_pre_hook(check_mode)  # it changes the model in place
-        quantiser["int8"] = True
+        quantizer["int8"] = True
         return model
 
     def check_mode(*_):
-        ledger.require(quantiser["exporting"], "quantisers export only in export_torch_mode")
+        ledger.require(quantizer["exporting"], "quantizers export only in export_torch_mode")
 
     @contextmanager
     def export_torch_mode():
-        quantiser["exporting"] = True
+        quantizer["exporting"] = True
         try:
             yield
         finally:
-            quantiser["exporting"] = False
+            quantizer["exporting"] = False
 
     module("torch_tensorrt", patch, __version__=_VERSION, compile=compile, save=save, load=load)
     name = "modelopt.torch.quantization"

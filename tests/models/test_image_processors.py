@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from workers.core.errors import WeightsError
+from workers.models.cards.image_input import ImageInput
 from workers.models.cards.tensors import Tensor
 from workers.models.image_processors import read_processor, read_timm
-from workers.models.preprocessing import Feed
 from workers.tasks.embed.schema import EmbedCard
 
 SHAPES = [(37, 53), (481, 641), (641, 333), (224, 224), (257, 256), (259, 256), (19, 701)]
@@ -96,7 +96,7 @@ def test_a_card_crops_as_timm_does():
 
     card = EmbedCard(task="embed", size=[224, 224], resize="timm-crop", crop_fraction=0.9)
     transform = create_transform(224, crop_pct=0.9, mean=(0, 0, 0), std=(1, 1, 1))
-    feed = Feed(card, Tensor("x"))
+    feed = ImageInput(card, Tensor("x"))
     for frame in FRAMES:
         np.testing.assert_array_equal(feed.one(frame)[0][0], transform(Image.fromarray(frame)))
     assert feed.one(np.full((1, 8000, 3), 255, np.uint8))[0].min() == 1

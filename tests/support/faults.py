@@ -8,7 +8,7 @@ from workers.graph import onnx_graph
 
 
 def scale_constant(source, target, name, factor):
-    """A copy in which one stored tensor, such as a quantiser's scale, is multiplied."""
+    """A copy in which one stored tensor, such as a quantizer's scale, is multiplied."""
     model = onnx_graph.load(source)
     tensor = next(t for t in model.graph.initializer if t.name == name)
     value = numpy_helper.to_array(tensor)

@@ -28,7 +28,7 @@ AS_IS_CALIBRATED = "as-is-calibrated"  # the same, and it needs `BuildRequest.ca
 # What a device wants of an int8 recipe. With none, all is symmetric int8, as TensorRT needs.
 UNSIGNED_ACTIVATIONS = "unsigned-activations"  # uint8 with a zero point
 NARROW_WEIGHTS = "narrow-weights"  # 7 bits
-QUANTISED_OUTPUTS = "quantised-outputs"  # its int8 convolution must also give int8
+QUANTIZED_OUTPUTS = "quantised-outputs"  # its convolution must give int8; stored keys spell it so
 
 
 @dataclass(frozen=True)

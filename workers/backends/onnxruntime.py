@@ -51,7 +51,7 @@ class OnnxRuntimeBackend(Backend):
             version=onnxruntime.__version__,
             devices={"cpu": cpu.name(), **gpus},
             variants={"cpu": dict(_CPU_VARIANTS), **{gpu: dict(_CUDA_VARIANTS) for gpu in gpus}},
-            int8_traits={"cpu": [*cpu.int8_traits(), base.QUANTISED_OUTPUTS]},
+            int8_traits={"cpu": [*cpu.int8_traits(), base.QUANTIZED_OUTPUTS]},
         )
 
     def open(self, request: BuildRequest) -> Session:

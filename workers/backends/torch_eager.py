@@ -57,7 +57,7 @@ class TorchSession(Session):
             self._module = module.to(request.device)
         self.precision = request.precision
         if request.precision == "int8":
-            self._module = _quantise_linear_layers(torch, self._module)
+            self._module = _quantize_linear_layers(torch, self._module)
             self.notes = {"method": "dynamic, linear layers only"}
         elif self._autocast is not None:
             self.notes = {"method": "autocast"}
@@ -85,10 +85,10 @@ def call_module(torch: Any, module: Any, request: BuildRequest, inputs: Arrays) 
     return {name: tensor.cpu().numpy() for name, tensor in zip(request.outputs, tensors)}
 
 
-def _quantise_linear_layers(torch: Any, module: Any) -> Any:
+def _quantize_linear_layers(torch: Any, module: Any) -> Any:
     if not any(type(layer) is torch.nn.Linear for layer in module.modules()):
         raise EngineUnavailableError(
-            "torch:int8 quantises linear layers, and this model has none.",
+            "torch:int8 quantizes linear layers, and this model has none.",
             "Use int8-static on openvino or onnxruntime.",
         )
     with warnings.catch_warnings():

@@ -17,7 +17,7 @@ from workers.core.errors import EngineError
 from workers.core.progress import Progress, check_cancelled, report
 
 _INSTALL = "Install torch-tensorrt with pip; for int8, also nvidia-modelopt."
-_QUANTISER = "modelopt.torch.quantization"
+_QUANTIZER = "modelopt.torch.quantization"
 _STAGE = "Compiling with Torch-TensorRT"
 
 
@@ -44,7 +44,7 @@ class TorchTensorRtBackend(Backend):
             return Probe(False, "Torch-TensorRT finds no GPU. Install NVIDIA's driver.", version)
         variants = {"fp32": AS_IS, "fp16": AS_IS}
         with suppress(Exception):
-            importlib.import_module(_QUANTISER)
+            importlib.import_module(_QUANTIZER)
             variants["int8"] = base.AS_IS_CALIBRATED
         return Probe(True, "", version, devices, {device: dict(variants) for device in devices})
 
@@ -105,8 +105,8 @@ class Compiler:
             )
             with ExitStack() as stack:
                 if request.precision == "int8":
-                    module = self._quantised(module)
-                    utilities = importlib.import_module(f"{_QUANTISER}.utils")
+                    module = self._quantized(module)
+                    utilities = importlib.import_module(f"{_QUANTIZER}.utils")
                     stack.enter_context(utilities.export_torch_mode())
                 program = torch.export.export(module, example, strict=False)
             _step(1)
@@ -124,8 +124,8 @@ class Compiler:
             self._library.save(compiled, str(target), arg_inputs=list(example))
         return {"tensorrt_parts": engines, "torch_parts": sum("_run_on_gpu" in n for n in parts)}
 
-    def _quantised(self, module: Any) -> Any:
-        request, quantiser = self._request, importlib.import_module(_QUANTISER)
+    def _quantized(self, module: Any) -> Any:
+        request, quantizer = self._request, importlib.import_module(_QUANTIZER)
         if not request.calibration:
             raise EngineError("ModelOpt needs frames to calibrate int8 on.", "Give --calibration.")
 
@@ -136,7 +136,7 @@ class Compiler:
                 call_module(self._torch, observed, request, sample)
 
         # ModelOpt changes the module in place, and the model may use it again.
-        return quantiser.quantize(copy.deepcopy(module), quantiser.INT8_DEFAULT_CFG, calibrate)
+        return quantizer.quantize(copy.deepcopy(module), quantizer.INT8_DEFAULT_CFG, calibrate)
 
 
 class CompiledModule(Session):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -48,6 +48,9 @@ def frame(
     indices: Annotated[
         list[int] | None, typer.Argument(metavar="INDEX...", help="Counted from 0. Default: all.")
     ] = None,
+    kind: Annotated[
+        Literal["png", "jpg", "webp"], typer.Option("--format", help="PNG is exact.")
+    ] = "png",
     fps: Fps = None,
     every: Every = None,
     as_json: Json = False,
@@ -64,7 +67,9 @@ def frame(
             sets = tuple(frame_sets(FrameRef(opened, checked_index(opened, i)) for i in indices))
         else:
             sets = read_input(source, fps, every, reporter)
-        saved = list(reporter.follow(save_frames(output, sets, by_index=bool(indices))))
+        saved = list(
+            reporter.follow(save_frames(output, sets, by_index=bool(indices), suffix=f".{kind}"))
+        )
         if as_json:
             print_json({"frames": [asdict(one) for one in saved]})
         elif saved:

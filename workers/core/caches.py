@@ -22,7 +22,7 @@ DEFAULT_CAP_GB = 20.0
 MOST_CAP_GB = 100_000.0
 SPARED_SECONDS = 3600  # what was used this lately may be in use by another process
 DESCRIPTIONS = {
-    "graphs": "Exported, quantised and built graphs",
+    "graphs": "Exported, quantized and built graphs",
     "results": "Detections, masks and keypoints",
     "thumbnails": "Thumbnails",
     "footage": "Timestamps and facts of footage",

@@ -15,7 +15,7 @@ from workers.core.errors import EngineError, InputError
 from workers.core.storage import write_bytes
 
 _MAX_BYTES = 2**31 - 1  # protobuf's own limit
-QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
+QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 
 
 def load(path: Path, *, weights: bool = True) -> ModelProto:

@@ -14,7 +14,13 @@ from PIL import Image
 from workers.core.errors import WeightsError
 from workers.core.frames import Pixels
 from workers.core.results import Floats
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, MAX_ASPECT, Preprocessing, Size
+from workers.models.preprocessing import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    MAX_ASPECT,
+    Preprocessing,
+    Size,
+)
 from workers.models.pretrained import image_settings, read_settings
 
 # Names, and what concerns only labels or the padding of a batch of mixed sizes.

@@ -1,95 +1,184 @@
-"""A card's image input: which tensor it is, and how a frame is made to fit it."""
+"""From a frame to the tensor that a network takes, and from its points back to the frame."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from workers.core.frames import Pixels
 from workers.core.results import Floats
-from workers.models.cards.schema import MAX_SIDE, ImageCard
-from workers.models.cards.tensors import Clue, Tensor, anything, of_rank, require_shape
-from workers.models.pixels import Placement, Preprocessing, Size, size_of
+from workers.models.base import Arrays
 
-MAX_BATCH = 8
-_SAME_KEYS = {"resize", "interpolation", "pad_value", "multiple_of", "crop_fraction"}
-
-
-def looks_like_image(tensor: Tensor) -> bool:
-    in_colour = 3 in (tensor.side(-3), tensor.side(-1)) and len(tensor.shape) in (3, 4)
-    return (in_colour or len(tensor.shape) == 4) and not tensor.is_named("mask")
+Size = tuple[int, int]  # width, height
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+MAX_ASPECT = 64  # bounds the resize of a very thin frame
+_SLACK = 8  # a frame whose short side is already right is left alone, if it is barely too long
 
 
-IMAGE_CLUES: tuple[Clue, ...] = (looks_like_image, of_rank(4), anything)
+def size_of(image: Pixels) -> Size:
+    return image.shape[1], image.shape[0]
 
 
-def layout_of(tensor: Tensor) -> str:
-    return "nhwc" if tensor.side(-1) in (1, 3) and tensor.side(-3) not in (1, 3) else "nchw"
+def rescale_points(points: NDArray[Any], old: Size, new: Size) -> Floats:
+    """Points after a resize. Pixel centres are whole numbers, so the edges lie at -0.5."""
+    return ((points + 0.5) * (np.array(new) / np.array(old)) - 0.5).astype(np.float32)
 
 
-def fixed_size(tensor: Tensor, layout: str) -> list[int] | None:
-    """Height and width, if both are fixed."""
-    height, width = (tensor.side(axis) for axis in ((-2, -1) if layout == "nchw" else (-3, -2)))
-    return [height, width] if height and width else None
+@dataclass(frozen=True)
+class Placement:
+    """Where a frame lies in the tensor."""
 
-
-class Feed:
-    """Checks the card against the graph's image input, and fills in what the card leaves out."""
-
-    def __init__(self, card: ImageCard, tensor: Tensor) -> None:
-        self._least = card.multiple_of if card.resize == "fit" else MAX_SIDE
-        self.layout = card.layout or layout_of(tensor)
-        first = self.layout == "nchw"
-        order = card.channel_order or ("grey" if tensor.side(-3 if first else -1) == 1 else "rgb")
-        self._channels = 1 if order == "grey" else 3
-        size = card.size or fixed_size(tensor, self.layout)
-        if size is None or max(size) > MAX_SIDE:
-            remedy = f"Write size = [height, width], up to {MAX_SIDE} each."
-            raise card.refuse("size", "`size` is missing, and the graph does not give it.", remedy)
-        self.size: Size = (size[1], size[0])
-        self._batched = len(tensor.shape) != 3
-
-        shape = (self._channels, *size) if first else (*size, self._channels)
-        batch = (tensor.side(0) or 1,) if self._batched and len(tensor.shape) == 4 else (1,)
-        require_shape(card, "size", "input", tensor, (*batch, *shape) if self._batched else shape)
-        if card.resize == "fit" and fixed_size(tensor, self.layout):
-            problem = f'"fit" needs an input of any size, but the input is {tensor}.'
-            raise card.refuse("resize", problem, 'Use "pad", "letterbox" or "stretch".')
-        takes_several = len(tensor.shape) == 4 and tensor.side(0) != 1 and card.resize != "fit"
-        self.batch_size = min(tensor.side(0) or 4, MAX_BATCH) if takes_several else 1
-
-        for key in ("mean", "std"):
-            if len(getattr(card, key)) not in (1, self._channels):
-                raise card.refuse(key, f"`{key}` needs one value, or one for each channel.")
-        whole = tensor.dtype.startswith(("uint", "int"))
-        if whole and (card.value_range == 1 or any(card.mean) or set(card.std) != {1}):
-            problem = f"the input {tensor} is {tensor.dtype}, so it takes plain 0..255 levels."
-            raise card.refuse("mean", problem, "Leave out `mean`, `std` and `value_range`.")
-        self.preprocessing = Preprocessing(
-            self.size,
-            channel_order=order,
-            value_range=card.value_range or (255 if whole else 1),
-            mean=tuple(card.mean),
-            std=tuple(card.std),
-            **card.model_dump(include=_SAME_KEYS),
-        )
+    frame: Size
+    canvas: Size  # the tensor's
+    content: Size  # the resized frame's
+    offset: tuple[int, int] = (0, 0)  # negative where the frame is cropped
 
     @property
-    def axes(self) -> dict[int, tuple[str, tuple[int, int, int]]]:
-        lengths = {"height": self.size[1], "width": self.size[0]}
-        sides = [(name, (min(self._least, side), side, side)) for name, side in lengths.items()]
-        channels = ("channels", (self._channels,) * 3)
-        axes = [channels, *sides] if self.layout == "nchw" else [*sides, channels]
-        batch = [("batch", (1, 1, self.batch_size))] if self._batched else []
-        return dict(enumerate(batch + axes))
+    def region(self) -> tuple[slice, slice]:
+        (left, top), (width, height) = self.offset, self.content
+        return slice(max(top, 0), top + height), slice(max(left, 0), left + width)
 
-    def example(self) -> Floats:
-        return self.one(np.zeros((self.size[1], self.size[0], 3), np.uint8))[0]
+    def to_frame(self, points: NDArray[Any]) -> Floats:
+        """(..., 2) positions, with the tensor's corner at 0, 0."""
+        scale = np.array(self.frame) / np.array(self.content)
+        return ((points - np.array(self.offset)) * scale).astype(np.float32)
 
-    def one(self, image: Pixels) -> tuple[Floats, Placement]:
-        tensor = self.laid_out(self.preprocessing.tensor([image]))
-        return tensor, self.preprocessing.place(size_of(image))
 
-    def laid_out(self, batch: Floats) -> Floats:
-        if self.layout == "nhwc":
-            batch = np.ascontiguousarray(batch.transpose(0, 2, 3, 1))
-        return batch if self._batched else batch[0]
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a frame becomes a tensor. A field that is also a card's key means the same."""
+
+    size: Size  # for "shortest-edge": the short side, and the most that the long side may be
+    resize: str = "stretch"  # a card's, "shortest-edge", "timm-squash" or "timm-border"
+    interpolation: str = "bilinear"
+    width_first: bool = False  # as torch resizes; Pillow may round a tall frame's height first
+    multiple_of: int = 1
+    least: int = 1  # "shortest-edge" stretches a thinner frame
+    crop_fraction: float = 1.0
+    crop: Size | None = None  # the middle of the resized frame, in black where that is smaller
+    pad_value: int | tuple[int, ...] | None = None
+    channel_order: str = "rgb"
+    value_range: float = 1
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)  # in RGB order, whatever the tensor's
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+    def beyond(self, *names: str) -> list[tuple[str, Any]]:
+        """The other fields that are set, for a fingerprint that already holds those named."""
+        plain = vars(Preprocessing(self.size))
+        return [(k, v) for k, v in vars(self).items() if k not in names and v != plain[k]]
+
+    def place(self, frame: Size) -> Placement:
+        content = self._content(frame)
+        canvas = self.crop or (content if self.resize in ("fit", "shortest-edge") else self.size)
+        margins = ((outer - inner) / 2 for outer, inner in zip(canvas, content, strict=True))
+        to_even = self.resize.startswith("timm-")  # as torchvision places a crop
+        left, top = (round(m) if to_even and m < 0 else int(m) for m in margins)
+        return Placement(frame, canvas, content, (0, 0) if self.resize == "pad" else (left, top))
+
+    def axes(self) -> dict[str, tuple[int, int, int]]:
+        """The least, usual and most of each axis, for a graph that takes any size."""
+        width, height = self.place((1280, 720)).canvas
+        most = max(self.crop or self.size) + (_SLACK if self.resize == "shortest-edge" else 0)
+        sides = {"height": height, "width": width}
+        return {"batch": (1, 1, 8)} | {k: (min(self.least, v), v, most) for k, v in sides.items()}
+
+    def tensor(self, images: Sequence[Pixels]) -> Floats:
+        """(batch, channels, height, width), of frames that come to one size."""
+        width, height = self.place(size_of(images[0])).canvas
+        channels = 1 if self.channel_order == "grey" else 3
+        batch = np.zeros((len(images), channels, height, width), np.float32)
+        for target, image in zip(batch, images, strict=True):
+            if self.resize.endswith("crop") or (self.crop and self.resize != "stretch"):
+                image = self._shortened(image)
+            placement = self.place(size_of(image))
+            padded = placement.content[0] < width or placement.content[1] < height
+            if padded and (self.pad_value is not None or self.crop):
+                self._normalise(np.full((1, 1, 3), self.pad_value or 0, np.uint8), target)
+            left, top = (max(-start, 0) for start in placement.offset)
+            shown = self.resized(image, placement.content)[top : top + height, left : left + width]
+            self._normalise(shown, target[:, *placement.region])
+        return batch
+
+    def each_output(
+        self, run: Callable[[Floats], Arrays], images: Sequence[Pixels], batch_size: int = 0
+    ) -> Iterator[tuple[Arrays, Placement]]:
+        """Each frame's outputs, as a batch of one. Only neighbours of one size share a batch."""
+        step = batch_size or len(images)
+        for _, group in groupby(images, lambda image: self.place(size_of(image)).canvas):
+            alike = list(group)
+            for batch in (alike[start : start + step] for start in range(0, len(alike), step)):
+                outputs = run(self.tensor(batch))
+                for row, image in enumerate(batch):
+                    own = {k: v[row : row + 1] if len(batch) > 1 else v for k, v in outputs.items()}
+                    yield own, self.place(size_of(image))
+
+    def resized(self, image: Pixels, size: Size) -> Pixels:
+        if size_of(image) == size:
+            return image
+        library, _, method = self.interpolation.upper().rpartition("-")
+        if library:
+            import cv2
+
+            names = {"BILINEAR": "LINEAR", "BICUBIC": "CUBIC", "LANCZOS": "LANCZOS4"}
+            flag = getattr(cv2, f"INTER_{names.get(method, method)}")
+            return np.asarray(cv2.resize(np.ascontiguousarray(image), size, interpolation=flag))
+        picture = Image.fromarray(image)
+        if self.width_first:
+            picture = picture.resize((size[0], len(image)), Image.Resampling[method])
+        return np.asarray(picture.resize(size, Image.Resampling[method]))
+
+    def _content(self, frame: Size) -> Size:
+        scales, step = np.divide(self.size, frame).tolist(), self.multiple_of
+        if self.resize == "stretch":
+            return self.size
+        if self.resize == "shortest-edge":
+            (short, long), (small, large) = self.size, sorted(frame)
+            side = long * small / large if large / small * short > long else short
+            if small != round(side) or large > long + _SLACK:
+                small, large = round(side), int(side * large / small)
+            small = max(small // step * step, min(self.least, short))
+            large = max(large // step * step, small)
+            return (small, large) if frame[0] < frame[1] else (large, small)
+        if self.resize.startswith("timm-"):
+            return self._timm_content(frame)
+        if self.resize == "crop":
+            scale = max(scales) / self.crop_fraction
+            return int(frame[0] * scale + 1e-6), int(frame[1] * scale + 1e-6)
+        step = step if self.resize == "fit" else 1
+        width, height = (
+            max(min(round(side * min(scales) / step), most // step), 1) * step
+            for side, most in zip(frame, self.size, strict=True)
+        )
+        return width, height
+
+    def _timm_content(self, frame: Size) -> Size:
+        width, height = (int(side / self.crop_fraction) for side in self.size)
+        if self.resize == "timm-squash":
+            return width, height
+        if self.resize == "timm-crop" and width == height:
+            return width * frame[0] // min(frame), width * frame[1] // min(frame)
+        ratio = (min if self.resize == "timm-crop" else max)(frame[0] / width, frame[1] / height)
+        return max(round(frame[0] / ratio), 1), max(round(frame[1] / ratio), 1)
+
+    def _shortened(self, image: Pixels) -> Pixels:
+        """Without the far ends of a thin frame, which the crop would drop after the resize."""
+        aspect = 8 * max(self.size) / min(self.size) if self.resize == "crop" else MAX_ASPECT
+        reach = int(aspect * min(size_of(image)) + 1e-6)
+        left, top = (max(side - reach, 0) // 2 for side in size_of(image))
+        return image[top : top + reach, left : left + reach]
+
+    def _normalise(self, pixels: Pixels, target: Floats) -> None:
+        if self.channel_order == "grey":
+            pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+        values = target[::-1] if self.channel_order == "bgr" else target
+        np.divide(pixels.transpose(2, 0, 1), np.float32(255 / self.value_range), out=values)
+        if any(self.mean) or set(self.std) != {1}:
+            values -= np.array(self.mean, np.float32)[:, None, None]
+            values /= np.array(self.std, np.float32)[:, None, None]

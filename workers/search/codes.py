@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from workers.core.results import Floats
 
-# In units of a coordinate's standard deviation. The Lloyd-Max quantiser of a normal variable,
+# In units of a coordinate's standard deviation. The Lloyd-Max quantizer of a normal variable,
 # with its levels stretched so that estimates are unbiased.
 _THRESHOLD = 0.9816
 _LEVELS = np.array([-1.510, -0.4528, 0.4528, 1.510], np.float32) / np.float32(0.8825)

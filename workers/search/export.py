@@ -14,7 +14,7 @@ from workers.core.text import file_stem
 from workers.media.images import write_png
 from workers.media.inputs import read_frame, read_frames
 from workers.media.naming import OutputNames, frame_stem
-from workers.media.pictures import protect_frames
+from workers.media.pictures import protect_frames, save_picture
 from workers.media.tables import csv_table
 from workers.search.hits import Hit, Moment
 
@@ -63,16 +63,16 @@ class SavedFrame:
 
 
 def save_frames(
-    folder: Path, sets: Sequence[FrameSet], *, by_index: bool = False
+    folder: Path, sets: Sequence[FrameSet], *, by_index: bool = False, suffix: str = ".png"
 ) -> Iterator[SavedFrame | Progress | Notice]:
-    """Each frame as a PNG, named after its source; or for one source, `by_index` alone."""
+    """Each frame named after its source; or for one source, `by_index` alone."""
     protect_frames(folder, sets)
     names, total = OutputNames(), count_frames(sets)
     for done, frame in enumerate(read_frames(sets), 1):
         if isinstance(frame, Frame):
             ref = frame.ref
-            path = folder / (f"{ref.index}.png" if by_index else names.take(frame, ".png"))
-            write_png(path, frame.pixels)
+            path = folder / (f"{ref.index}{suffix}" if by_index else names.take(frame, suffix))
+            (write_png if suffix == ".png" else save_picture)(path, frame.pixels)
             yield SavedFrame(ref.source.path, ref.index, frame.time, frame.file, str(path))
         else:
             yield Notice(frame.reason, failed=True)

@@ -27,7 +27,7 @@ from workers.models.base import Arrays, Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.exportable import exportable_operations
 from workers.models.image_processors import checked_processor, trial_frames
-from workers.models.pixels import Placement, Preprocessing, Size, size_of
+from workers.models.preprocessing import Placement, Preprocessing, Size, size_of
 
 _REVISION = 1  # raise it when the graph, the processing or the checks change
 _LEAST_SIDE = 32  # a thinner frame is stretched, or the network would have nothing to see

@@ -111,7 +111,7 @@ class EngineRow(QWidget):
     def fill_menu(self) -> None:
         menu = self.menu
         menu.clear()
-        tip = "Such as your own quantised copy. It replaces the model's main graph"
+        tip = "Such as your own quantized copy. It replaces the model's main graph"
         add_choice(menu, "Run an ONNX file of mine…", self._ask_graph, tip=tip)
         tip = "Such as a card with another way of pre-processing"
         add_choice(menu, "Use its own model", self._toggle_model, tip=tip, chosen=self._has_own)

@@ -26,10 +26,10 @@ from workers.core.paths import config_dir
 from workers.core.specs import ModelSpec
 from workers.media.images import read_image
 from workers.models.cards import trust
+from workers.models.cards.image_input import ImageInput
 from workers.models.cards.reading import read_card
 from workers.models.cards.tensors import Tensor
 from workers.models.catalog import load_model, model_spec
-from workers.models.preprocessing import Feed
 from workers.tasks.embed.requests import EmbedTexts
 from workers.tasks.embed.schema import EmbedCard
 from workers.tasks.match.requests import Extract, MatchFeatures
@@ -106,7 +106,7 @@ def test_a_card_that_does_not_fit_is_refused(tmp_path, load, text, expected):
 )
 def test_a_frame_always_lies_inside_the_tensor(resize, frame, side):
     card = EmbedCard(task="embed", size=[side, side], resize=resize)
-    placement = Feed(card, Tensor("x")).preprocessing.place(frame)
+    placement = ImageInput(card, Tensor("x")).preprocessing.place(frame)
     corners = np.array([placement.offset, np.add(placement.offset, placement.content)])
     assert corners.min() >= 0 and corners.max() <= side == max(placement.content)
     assert placement.to_frame(corners).ravel() == pytest.approx([0, 0, *frame])

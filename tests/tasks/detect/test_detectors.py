@@ -17,7 +17,7 @@ from workers.core.errors import InputError, UsageError, WeightsError
 from workers.core.specs import EngineSpec
 from workers.engine.loaded import LoadedEngine
 from workers.models.catalog import load_model, model_spec
-from workers.models.pixels import Preprocessing
+from workers.models.preprocessing import Preprocessing
 
 ENGINES = ("torch", "onnxruntime", "openvino")
 SCORE_TOLERANCE = 1e-4

@@ -15,7 +15,7 @@ from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 from workers.models.catalog import load_model
 from workers.models.checkpoints import read_state
-from workers.models.pixels import rescale_points
+from workers.models.preprocessing import rescale_points
 from workers.tasks.match.lightglue import bucket
 from workers.tasks.match.ransac import Ransac
 from workers.tasks.match.requests import Extract, MatchFeatures, Verify

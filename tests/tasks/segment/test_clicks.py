@@ -7,7 +7,7 @@ from workers.core.errors import UsageError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 from workers.media.images import read_image
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from workers.tasks.match.requests import Extract
 from workers.tasks.segment.clicks import Click, Example, mask_from_examples, vectors_of
 

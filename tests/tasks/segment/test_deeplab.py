@@ -14,7 +14,7 @@ from workers.engine.loaded import LoadedEngine
 from workers.media.images import read_image
 from workers.models.catalog import load_model, presets
 from workers.models.checkpoints import read_state
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD
+from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from workers.models.requests import RawTensors
 
 LIGHT = ("deeplabv3-mobilenet", "deeplabv3_mobilenet_v3_large")

@@ -80,7 +80,7 @@ def _atc_settings(runtime: Runtime, request: BuildRequest) -> dict[str, str]:
     if request.precision == "int8":
         raise EngineUnavailableError(
             "Ascend runs int8 only from a ready .om file.",
-            "Quantise the model with Huawei's AMCT, convert it, and name it in a model card.",
+            "Quantize the model with Huawei's AMCT, convert it, and name it in a model card.",
         )
     half = "mixed_float16" if checks.switch_option(request, "mixed") else "fp16"
     lower = request.precision == "fp16" and not request.rewritten

@@ -18,7 +18,7 @@ from workers.core.errors import UsageError
 from workers.core.storage import write_arrays, write_bytes
 from workers.engine.edited_graphs import run_exactly
 from workers.graph import onnx_graph
-from workers.graph.onnx_graph import DEQUANTISE, QUANTISE
+from workers.graph.onnx_graph import DEQUANTIZE, QUANTIZE
 from workers.graph.variants.fp16 import FP16_MAX
 from workers.models.base import Arrays
 
@@ -34,7 +34,7 @@ actual.npz      what the engine gave, inside the whole graph
 
 
 @dataclass(frozen=True)
-class _Quantiser:
+class _Quantizer:
     """A tensor on its way into int8."""
 
     tensor: str
@@ -51,9 +51,9 @@ def inspect_node(tracer: Tracer, node: str, export_to: Path | None = None) -> No
     original, variant, twin = tracer.load_original(), other.load(), other.names[output]
     inputs = pairing.boundary(original, [output], set(tracer.paired))
     twins = pairing.boundary(variant, [twin], set(other.names.values()))
-    quantisers = _quantisers(variant, twin, set(twins))
+    quantizers = _quantizers(variant, twin, set(twins))
     wanted = [twin, *twins, *(other.names[name] for name in inputs)]
-    theirs = other.expose([*wanted, *(quantiser.tensor for quantiser in quantisers)])
+    theirs = other.expose([*wanted, *(quantizer.tensor for quantizer in quantizers)])
 
     given = {name: tracer.as_original(name, theirs[other.names[name]]) for name in inputs}
     exact = tracer.compute(original, [output], given)[output]
@@ -68,7 +68,7 @@ def inspect_node(tracer: Tracer, node: str, export_to: Path | None = None) -> No
         _export(export_to, text, original, variant, feed, {output: exact}, {twin: theirs[twin]})
 
     in_fp16 = other.engine.setup.precision.startswith("fp16") or other.file.stored_as == "fp16"
-    if any(step.op_type == DEQUANTISE for step in variant.graph.node):
+    if any(step.op_type == DEQUANTIZE for step in variant.graph.node):
         weighted = run_exactly(_without_activation_rounding(variant), feed)[twin]
     else:
         _take_weights(original, variant, in_fp16)
@@ -77,8 +77,8 @@ def inspect_node(tracer: Tracer, node: str, export_to: Path | None = None) -> No
 
     values, shown = exact, "the node's output in fp32"
     clip = (-FP16_MAX, FP16_MAX) if in_fp16 else None
-    if quantisers:
-        worst = max(quantisers, key=lambda q: _rounding_error(theirs[q.tensor], q))
+    if quantizers:
+        worst = max(quantizers, key=lambda q: _rounding_error(theirs[q.tensor], q))
         values, shown, clip = theirs[worst.tensor], worst.role, (worst.low, worst.high)
     values = values[np.isfinite(values)]
     counts, edges = np.histogram(values.astype(np.float64), _BINS)
@@ -92,8 +92,8 @@ def inspect_node(tracer: Tracer, node: str, export_to: Path | None = None) -> No
     )
 
 
-def _quantisers(model: ModelProto, output: str, stops: set[str]) -> list[_Quantiser]:
-    """The activations that are quantised between a node's inputs and its output."""
+def _quantizers(model: ModelProto, output: str, stops: set[str]) -> list[_Quantizer]:
+    """The activations that are quantized between a node's inputs and its output."""
     made_by, constants = onnx_graph.producers(model), onnx_graph.Constants(model)
     varying = onnx_graph.data_dependent(model)
     steps: list[NodeProto] = [made_by[output]]
@@ -103,29 +103,29 @@ def _quantisers(model: ModelProto, output: str, stops: set[str]) -> list[_Quanti
         ]
     found = []
     for step in steps:
-        if step.op_type == QUANTISE and all(name in constants for name in step.input[1:]):
+        if step.op_type == QUANTIZE and all(name in constants for name in step.input[1:]):
             scale = float(constants[step.input[1]].max())
             zero = constants[step.input[2]] if len(step.input) > 2 else np.uint8(0)
             limits, middle = np.iinfo(zero.dtype), float(zero.mean())
             role = "output" if step.output[0] in made_by[output].input else "input"
             low, high = (limits.min - middle - 0.5) * scale, (limits.max - middle + 0.5) * scale
             found.append(
-                _Quantiser(step.input[0], f"the node's {role}, before rounding", low, high)
+                _Quantizer(step.input[0], f"the node's {role}, before rounding", low, high)
             )
     return found
 
 
-def _rounding_error(values: NDArray[Any], quantiser: _Quantiser) -> float:
-    step = (quantiser.high - quantiser.low) / 256
-    rounded = np.clip(np.rint(values / step) * step, quantiser.low, quantiser.high)
+def _rounding_error(values: NDArray[Any], quantizer: _Quantizer) -> float:
+    step = (quantizer.high - quantizer.low) / 256
+    rounded = np.clip(np.rint(values / step) * step, quantizer.low, quantizer.high)
     return relative_error(rounded, values, values)
 
 
 def _without_activation_rounding(model: ModelProto) -> ModelProto:
     made_by, varying = onnx_graph.producers(model), onnx_graph.data_dependent(model)
     for node in model.graph.node:
-        source = made_by.get(node.input[0]) if node.op_type == DEQUANTISE else None
-        if source is not None and source.op_type == QUANTISE and source.input[0] in varying:
+        source = made_by.get(node.input[0]) if node.op_type == DEQUANTIZE else None
+        if source is not None and source.op_type == QUANTIZE and source.input[0] in varying:
             node.op_type, node.input[:] = "Identity", source.input[:1]
             del node.attribute[:]
     return model
@@ -138,7 +138,7 @@ def _take_weights(original: ModelProto, variant: ModelProto, in_fp16: bool) -> N
         name, weight = tensor.name, numpy_helper.to_array(tensor)
         if tensor.data_type != TensorProto.FLOAT:
             continue
-        if f"{name}_quantized" in theirs:  # as ONNX Runtime's dynamic quantiser names them
+        if f"{name}_quantized" in theirs:  # as ONNX Runtime's dynamic quantizer names them
             whole, zero, scale = (
                 theirs[f"{name}_{s}"] for s in ("quantized", "zero_point", "scale")
             )

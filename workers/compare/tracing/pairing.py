@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto
 
 from workers.graph import onnx_graph
-from workers.graph.onnx_graph import DEQUANTISE, QUANTISE
+from workers.graph.onnx_graph import DEQUANTIZE, QUANTIZE
 
 # These compute nothing, and exposing their outputs would double the memory of a trace.
 _UNTRACED = {
     *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand", "Tile"),
     *("Slice", "Split", "Cast", "SplitToSequence", "SequenceConstruct", "SequenceInsert"),
-    *("Optional", "Loop", "If", QUANTISE, DEQUANTISE),
+    *("Optional", "Loop", "If", QUANTIZE, DEQUANTIZE),
 }
 GIVEN = "@given"
 
@@ -49,28 +49,28 @@ def pair_tensors(original: ModelProto, variant: ModelProto) -> dict[str, tuple[s
             if len(outputs) <= position or outputs[position] in original_tensors:
                 continue  # merged into a later node, whose row then covers both
             twin = outputs[position]
-        elif node.name not in nodes:  # a quantiser has folded it into the node before
-            source = _before_quantisers(made_by[name], made_by)
+        elif node.name not in nodes:  # a quantizer has folded it into the node before
+            source = _before_quantizers(made_by[name], made_by)
             blamed = source.name if source.name in original_nodes else blamed
-        pairs[name] = _after_own_quantiser(twin, made_by, read_by), blamed
+        pairs[name] = _after_own_quantizer(twin, made_by, read_by), blamed
     return pairs
 
 
-def _before_quantisers(node: NodeProto, made_by: Mapping[str, NodeProto]) -> NodeProto:
-    while node.op_type in (QUANTISE, DEQUANTISE) and node.input[0] in made_by:
+def _before_quantizers(node: NodeProto, made_by: Mapping[str, NodeProto]) -> NodeProto:
+    while node.op_type in (QUANTIZE, DEQUANTIZE) and node.input[0] in made_by:
         node = made_by[node.input[0]]
     return node
 
 
-def _after_own_quantiser(
+def _after_own_quantizer(
     name: str, made_by: Mapping[str, NodeProto], read_by: Mapping[str, list[NodeProto]]
 ) -> str:
     """An int8 node's output is rounded by that node. Any other rounding is its reader's."""
-    is_int8 = any(i in made_by and made_by[i].op_type == DEQUANTISE for i in made_by[name].input)
+    is_int8 = any(i in made_by and made_by[i].op_type == DEQUANTIZE for i in made_by[name].input)
     readers = read_by.get(name, [])
-    if is_int8 and len(readers) == 1 and readers[0].op_type == QUANTISE:
+    if is_int8 and len(readers) == 1 and readers[0].op_type == QUANTIZE:
         for node in read_by.get(readers[0].output[0], []):
-            if node.op_type == DEQUANTISE and node.output[0] != f"{name}.int8":  # ours: an input
+            if node.op_type == DEQUANTIZE and node.output[0] != f"{name}.int8":  # ours: an input
                 return str(node.output[0])
     return name
 

@@ -34,7 +34,7 @@ def probe_over(link: Link, backend_name: str) -> Probe:
     probe = Probe(**link.call("probe", hang_seconds(), backend=backend_name))
     if not load_backend(backend_name).runs_modules:
         return probe
-    # An exported module has operators, not the layers that torch's quantisers look for.
+    # An exported module has operators, not the layers that torch's quantizers look for.
     variants = {
         device: {name: how for name, how in offered.items() if name != "int8"}
         for device, offered in probe.variants.items()

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto
 from onnx.helper import make_node
 
-from workers.backends.base import NARROW_WEIGHTS, QUANTISED_OUTPUTS, UNSIGNED_ACTIVATIONS
+from workers.backends.base import NARROW_WEIGHTS, QUANTIZED_OUTPUTS, UNSIGNED_ACTIVATIONS
 from workers.core.errors import EngineError
 from workers.graph import onnx_graph
-from workers.graph.onnx_graph import DEQUANTISE, QUANTISE, add_constant
+from workers.graph.onnx_graph import DEQUANTIZE, QUANTIZE, add_constant
 
 PER_AXIS_OPSET = 13
 # How much of an activation channel's range moves into the weights (SmoothQuant's alpha).
@@ -58,10 +58,10 @@ def layers(model: ModelProto) -> list[Layer]:
     return found
 
 
-def quantise_dynamic(
+def quantize_dynamic(
     model: ModelProto, keep: Collection[str], traits: Collection[str]
 ) -> ModelProto:
-    """ONNX Runtime's own quantiser, which measures each activation's range as it runs."""
+    """ONNX Runtime's own quantizer, which measures each activation's range as it runs."""
     from onnxruntime.quantization import quantize_dynamic
 
     found = layers(model)
@@ -80,7 +80,7 @@ def quantise_dynamic(
         return onnx_graph.load(path)
 
 
-class Quantiser:
+class Quantizer:
     """With no `ranges`, it stores the weights as int8 and leaves the activations to the runtime."""
 
     def __init__(
@@ -111,20 +111,20 @@ class Quantiser:
             if layer is None:
                 self._nodes.append(node)
             else:
-                self._quantise(layer)
+                self._quantize(layer)
         onnx_graph.set_nodes(self._model, self._nodes)
 
-    def _quantise(self, layer: Layer) -> None:
+    def _quantize(self, layer: Layer) -> None:
         node = layer.node
         weight = self._constants[node.input[1]]
         if self._ranges is not None:
             source = node.input[0]
             if source not in self._inputs:
-                self._inputs[source] = self._quantised_input(source)
+                self._inputs[source] = self._quantized_input(source)
             node.input[0], smoothing = self._inputs[source]
             if smoothing is not None:
                 weight = weight * np.expand_dims(smoothing, layer.output_axis)
-        node.input[1] = self._quantised_weight(f"{node.name}.weight", weight, layer.output_axis)
+        node.input[1] = self._quantized_weight(f"{node.name}.weight", weight, layer.output_axis)
         self._nodes.append(node)
         if self._ranges is not None and self._rounds_own_output(layer):
             result = node.output[0]
@@ -132,10 +132,10 @@ class Quantiser:
             self._round_trip(node.output[0], result, self._range(result))
 
     def _rounds_own_output(self, layer: Layer) -> bool:
-        """After a ReLU, the next layer's quantiser serves, and wastes no range on negatives."""
+        """After a ReLU, the next layer's quantizer serves, and wastes no range on negatives."""
         after = [reader.op_type for reader in self._read_by[layer.node.output[0]]]
         rectified = after in (["Relu"], ["Clip"])
-        return QUANTISED_OUTPUTS in self._traits and not layer.linear and not rectified
+        return QUANTIZED_OUTPUTS in self._traits and not layer.linear and not rectified
 
     def _range(self, tensor: str) -> NDArray[np.float32]:
         assert self._ranges is not None
@@ -143,7 +143,7 @@ class Quantiser:
             raise EngineError(f"The calibration has no range for {tensor}.", "Calibrate again.")
         return self._ranges[tensor]
 
-    def _quantised_input(self, source: str) -> tuple[str, NDArray[np.float32] | None]:
+    def _quantized_input(self, source: str) -> tuple[str, NDArray[np.float32] | None]:
         """The name that layers read in place of `source`, and what it was divided by."""
         bounds, smoothing, scaled = self._range(source), None, source
         if bounds.shape[1] > 1 and all(layer.linear for layer in self._readers[source]):
@@ -181,11 +181,11 @@ class Quantiser:
         ]
         whole = f"{result}.quantised"
         self._nodes += [
-            make_node(QUANTISE, [source, *parameters], [whole], f"{result}.Q"),
-            make_node(DEQUANTISE, [whole, *parameters], [result], f"{result}.DQ"),
+            make_node(QUANTIZE, [source, *parameters], [whole], f"{result}.Q"),
+            make_node(DEQUANTIZE, [whole, *parameters], [result], f"{result}.DQ"),
         ]
 
-    def _quantised_weight(self, name: str, weight: NDArray[np.float32], axis: int) -> str:
+    def _quantized_weight(self, name: str, weight: NDArray[np.float32], axis: int) -> str:
         limit = 63 if NARROW_WEIGHTS in self._traits else 127
         others = tuple(i for i in range(weight.ndim) if i != axis)
         scale = np.maximum(np.abs(weight).max(axis=others, keepdims=True), _TINY) / limit
@@ -194,5 +194,5 @@ class Quantiser:
             add_constant(self._model, f"{name}.scale", scale.reshape(-1).astype(np.float32)),
             add_constant(self._model, f"{name}.zero", np.zeros(scale.size, np.int8)),
         ]
-        self._nodes.append(make_node(DEQUANTISE, inputs, [f"{name}.int8"], f"{name}.DQ", axis=axis))
+        self._nodes.append(make_node(DEQUANTIZE, inputs, [f"{name}.int8"], f"{name}.DQ", axis=axis))
         return f"{name}.int8"

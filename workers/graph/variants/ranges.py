@@ -24,7 +24,7 @@ GraphRanges = dict[str, dict[str, NDArray[np.float32]]]  # graph name: tensor: (
 
 
 def instrument(model: ModelProto) -> ModelProto:
-    """Add outputs for the extremes of each tensor that may be quantised, not for the tensors."""
+    """Add outputs for the extremes of each tensor that may be quantized, not for the tensors."""
     from onnx.helper import make_node
 
     from workers.graph import onnx_graph

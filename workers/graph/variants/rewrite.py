@@ -33,11 +33,11 @@ def rewrite(
         return model
     if not int8.layers(model):
         raise EngineUnavailableError(
-            "This graph has no fp32 convolution or linear layer to quantise.",
-            "If the file is already quantised, run it with no variant.",
+            "This graph has no fp32 convolution or linear layer to quantize.",
+            "If the file is already quantized, run it with no variant.",
         )
     model = onnx_graph.at_least_opset(model, int8.PER_AXIS_OPSET)
     if recipe.kind == "int8-dynamic":
-        return int8.quantise_dynamic(model, keep, recipe.traits)
-    int8.Quantiser(model, keep, recipe.traits, ranges if recipe.needs_ranges else None).rewrite()
+        return int8.quantize_dynamic(model, keep, recipe.traits)
+    int8.Quantizer(model, keep, recipe.traits, ranges if recipe.needs_ranges else None).rewrite()
     return model

@@ -8,6 +8,7 @@ from pathlib import Path
 from workers.core.errors import InputError
 from workers.models.cards import hints
 from workers.models.cards.draft import Choice, Draft, Question, Values
+from workers.models.cards.image_input import fixed_size, layout_of, looks_like_image
 from workers.models.cards.sampling import SAMPLE_SIDES, TryGraph, sample_outputs
 from workers.models.cards.tensors import (
     Clue,
@@ -17,7 +18,6 @@ from workers.models.cards.tensors import (
     read_signature,
     show,
 )
-from workers.models.preprocessing import fixed_size, layout_of, looks_like_image
 from workers.tasks import FALLBACK_OFFER, TASKS, card_support
 
 _RESIZES = {

@@ -13,7 +13,7 @@ from workers.core.labels import VOC_LABELS
 from workers.core.text import read_text
 from workers.models.cards.draft import Choice, Values
 from workers.models.cards.reading import read_labels
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD
+from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 
 IMAGENET = Choice("ImageNet mean and std", {"mean": [*IMAGENET_MEAN], "std": [*IMAGENET_STD]})
 UNIT = Choice("0 to 1", {"value_range": 1})

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from workers.core.frames import Pixels
 from workers.models.base import Model, RunGraph
+from workers.models.cards.image_input import IMAGE_CLUES, ImageInput
 from workers.models.cards.network import Network
 from workers.models.cards.schema import ImageCard
 from workers.models.cards.tensors import Tensor
-from workers.models.pixels import Placement
-from workers.models.preprocessing import IMAGE_CLUES, Feed
+from workers.models.preprocessing import Placement
 
 
 class ImageModel(Model):
@@ -21,7 +21,7 @@ class ImageModel(Model):
 
     def __init__(self, card: ImageCard, network: Network, outputs: dict[str, Tensor]) -> None:
         inputs = network.inputs({"image": IMAGE_CLUES})
-        self.feed = feed = Feed(card, inputs["image"])
+        self.feed = feed = ImageInput(card, inputs["image"])
         self.port = network.port(
             self.main_graph,
             inputs,

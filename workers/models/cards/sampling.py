@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from workers.core.errors import EngineError
 from workers.models.base import Arrays
+from workers.models.cards.image_input import layout_of, looks_like_image
 from workers.models.cards.tensors import Signature, Tensor
-from workers.models.preprocessing import layout_of, looks_like_image
 
 TryGraph = Callable[[Arrays], Arrays]  # raises EngineError
 SAMPLE_SIDES = (448, 512, 640)  # a graph of any size may still need a multiple of 14 or 32

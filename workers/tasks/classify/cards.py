@@ -9,10 +9,10 @@ from pathlib import Path
 from workers.core.errors import UsageError
 from workers.models.cards.draft import Choice, Question, Values
 from workers.models.cards.drafting import Drafter
+from workers.models.cards.image_input import IMAGE_CLUES, fixed_size
 from workers.models.cards.schema import Card, WholeImageCard
 from workers.models.cards.support import CardSupport
 from workers.models.cards.tensors import Signature, Tensor, guess_roles
-from workers.models.preprocessing import IMAGE_CLUES, fixed_size
 from workers.tasks import card_support
 from workers.tasks.classify.card_model import (
     OUTPUT_CLUES,

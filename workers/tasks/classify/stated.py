@@ -10,7 +10,7 @@ from workers.core.errors import FramescopeError
 from workers.models.cards import hints
 from workers.models.cards.draft import Values
 from workers.models.cards.tensors import Signature
-from workers.models.pixels import Preprocessing
+from workers.models.preprocessing import Preprocessing
 from workers.models.pretrained import read_settings
 from workers.tasks.classify import timm_folder, transformers_folder
 

@@ -13,7 +13,7 @@ from workers.core.errors import StorageError, UsageError, WeightsError
 from workers.core.paths import graph_cache_dir
 from workers.core.storage import content_key, with_tuples, write_json
 from workers.models.image_processors import checked_processor
-from workers.models.pixels import Preprocessing
+from workers.models.preprocessing import Preprocessing
 from workers.models.pretrained import image_settings, load_network, with_output
 
 _REVISION = 2  # raise it when the way of reading a processor changes

@@ -11,7 +11,7 @@ from workers.core.frames import Pixels
 from workers.core.results import Floats
 from workers.models.activations import sigmoid, softmax
 from workers.models.base import RunGraph
-from workers.models.pixels import Size
+from workers.models.preprocessing import Size
 from workers.tasks.auto_model import AutoModel
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt, to_detections
 from workers.tasks.detect.result import Detections

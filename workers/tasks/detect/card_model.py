@@ -14,10 +14,10 @@ from workers.core.labels import numbered_labels
 from workers.core.specs import ModelInfo
 from workers.models import weights
 from workers.models.base import Arrays, Model, RunGraph
+from workers.models.cards.image_input import IMAGE_CLUES, ImageInput
 from workers.models.cards.network import Axes, Network
 from workers.models.cards.tensors import Clue, Tensor, named, of_rank, require_shape
-from workers.models.pixels import Placement
-from workers.models.preprocessing import IMAGE_CLUES, Feed
+from workers.models.preprocessing import Placement
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt
 from workers.tasks.detect.heads import HEADS, guess_style
 from workers.tasks.detect.phrases import PhraseBook
@@ -50,7 +50,7 @@ class CardDetector(Model):
         needs_mask = card.phrases and blind and not card.inputs
         optional = [*([] if needs_mask else ["mask"]), *([] if card.phrases else ["phrases"])]
         self._inputs = inputs = network.inputs(INPUT_CLUES, optional)
-        self._feed = Feed(card, inputs["image"])
+        self._feed = ImageInput(card, inputs["image"])
         self._check_mask()
         self._book = self._read_phrases()
         self._phrase_count = (

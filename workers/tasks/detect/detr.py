@@ -18,7 +18,7 @@ from workers.models.activations import softmax
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.image_processors import read_processor
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from workers.models.pretrained import read_config, weight_files
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt, to_detections
 from workers.tasks.detect.result import Detections

@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from workers.models.cards.drafting import Drafter
+from workers.models.cards.image_input import IMAGE_CLUES
 from workers.models.cards.support import CardSupport
 from workers.models.cards.tensors import Tensor
-from workers.models.preprocessing import IMAGE_CLUES
 from workers.tasks.embed.card_model import OUTPUT_CLUES, CardEmbedder
 from workers.tasks.embed.schema import EmbedCard
 

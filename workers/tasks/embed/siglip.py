@@ -25,7 +25,7 @@ from workers.models import pretrained, weights
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.image_processors import read_processor
-from workers.models.pixels import Preprocessing
+from workers.models.preprocessing import Preprocessing
 from workers.tasks.embed.result import Embedding
 
 MAX_BATCH = 64

@@ -15,7 +15,7 @@ from workers.core.frames import Pixels
 from workers.core.progress import Notice, report
 from workers.core.results import Floats
 from workers.models.base import Model, RunGraph
-from workers.models.pixels import Size
+from workers.models.preprocessing import Size
 from workers.tasks.match.result import Features, Matches
 from workers.tasks.match.settings import MAX_KEYPOINTS, NATIVE, MatchSettings
 

@@ -10,12 +10,12 @@ from workers.models.base import Model
 from workers.models.cards import hints
 from workers.models.cards.draft import Choice, Question, Values
 from workers.models.cards.drafting import Drafter
+from workers.models.cards.image_input import IMAGE_CLUES, fixed_size, layout_of, looks_like_image
 from workers.models.cards.loader import model_of
 from workers.models.cards.network import Network
 from workers.models.cards.reading import read_card
 from workers.models.cards.support import CardSupport
 from workers.models.cards.tensors import Signature, guess_roles
-from workers.models.preprocessing import IMAGE_CLUES, fixed_size, layout_of, looks_like_image
 from workers.tasks.match.base import Matcher
 from workers.tasks.match.card_models import (
     EXTRACTOR_CLUES,

@@ -20,7 +20,7 @@ from workers.models import weights
 from workers.models.base import Arrays, Graph, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.image_processors import read_processor
-from workers.models.pixels import Preprocessing, Size, rescale_points, size_of
+from workers.models.preprocessing import Preprocessing, Size, rescale_points, size_of
 from workers.models.pretrained import load_network, read_config, weight_files
 from workers.tasks.match import base, published
 from workers.tasks.match.result import Features

@@ -14,7 +14,7 @@ from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models.base import Arrays, Graph, RunGraph
 from workers.models.catalog import ResolvedModel
-from workers.models.pixels import rescale_points, size_of
+from workers.models.preprocessing import rescale_points, size_of
 from workers.tasks.match import base
 from workers.tasks.match.result import Features
 from workers.tasks.match.settings import NATIVE, MatchSettings

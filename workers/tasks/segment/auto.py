@@ -11,7 +11,7 @@ from workers.core.frames import Pixels
 from workers.core.palette import IGNORE
 from workers.core.results import Floats
 from workers.models.base import RunGraph
-from workers.models.pixels import Placement
+from workers.models.preprocessing import Placement
 from workers.tasks.auto_model import AutoModel
 from workers.tasks.segment.decoding import resize_classes, segmentation_from_logits, without_padding
 from workers.tasks.segment.result import Segmentation

@@ -16,7 +16,7 @@ from workers.models.base import RunGraph
 from workers.models.cards.image_model import ImageModel
 from workers.models.cards.network import Network
 from workers.models.cards.tensors import Shape, Tensor, anything, named, of_rank, require_shape
-from workers.models.pixels import Placement
+from workers.models.preprocessing import Placement
 from workers.tasks.segment.decoding import resize_classes, segmentation_from_logits, without_padding
 from workers.tasks.segment.result import Segmentation
 from workers.tasks.segment.schema import SegmentCard

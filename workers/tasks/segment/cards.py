@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from workers.models.cards.drafting import Drafter
+from workers.models.cards.image_input import IMAGE_CLUES
 from workers.models.cards.support import CardSupport
-from workers.models.preprocessing import IMAGE_CLUES
 from workers.tasks.segment.card_model import OUTPUT_CLUES, CardSegmenter, class_axis, holds_ids
 from workers.tasks.segment.schema import SegmentCard
 

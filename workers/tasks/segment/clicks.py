@@ -19,7 +19,7 @@ from PIL import Image
 from workers.core.errors import UsageError
 from workers.core.frames import Pixels
 from workers.core.results import Floats
-from workers.models.pixels import rescale_points, size_of
+from workers.models.preprocessing import rescale_points, size_of
 from workers.tasks.match.result import Features
 from workers.tasks.segment.decoding import segmentation_from_logits
 from workers.tasks.segment.result import Segmentation

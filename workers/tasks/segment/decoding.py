@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workers.core.errors import EngineError
 from workers.core.palette import IGNORE, Colours
 from workers.core.results import Floats
-from workers.models.pixels import Placement
+from workers.models.preprocessing import Placement
 from workers.tasks.segment.result import Segmentation
 
 _STRIP_PIXELS = 1 << 17  # small enough to stay in the processor's cache

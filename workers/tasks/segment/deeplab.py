@@ -18,7 +18,7 @@ from workers.models import weights
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.checkpoints import read_state, with_state
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from workers.models.pretrained import with_output
 from workers.tasks.segment.decoding import segmentation_from_logits
 from workers.tasks.segment.result import Segmentation

@@ -15,7 +15,7 @@ from workers.core.storage import content_key
 from workers.models import weights
 from workers.models.base import Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
-from workers.models.pixels import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from workers.models.pretrained import load_network, read_config, weight_files, with_output
 from workers.tasks.match.result import Features
 from workers.tasks.segment.clicks import LABELS, Click, Example, mask_from_examples, patches_of

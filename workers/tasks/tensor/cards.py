@@ -7,10 +7,10 @@ from typing import Any
 
 from workers.models.cards.draft import Question
 from workers.models.cards.drafting import Drafter
+from workers.models.cards.image_input import layout_of
 from workers.models.cards.sampling import SAMPLE_SIDES
 from workers.models.cards.support import CardSupport
 from workers.models.cards.tensors import Signature
-from workers.models.preprocessing import layout_of
 from workers.tasks.tensor.model import TensorCard, TensorModel, image_input
 from workers.tasks.tensor.result import find_grid
 

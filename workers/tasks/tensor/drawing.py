@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from workers.core.frames import Pixels
 from workers.core.overlays import Picture
 from workers.core.palette import voc_palette
-from workers.models.pixels import size_of
+from workers.models.preprocessing import size_of
 from workers.tasks.base import View
 from workers.tasks.tensor.agreement import ROUNDING, pair_outputs
 from workers.tasks.tensor.result import Output, Tensors

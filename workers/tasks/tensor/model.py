@@ -14,10 +14,10 @@ from workers.core.frames import Pixels
 from workers.core.specs import ModelInfo
 from workers.models import weights
 from workers.models.base import Arrays, Model, RunGraph
+from workers.models.cards.image_input import IMAGE_CLUES, ImageInput, layout_of
 from workers.models.cards.network import Network
 from workers.models.cards.schema import ImageCard, Text
 from workers.models.cards.tensors import Tensor, anything, fits, listing, show
-from workers.models.preprocessing import IMAGE_CLUES, Feed, layout_of
 from workers.tasks.tensor.result import Tensors, find_grid
 
 MAX_FEED_BYTES = 2 << 30
@@ -68,7 +68,7 @@ class TensorModel(Model):
                 raise card.refuse("inputs.image", "the graph has no such input.", offer)
             image = image_input(network.file, named, list(given))
             others = [tensor for tensor in signature.inputs if tensor != image]
-        self._feed = Feed(card, image)
+        self._feed = ImageInput(card, image)
         self._channels_last = (card.layout or layout_of(image)) == "nhwc"
         self._others = {f"feed:{t.name}": _value(t, given, network.file, path) for t in others}
         if signature is None or card.outputs:

@@ -1,0 +1,95 @@
+"""A card's image input: which tensor it is, and how a frame is made to fit it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workers.core.frames import Pixels
+from workers.core.results import Floats
+from workers.models.cards.schema import MAX_SIDE, ImageCard
+from workers.models.cards.tensors import Clue, Tensor, anything, of_rank, require_shape
+from workers.models.preprocessing import Placement, Preprocessing, Size, size_of
+
+MAX_BATCH = 8
+_SAME_KEYS = {"resize", "interpolation", "pad_value", "multiple_of", "crop_fraction"}
+
+
+def looks_like_image(tensor: Tensor) -> bool:
+    in_colour = 3 in (tensor.side(-3), tensor.side(-1)) and len(tensor.shape) in (3, 4)
+    return (in_colour or len(tensor.shape) == 4) and not tensor.is_named("mask")
+
+
+IMAGE_CLUES: tuple[Clue, ...] = (looks_like_image, of_rank(4), anything)
+
+
+def layout_of(tensor: Tensor) -> str:
+    return "nhwc" if tensor.side(-1) in (1, 3) and tensor.side(-3) not in (1, 3) else "nchw"
+
+
+def fixed_size(tensor: Tensor, layout: str) -> list[int] | None:
+    """Height and width, if both are fixed."""
+    height, width = (tensor.side(axis) for axis in ((-2, -1) if layout == "nchw" else (-3, -2)))
+    return [height, width] if height and width else None
+
+
+class ImageInput:
+    """Checks the card against the graph's image input, and fills in what the card leaves out."""
+
+    def __init__(self, card: ImageCard, tensor: Tensor) -> None:
+        self._least = card.multiple_of if card.resize == "fit" else MAX_SIDE
+        self.layout = card.layout or layout_of(tensor)
+        first = self.layout == "nchw"
+        order = card.channel_order or ("grey" if tensor.side(-3 if first else -1) == 1 else "rgb")
+        self._channels = 1 if order == "grey" else 3
+        size = card.size or fixed_size(tensor, self.layout)
+        if size is None or max(size) > MAX_SIDE:
+            remedy = f"Write size = [height, width], up to {MAX_SIDE} each."
+            raise card.refuse("size", "`size` is missing, and the graph does not give it.", remedy)
+        self.size: Size = (size[1], size[0])
+        self._batched = len(tensor.shape) != 3
+
+        shape = (self._channels, *size) if first else (*size, self._channels)
+        batch = (tensor.side(0) or 1,) if self._batched and len(tensor.shape) == 4 else (1,)
+        require_shape(card, "size", "input", tensor, (*batch, *shape) if self._batched else shape)
+        if card.resize == "fit" and fixed_size(tensor, self.layout):
+            problem = f'"fit" needs an input of any size, but the input is {tensor}.'
+            raise card.refuse("resize", problem, 'Use "pad", "letterbox" or "stretch".')
+        takes_several = len(tensor.shape) == 4 and tensor.side(0) != 1 and card.resize != "fit"
+        self.batch_size = min(tensor.side(0) or 4, MAX_BATCH) if takes_several else 1
+
+        for key in ("mean", "std"):
+            if len(getattr(card, key)) not in (1, self._channels):
+                raise card.refuse(key, f"`{key}` needs one value, or one for each channel.")
+        whole = tensor.dtype.startswith(("uint", "int"))
+        if whole and (card.value_range == 1 or any(card.mean) or set(card.std) != {1}):
+            problem = f"the input {tensor} is {tensor.dtype}, so it takes plain 0..255 levels."
+            raise card.refuse("mean", problem, "Leave out `mean`, `std` and `value_range`.")
+        self.preprocessing = Preprocessing(
+            self.size,
+            channel_order=order,
+            value_range=card.value_range or (255 if whole else 1),
+            mean=tuple(card.mean),
+            std=tuple(card.std),
+            **card.model_dump(include=_SAME_KEYS),
+        )
+
+    @property
+    def axes(self) -> dict[int, tuple[str, tuple[int, int, int]]]:
+        lengths = {"height": self.size[1], "width": self.size[0]}
+        sides = [(name, (min(self._least, side), side, side)) for name, side in lengths.items()]
+        channels = ("channels", (self._channels,) * 3)
+        axes = [channels, *sides] if self.layout == "nchw" else [*sides, channels]
+        batch = [("batch", (1, 1, self.batch_size))] if self._batched else []
+        return dict(enumerate(batch + axes))
+
+    def example(self) -> Floats:
+        return self.one(np.zeros((self.size[1], self.size[0], 3), np.uint8))[0]
+
+    def one(self, image: Pixels) -> tuple[Floats, Placement]:
+        tensor = self.laid_out(self.preprocessing.tensor([image]))
+        return tensor, self.preprocessing.place(size_of(image))
+
+    def laid_out(self, batch: Floats) -> Floats:
+        if self.layout == "nhwc":
+            batch = np.ascontiguousarray(batch.transpose(0, 2, 3, 1))
+        return batch if self._batched else batch[0]
