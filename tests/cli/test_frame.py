@@ -82,3 +82,5 @@ def test_frames_are_saved_in_the_format_that_is_asked_for(cli, tmp_path):
     cli("frame", tmp_path / "in" / "clip.mp4", 1, "--format", "jpg", "-o", tmp_path / "out")
     with Image.open(tmp_path / "out" / "1.jpg") as saved:
         assert saved.format == "JPEG"
+    again = ("frame", tmp_path / "out" / "1.jpg", "--format", "jpg", "-o", tmp_path / "out")
+    assert "could replace the frames" in cli(*again, expect=2).err

@@ -29,15 +29,15 @@ def save_picture(path: Path, pixels: Pixels) -> None:
         Image.fromarray(pixels).save(temporary, quality=92)
 
 
-def protect_frames(path: Path, sets: Sequence[FrameSet]) -> None:
-    """Refuse a file that is footage, and a folder where PNGs named after frames would be."""
+def protect_frames(path: Path, sets: Sequence[FrameSet], suffix: str = ".png") -> None:
+    """Refuse a file that is footage, and a folder where files named after frames would be."""
     target = path.resolve()
     is_image = kind_of(target.name) == "image" and target.is_file()
     for source in {frames.source for frames in sets}:
         location, is_folder = source.location.resolve(), source.kind == "frames"
         is_footage = target == location or (is_folder and is_image and target.parent == location)
-        may_have_pngs = is_folder or source.path.lower().endswith(".png")
-        if is_footage or (may_have_pngs and target == source.root.resolve()):
+        may_collide = is_folder or source.path.lower().endswith(suffix)
+        if is_footage or (may_collide and target == source.root.resolve()):
             raise UsageError(f"Writing to {path} could replace the frames.", "Name another output.")
 
 

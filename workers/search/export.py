@@ -66,7 +66,7 @@ def save_frames(
     folder: Path, sets: Sequence[FrameSet], *, by_index: bool = False, suffix: str = ".png"
 ) -> Iterator[SavedFrame | Progress | Notice]:
     """Each frame named after its source; or for one source, `by_index` alone."""
-    protect_frames(folder, sets)
+    protect_frames(folder, sets, suffix)
     names, total = OutputNames(), count_frames(sets)
     for done, frame in enumerate(read_frames(sets), 1):
         if isinstance(frame, Frame):
