@@ -39,9 +39,9 @@ def refuse_batches(monkeypatch, error_for):
         def result(self):
             raise self.error
 
-    def refusing(self, method, /, **arguments):
-        error = error_for(arguments["images"])
-        return Refusal(error) if error else submit(self, method, **arguments)
+    def refusing(self, request):
+        error = error_for(request.images)
+        return Refusal(error) if error else submit(self, request)
 
     monkeypatch.setattr(Engine, "submit", refusing)
 
