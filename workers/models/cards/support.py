@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workers.models.base import Model
+from workers.models.cards.draft import Choice
 from workers.models.cards.network import Network
 from workers.models.cards.schema import Card
 from workers.models.cards.tensors import Signature
@@ -28,3 +29,5 @@ class CardSupport:
     # For an ONNX file with no card: a card's keys, and a sentence on what they assume, if they do.
     # It raises a FramescopeError if it cannot tell.
     assume: Callable[[Path, Signature], tuple[dict[str, Any], str]] | None = None
+    # Groups of alternatives among its own keys, which `card fit` tries.
+    fit_choices: tuple[tuple[Choice, ...], ...] = ()
