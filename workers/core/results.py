@@ -24,6 +24,7 @@ class Result:
 
     kind: ClassVar[str]  # names the type in a saved file
     compressed: ClassVar[bool] = False
+    optional: ClassVar[tuple[str, ...]] = ()  # fields that a saved file leaves out when None
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -49,6 +50,7 @@ def save_result(path: Path, result: Result, *, durable: bool = True) -> None:
     """Write a result as `.npz`: its arrays, and the other fields as JSON under `meta`."""
     arrays: dict[str, Any] = result.arrays()
     rest = {f.name: getattr(result, f.name) for f in fields(result) if f.name not in arrays}
+    rest = {k: v for k, v in rest.items() if v is not None or k not in result.optional}
     meta = {"version": FORMAT_VERSION, "kind": result.kind, "fields": rest}
     save = np.savez_compressed if result.compressed else np.savez
     with atomic_path(path, durable=durable) as temporary, temporary.open("wb") as file:

@@ -27,6 +27,20 @@ def decode_shape(shape: Any, width: int, height: int) -> NDArray[np.bool_]:
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T
 
 
+def encode_patch(patch: NDArray[np.bool_], corner: tuple[int, int], size: tuple[int, int]) -> str:
+    """Compressed run lengths of an image that is clear but for `patch`, whose top left is given."""
+    from pycocotools import mask as coco_mask
+
+    (left, top), (width, height) = corner, size
+    flips = np.flatnonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
+    xs, ys = np.divmod(flips, len(patch) + 1)
+    edges, times = np.unique((xs + left) * height + ys + top, return_counts=True)
+    # A run that goes on in the next column has not ended.
+    runs = np.diff(edges[(times == 1) & (edges < width * height)], prepend=0, append=width * height)
+    shape = {"size": [height, width], "counts": runs.tolist()}
+    return str(coco_mask.frPyObjects(shape, height, width)["counts"].decode())
+
+
 def _whole_numbers(values: Any) -> list[int] | None:
     """Some tools write 2 as 2.0 or "2"."""
     if not isinstance(values, list):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,16 +14,27 @@ from workers.core.results import Floats, Result
 @dataclass(frozen=True, eq=False)
 class Detections(Result):
     kind = "detections"
+    optional = ("keypoints", "quads", "masks", "mask_size")
 
     boxes: Floats  # (n, 4): left, top, right, bottom
     scores: Floats  # (n,), down to a low floor
     class_ids: NDArray[np.int32]  # (n,), indices into `labels`
     labels: tuple[str, ...]
+    keypoints: Floats | None = None  # (n, k, 3): x, y, confidence
+    quads: Floats | None = None  # (n, 4, 2): corners in order; `boxes` are their upright hulls
+    masks: tuple[str, ...] | None = None  # (n,): COCO's compressed run lengths
+    mask_size: tuple[int, int] | None = None  # the frame's width and height, if there are masks
 
     def __post_init__(self) -> None:
         self._column("boxes", np.float32, None, 4)
-        self._column("scores", np.float32, len(self.boxes))
-        self._column("class_ids", np.int32, len(self.boxes))
+        self._column("scores", np.float32, len(self))
+        self._column("class_ids", np.int32, len(self))
+        if self.keypoints is not None:
+            self._column("keypoints", np.float32, len(self), None, 3)
+        if self.quads is not None:
+            self._column("quads", np.float32, len(self), 4, 2)
+        if self.masks is not None and (len(self.masks) != len(self) or self.mask_size is None):
+            raise ValueError("Detections.masks needs one mask for each box, and mask_size")
 
     @classmethod
     def empty(cls, labels: tuple[str, ...] = ()) -> Self:
@@ -34,7 +45,10 @@ class Detections(Result):
         return len(self.boxes)
 
     def take(self, rows: NDArray[Any]) -> Self:
-        return type(self)(self.boxes[rows], self.scores[rows], self.class_ids[rows], self.labels)
+        columns: dict[str, Any] = {name: column[rows] for name, column in self.arrays().items()}
+        if self.masks is not None:
+            columns["masks"] = tuple(self.masks[row] for row in np.arange(len(self))[rows])
+        return replace(self, **columns)
 
     def above(self, threshold: float) -> Self:
         return self.take(self.scores >= threshold)
