@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from dataclasses import replace
 from importlib.util import find_spec
@@ -13,6 +14,7 @@ from workers.models.catalog import is_card, is_graph
 
 AUTOMATIC = "auto"
 _CPU_BACKENDS = ("openvino", "onnxruntime", "torch")  # fastest first
+_FOR_ONNX = "onnxruntime"  # a user's own graph may hold any operator, and it implements the most
 
 
 def fp32_engines() -> list[EngineSpec]:
@@ -20,30 +22,39 @@ def fp32_engines() -> list[EngineSpec]:
     return [EngineSpec(name) for name in _CPU_BACKENDS if find_spec(name) is not None]
 
 
+def backend_for_file(path: Path) -> str:
+    """The runtime whose own format this is; or else the one for a user's ONNX."""
+    suffix = path.suffix.lower()
+    owners = (name for name in REGISTRY if suffix in load_backend(name).ready_suffixes)
+    return _FOR_ONNX if suffix == ".onnx" else next(owners, _FOR_ONNX)
+
+
+def file_to_run(model: ModelSpec, engine: EngineSpec | None = None) -> Path | None:
+    """The user's file that is the main graph, if any."""
+    if engine is not None and engine.file is not None:
+        return engine.file
+    if is_graph(model.name):
+        return model.weights or Path(os.path.expanduser(model.name))
+    if not is_card(model.name):
+        return None
+    from workers.models.cards.reading import read_card
+
+    card = read_card(Path(os.path.expanduser(model.name)))
+    return model.weights or card.locate(card.file) if card.file else None
+
+
 def choose(model: ModelSpec, wish: EngineSpec | None) -> EngineSpec:
     """`wish` if it names a backend, or else the best fp32 engine. It may load a runtime."""
     if wish is not None and wish.backend != AUTOMATIC:
         return wish
     wish = wish or EngineSpec(AUTOMATIC)
-    if (builder := _backend_of_ready_file(model, wish)) is not None:
-        return replace(wish, backend=builder)
-    # A user's own graph may hold any operator, and ONNX Runtime implements the most.
-    own_graph = is_card(model.name) or is_graph(model.name) or wish.file is not None
-    backend = "onnxruntime" if own_graph else fp32_engines()[0].backend
+    file = file_to_run(model, wish)
+    if file is not None and (owner := backend_for_file(file)) != _FOR_ONNX:
+        return replace(wish, backend=owner)  # a runtime's own format runs on nothing else
+    own_graph = is_card(model.name) or file is not None
+    backend = _FOR_ONNX if own_graph else fp32_engines()[0].backend
     if not wish.device and shutil.which("nvidia-smi"):
-        on_gpu = "onnxruntime" if own_graph else "torch"
+        on_gpu = _FOR_ONNX if own_graph else "torch"
         if "cuda:0" in load_backend(on_gpu).probe().devices:
             return replace(wish, backend=on_gpu, device="cuda:0")
     return replace(wish, backend=backend)
-
-
-def _backend_of_ready_file(model: ModelSpec, wish: EngineSpec) -> str | None:
-    """A file in a runtime's own format runs on nothing else."""
-    file: Path | str | None = wish.file
-    if file is None and is_card(model.name):
-        from workers.models.cards.reading import read_card
-
-        file = read_card(Path(model.name)).file
-    if file is None or (suffix := Path(file).suffix.lower()) == ".onnx":
-        return None
-    return next((name for name in REGISTRY if suffix in load_backend(name).ready_suffixes), None)

@@ -2,76 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from workers.core.errors import InputError
 from workers.models.cards.schema import Card
-from workers.models.weights import names_beside
-
-Shape = tuple[int | str, ...]  # a string names a dynamic axis; () if even the rank is unknown
-
-
-@dataclass(frozen=True)
-class Tensor:
-    name: str
-    shape: Shape = ()
-    dtype: str = "float32"
-
-    def __str__(self) -> str:
-        return f"{self.name!r} {show(self.shape)}"
-
-    def side(self, axis: int) -> int | None:
-        """The length of an axis, if it is fixed."""
-        side = self.shape[axis] if -len(self.shape) <= axis < len(self.shape) else None
-        return side if isinstance(side, int) else None
-
-    def is_named(self, pattern: str) -> bool:
-        return re.search(pattern, self.name, re.IGNORECASE) is not None
-
-
-@dataclass(frozen=True)
-class Signature:
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    metadata: dict[str, str] = field(default_factory=dict)
-    weight_names: tuple[str, ...] = ()  # of the files beside it
-
+from workers.models.files import kinds
+from workers.models.files.signature import Shape, Signature, Tensor, show
 
 Clue = Callable[[Tensor], object]  # true for a tensor that may play some role
 
 
 def read_signature(path: Path) -> Signature:
-    import onnx
+    """Of an ONNX, LiteRT or OpenVINO IR file. Any other is refused, with its kind."""
+    kinds.require_graph(path)
+    if path.suffix.lower() == ".onnx":
+        from workers.models.files.onnx_file import onnx_signature
 
-    def tensor(value: onnx.ValueInfoProto) -> Tensor:
-        kind = value.type.tensor_type
-        shape = tuple(
-            side.dim_value if side.dim_value > 0 else side.dim_param or f"{value.name}_{axis}"
-            for axis, side in enumerate(kind.shape.dim)
-        )
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type or onnx.TensorProto.FLOAT)
-        return Tensor(value.name, shape, dtype.name)
+        return onnx_signature(path)
+    from workers.models.files.ready import open_ready
 
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        weights = {weight.name for weight in model.graph.initializer}
-        inputs = tuple(tensor(value) for value in model.graph.input if value.name not in weights)
-        outputs = tuple(map(tensor, model.graph.output))
-    except Exception as error:  # protobuf raises many kinds
-        raise InputError(f"{path} is not a readable ONNX file: {error}") from error
-    if not (inputs and outputs):
-        raise InputError(f"{path} is not an ONNX model: it has no inputs or no outputs.")
-    metadata = {item.key: item.value for item in model.metadata_props}
-    return Signature(inputs, outputs, metadata, names_beside(model, path))
-
-
-def show(shape: Sequence[int | str]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
+    return open_ready(path).signature
 
 
 def listing(tensors: Sequence[Tensor]) -> str:
