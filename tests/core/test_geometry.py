@@ -34,3 +34,17 @@ def test_suppression_keeps_the_best_of_each_class():
     scores, classes = np.array([0.6, 0.9, 0.5, 0.7]), np.array([0, 0, 1, 0])
     assert geometry.suppress_overlaps(corners, scores, classes, 0.5).tolist() == [1, 3, 2]
     assert geometry.suppress_overlaps(corners, scores, classes, 0.5, limit=1).tolist() == [1]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_suppression_in_blocks_equals_the_plain_loop(seed):
+    random = np.random.default_rng(seed)
+    count = int(random.integers(0, 700))
+    low = random.uniform(0, 100, (count, 2))
+    boxes = np.hstack([low, low + random.uniform(0, 60, (count, 2))]).astype(np.float32)
+    scores, classes = random.random(count).round(2), random.integers(0, 3, count)
+    beats, kept = (geometry.box_iou(boxes, boxes) > 0.4) & (classes[:, None] == classes), []
+    for row in np.argsort(-scores, kind="stable"):
+        if not beats[row, kept].any():
+            kept.append(row)
+    assert geometry.suppress_overlaps(boxes, scores, classes, 0.4, 200).tolist() == kept[:200]

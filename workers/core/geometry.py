@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Boxes = NDArray[np.floating[Any]]
+_BLOCK = 96  # boxes whose overlaps are worked out together
 
 
 def corners_from_centres(boxes: Boxes) -> Boxes:
@@ -41,9 +42,12 @@ def box_areas(boxes: Boxes) -> NDArray[np.float64]:
 
 def box_intersections(a: Boxes, b: Boxes) -> NDArray[np.float64]:
     """The area that each of `a` shares with each of `b`: (len(a), len(b))."""
-    low = np.maximum(a[:, None, :2], b[None, :, :2])
-    high = np.minimum(a[:, None, 2:], b[None, :, 2:])
-    return box_areas(np.concatenate([low, high], axis=-1))
+    ours, theirs = (np.ascontiguousarray(boxes.T, np.float64) for boxes in (a, b))
+    low = np.maximum(ours[:2, :, None], theirs[:2, None])
+    sides = np.minimum(ours[2:, :, None], theirs[2:, None])
+    sides -= low
+    np.maximum(sides, 0, out=sides)
+    return np.asarray(sides[0] * sides[1])
 
 
 def box_iou(a: Boxes, b: Boxes) -> NDArray[np.float64]:
@@ -57,11 +61,19 @@ def suppress_overlaps(
     boxes: Boxes, scores: NDArray[Any], class_ids: NDArray[Any], iou: float, limit: int = 300
 ) -> NDArray[np.intp]:
     """Non-maximum suppression within each class: the rows to keep, best first."""
-    rest = np.argsort(-scores, kind="stable")
-    kept: list[int] = []
-    while len(rest) and len(kept) < limit:
-        best, rest = rest[0], rest[1:]
-        kept.append(best)
-        overlaps = box_iou(boxes[best][None], boxes[rest])[0] > iou
-        rest = rest[~(overlaps & (class_ids[rest] == class_ids[best]))]
-    return np.array(kept, np.intp)
+    order, kept = np.argsort(-scores, kind="stable"), np.zeros(0, np.intp)
+    for start in range(0, len(order), _BLOCK):
+        block = order[start : start + _BLOCK]
+        if len(kept):
+            beaten = box_iou(boxes[block], boxes[kept]) > iou
+            block = block[~(beaten & (class_ids[block, None] == class_ids[kept])).any(axis=1)]
+        beats = box_iou(boxes[block], boxes[block]) > iou
+        beats = np.triu(beats & (class_ids[block, None] == class_ids[block]), 1)
+        beaten = np.zeros(len(block), bool)
+        for row in np.flatnonzero(beats.any(axis=1)).tolist():
+            if not beaten[row]:
+                beaten |= beats[row]
+        kept = np.concatenate([kept, block[~beaten]])
+        if len(kept) >= limit:
+            break
+    return kept[:limit]
