@@ -61,10 +61,7 @@ SHORTCUTS_DIALOG = "dialogs.shortcuts:show_shortcuts"
 ABOUT_DIALOG = "dialogs.about:show_about"
 
 # What opens a dropped file, by its suffix: functions that take the workspace and the path.
-FILE_OPENERS = {
-    ".onnx": "dialogs.cards:open_model_file",
-    ".toml": "dialogs.cards:open_model_file",
-}
+FILE_OPENERS = dict.fromkeys((".onnx", ".tflite", ".xml", ".toml"), "dialogs.cards:open_model_file")
 
 
 def load(target: str) -> Any:

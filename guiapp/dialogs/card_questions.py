@@ -7,7 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSpinBox, QWidget
 
-from guiapp.widgets.controls import STRETCH, combo, label, plain_tip, row
+from guiapp.widgets.controls import STRETCH, ElidedLabel, column, combo, label, plain_tip, row
 from guiapp.widgets.files import ask_open_file
 from workers.models.cards.draft import Question, Values
 
@@ -31,7 +31,7 @@ class ChoiceField(QWidget):
             self.box.addItem("From a file…")
             self.box.setCurrentIndex(self._chosen)
         self.box.activated.connect(self.choose)
-        self.setLayout(row(self.box))
+        self.setLayout(column(self.box, _basis(question), gap=2))
 
     def answer(self) -> Values | None:
         return self._answers[self._chosen] if self._chosen >= 0 else None
@@ -68,10 +68,18 @@ class SizeField(QWidget):
             box.setToolTip(plain_tip(f"{name}. {question.hint}"))
             box.valueChanged.connect(self.changed)
         note = label("width × height", "muted")
-        self.setLayout(row(self.width_box, label("×", "muted"), self.height_box, note, STRETCH))
+        sides = row(self.width_box, label("×", "muted"), self.height_box, note, STRETCH)
+        self.setLayout(column(sides, _basis(question), gap=2))
 
     def answer(self) -> Values | None:
         return {"size": [self.height_box.value(), self.width_box.value()]}
+
+
+def _basis(question: Question) -> QWidget:
+    note = ElidedLabel(f"A guess: {question.basis}", "muted")
+    if not question.basis:
+        note.hide()
+    return note
 
 
 def field_for(question: Question) -> ChoiceField | SizeField:

@@ -1,4 +1,4 @@
-"""What happens when an ONNX file or a model card is dropped on the window."""
+"""What happens when a model file or a model card is dropped on the window."""
 
 from __future__ import annotations
 
@@ -49,7 +49,8 @@ class ModelOpener(QObject):
         if card is not None:
             self._open_card(card)
         else:
-            dialog = DraftDialog(self._workspace.window, self._worker, file)
+            sources = self._workspace.selection.sources
+            dialog = DraftDialog(self._workspace.window, self._worker, file, sources)
             dialog.saved.connect(self._use)
             self._show(dialog)
 

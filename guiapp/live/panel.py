@@ -270,7 +270,7 @@ class LivePanel(Panel):
             self.empty.set_text("No frame", "Open a folder, and choose a video or an image.")
         elif not self.models.model.name:
             hint = "Choose an ONNX file or a model card, or drop one on the window."
-            self.empty.set_text("No model yet", hint, "Open an ONNX file…", self.models.ask_graph)
+            self.empty.set_text("No model yet", hint, "Open a model file…", self.models.ask_graph)
         elif not follower.following and (preset := self._preset_to_download()) is not None:
             self.empty.set_text(
                 f"{preset.title} is not on this machine yet",

@@ -14,7 +14,8 @@ from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.picker import Picker, add_choice
 from workers.core.specs import ModelSpec
 from workers.models import catalog
-from workers.tasks import card_support
+from workers.models.files.kinds import GRAPH_FILTER
+from workers.models.files.kinds import GRAPH_FILTER
 
 
 def _from_state(task: str, state: Any) -> ModelSpec | None:
@@ -80,9 +81,8 @@ class ModelPicker(Picker):
                 slot = partial(self.set_model, other)
                 add_choice(menu, _name(other), slot, tip=other.name, chosen=other == self.model)
         menu.addSeparator()
-        add_choice(menu, "Model card…", self._ask_card, tip="A TOML file that describes your ONNX")
-        if card_support(self.task).assume is not None:
-            add_choice(menu, "ONNX file…", self.ask_graph, tip="Run it with no card")
+        add_choice(menu, "Model file…", self.ask_graph, tip="ONNX, .tflite or IR, with no card")
+        add_choice(menu, "Model card…", self._ask_card, tip="A TOML file that describes your model")
         if catalog.takes_hub_models(self.task):
             add_choice(menu, "Model folder…", self._ask_folder, tip="A folder with a config.json")
             add_choice(menu, "Hub id…", self._ask_hub_id, tip="A repository on huggingface.co")
@@ -96,7 +96,7 @@ class ModelPicker(Picker):
         self.model = model
         preset = self.preset
         if not model.name:
-            self.set_title("Choose a model…", "An ONNX file, or a model card")
+            self.set_title("Choose a model…", "A model file, or a model card")
         elif preset is not None and model.weights is None:
             self.set_title(preset.title, _describe(preset))
         else:
@@ -105,7 +105,7 @@ class ModelPicker(Picker):
         self.changed.emit(model)
 
     def ask_graph(self) -> None:
-        if path := ask_open_file(self, "Open an ONNX file", "ONNX (*.onnx)"):
+        if path := ask_open_file(self, "Open a model file", GRAPH_FILTER):
             self.set_model(ModelSpec(self.task, str(path)))
 
     def _ask_card(self) -> None:

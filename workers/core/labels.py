@@ -31,10 +31,16 @@ def class_key(name: str) -> str:
     return _COCO_NAMES.get(key, key)
 
 
+def is_background(name: str) -> bool:
+    """Whether a list's first label holds the place of class 0, and names no object."""
+    return class_key(name) in ("background", "bg", "void", "n/a", "???", "unlabeled")
+
+
 def class_name(labels: tuple[str, ...], class_id: int) -> str:
     return labels[class_id] if class_id < len(labels) else f"class {class_id}"
 
 
+@functools.lru_cache(maxsize=16)
 def numbered_labels(count: int) -> tuple[str, ...]:
     return tuple(f"class {number}" for number in range(count))
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from workers.backends import load_backend
-from workers.backends.base import BuildRequest, Session
-from workers.core.errors import FramescopeError
-from workers.core.paths import data_dir, graph_cache_dir
+from workers.core.errors import FramescopeError, InputError
+from workers.core.frames import Frame, FrameSet, Pixels
+from workers.core.paths import data_dir
 from workers.core.progress import Progress
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key, write_bytes
@@ -24,11 +22,15 @@ from workers.models.catalog import is_card
 if TYPE_CHECKING:
     from workers.models.cards.trust import Factory
 
+_TRIAL_FRAMES = 12
+
 
 @dataclass(frozen=True)
 class DraftRequest:
     file: Path
     task: str = ""  # empty: guess it
+    sets: tuple[FrameSet, ...] = ()  # to try its guesses on
+    answers: dict[str, Any] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,26 @@ class CheckRequest:
 
 def draft(request: DraftRequest) -> Iterator[Progress | Draft]:
     yield Progress(f"Reading {request.file.name}")
+    from workers.engine.card_runner import CardRunner
+    from workers.engine.card_trial import tried
     from workers.models.cards.drafting import draft_card
 
-    @functools.cache
-    def session() -> Session:
-        build = BuildRequest("draft", str(graph_cache_dir()), "cpu", "fp32", path=str(request.file))
-        return load_backend("onnxruntime").open(build)
+    file, answers = request.file, request.answers
+    with CardRunner() as runner:
+        drafted = draft_card(file, lambda x: runner.session(file).run(x), request.task, answers)
+        if request.sets:
+            drafted = yield from tried(drafted, answers, trial_frames(request.sets), runner)
+    yield drafted
 
-    yield draft_card(request.file, lambda inputs: session().run(inputs), request.task)
+
+def trial_frames(sets: Sequence[FrameSet]) -> list[Pixels]:
+    from workers.engine.calibration import spread
+    from workers.media.inputs import frame_sets, read_frames
+
+    found = read_frames(frame_sets(spread(sets, _TRIAL_FRAMES)))
+    if not (frames := [frame.pixels for frame in found if isinstance(frame, Frame)]):
+        raise InputError("None of the frames to try the card on can be read.")
+    return frames
 
 
 def check(request: CheckRequest) -> Iterator[Progress | ModelInfo]:
@@ -83,9 +97,9 @@ def card_beside(file: Path) -> Path | None:
 def factories_of(path: Path) -> list[Factory]:
     """The Python code that a card would run: its own, and that of the cards that it names."""
     from workers.models.cards.reading import read_card
-    from workers.models.cards.trust import read_factory
+    from workers.models.cards.trust import code_keys, read_factory
 
     own = read_card(path)
     named = filter(is_card, (getattr(own, key) or "" for key in own.path_keys))
     cards = [own, *(read_card(own.locate(name)) for name in named)]
-    return [read_factory(card) for card in cards if card.factory]
+    return [read_factory(card, key) for card in cards for key in code_keys(card)]

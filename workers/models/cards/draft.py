@@ -6,8 +6,10 @@ import json
 import re
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from workers.core.frames import Pixels
 
 Values = dict[str, Any]  # keys of a card
 _WIDTH = 100
@@ -29,6 +31,25 @@ class Question:
     choices: tuple[Choice, ...] = ()
     kind: Literal["choice", "size", "file"] = "choice"
     file_filter: str = ""
+    basis: str = ""  # why the first choice is likely; empty for a blind guess
+    tried: bool = False  # a wrong choice shows in the results, so a trial can find the right one
+
+    @property
+    def guess(self) -> str:
+        return self.choices[0].title + (f" ({self.basis})" if self.basis else "")
+
+    def is_settled_by(self, answers: Mapping[str, Any]) -> bool:
+        keys = {key for choice in self.choices for key in choice.values} - {"channel_order"}
+        return not answers.keys().isdisjoint({self.key, *keys})
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """Answers that did well in a trial, and a frame with their results on it."""
+
+    picks: dict[str, str]  # by each question's key, its choice's title
+    summary: str
+    picture: Pixels
 
 
 @dataclass(frozen=True)
@@ -37,24 +58,31 @@ class Draft:
     questions: tuple[Question, ...]
     inputs: tuple[str, ...]  # the graph's tensors, in words
     outputs: tuple[str, ...]
+    assumed: dict[str, str] = field(default_factory=dict)  # lesser guesses among `values`, and why
+    candidates: tuple[Candidate, ...] = ()  # the best first
+    finding: str = ""  # of a trial, in a sentence
+    confirmed: bool | None = None  # None if there was no trial
 
     def open_questions(self, answers: Mapping[str, Any]) -> list[Question]:
         """Those that none of the answers' keys settles."""
-        return [
-            question
-            for question in self.questions
-            if answers.keys().isdisjoint(
-                {question.key, *(key for choice in question.choices for key in choice.values)}
-            )
-        ]
+        return [question for question in self.questions if not question.is_settled_by(answers)]
+
+    def guessed(self, answers: Mapping[str, Any]) -> list[str]:
+        asked = [question.key for question in self.open_questions(answers)]
+        return asked + [key for key in self.assumed if key not in answers]
+
+    def answered(self, keys: Mapping[str, object]) -> Draft:
+        """Without the questions that have these keys."""
+        return replace(self, questions=tuple(q for q in self.questions if q.key not in keys))
 
     def text(self, answers: Mapping[str, Any], *, guess: bool = True) -> str:
         """The card as TOML. With `guess`, open questions get their first choice, and a note."""
-        values, notes = dict(self.values), []
+        values = dict(self.values)
+        notes = [f"# Not confirmed. {self.finding}"] if self.confirmed is False else []
         for question in self.open_questions(answers) if guess else ():
             if question.choices:
                 values |= question.choices[0].values
-                notes.append(f"# Check: {question.title}: {question.choices[0].title}.")
+                notes.append(f"# Check: {question.title}: {question.guess}.")
             else:
                 notes.append(f"# Missing: {question.key}. {question.hint}")
         for key, value in answers.items():
@@ -62,7 +90,9 @@ class Draft:
             values[key] = values[key] | value if both_tables else value
         tables = {key: value for key, value in values.items() if isinstance(value, dict)}
         lines = [" ".join(note.split()) for note in notes]
-        lines += [_line(key, value) for key, value in values.items() if key not in tables]
+        for key in (key for key in values if key not in tables):
+            guessed = key in self.assumed and key not in answers
+            lines.append(_line(key, values[key]) + f"  # a guess: {self.assumed.get(key)}" * guessed)
         for name, table in tables.items():
             lines += ["", f"[{_key(name)}]", *(_line(key, value) for key, value in table.items())]
         return "\n".join(lines) + "\n"

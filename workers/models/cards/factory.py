@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import traceback
-import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +10,7 @@ import torch
 
 from workers.core.errors import InputError
 from workers.models.cards.trust import Factory
+from workers.models.cards.user_code import UserFunction
 from workers.models.checkpoints import read_state, with_state
 
 
@@ -46,21 +44,7 @@ class _Outputs(torch.nn.Module):
 
 
 def build_module(factory: Factory, weights: Path | None, outputs: Sequence[str]) -> Any:
-    """Runs the very bytes that the user agreed to."""
-    module = types.ModuleType(f"framescope_factory_{factory.digest}")
-    module.__file__ = str(factory.path)
-    sys.modules[module.__name__] = module
-    sys.dont_write_bytecode = True  # the user's folder is never written to
-    if str(factory.path.parent) not in sys.path:
-        sys.path.append(str(factory.path.parent))
-    try:
-        exec(compile(factory.source, factory.path, "exec", dont_inherit=True), vars(module))
-        network = getattr(module, factory.function)()
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {f.lineno}" for f in frames if f.filename == str(factory.path)]
-        where = f"{factory.path}{''.join(lines[-1:])}"
-        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+    network = UserFunction(factory)()
     if not isinstance(network, torch.nn.Module):
         kind = type(network).__name__
         raise InputError(f"{factory.path}: {factory.function}() gave a {kind}, not an nn.Module.")

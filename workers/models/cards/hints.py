@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,40 @@ IMAGENET = Choice("ImageNet mean and std", {"mean": [*IMAGENET_MEAN], "std": [*I
 UNIT = Choice("0 to 1", {"value_range": 1})
 SIGNED = Choice("−1 to 1", {"mean": [0.5] * 3, "std": [0.5] * 3})
 LEVELS = Choice("0 to 255", {"value_range": 255})
+OPENCV: Values = {"interpolation": "opencv-bilinear"}
+GREY_PADDING: Values = {"pad_value": 114}
+
+
+def in_bgr(choice: Choice) -> Choice:
+    return Choice(f"{choice.title}, BGR", {**choice.values, "channel_order": "bgr"})
+
+
 NORMALISATIONS = (
     IMAGENET,
     UNIT,
     SIGNED,
     LEVELS,
-    Choice("0 to 255, BGR", {"value_range": 255, "channel_order": "bgr"}),
+    in_bgr(LEVELS),
     Choice(
         "CLIP mean and std",
         {"mean": [0.48145466, 0.4578275, 0.40821073], "std": [0.26862954, 0.26130258, 0.27577711]},
     ),
+    *map(in_bgr, (IMAGENET, UNIT, SIGNED)),
+    in_bgr(Choice("Caffe's mean", {"value_range": 255, "mean": [123.68, 116.779, 103.939]})),
 )
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a family of models is usually fed."""
+
+    family: str
+    resize: str
+    pixels: Choice | None  # None if its members differ
+    keys: Values = field(default_factory=dict)  # others, such as the interpolation
+    stated: bool = False  # the file's metadata vouches for it, so it is no guess
+    side: int | None = None  # for a graph of any size
+
 
 # By category id, from 0; "-" marks the ids that COCO never used.
 _COCO = """-,person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,
@@ -50,13 +74,15 @@ def label_choices(count: int | None) -> tuple[Choice, ...]:
         ("COCO", [name for name in coco if name != "-"]),
         ("COCO, by category id", [name.replace("-", "N/A") for name in coco]),
     )
+    if count is None:  # any may fit, so none is a guess
+        return (Choice("Numbered"), *(Choice(title, {"labels": names}) for title, names in known))
     fitting = (Choice(title, {"labels": names}) for title, names in known if len(names) == count)
     return (*fitting, Choice("Numbered"))
 
 
 def stated_labels(file: Path, metadata: dict[str, str]) -> list[list[str]]:
     """Lists that came with the graph, the most certain first."""
-    found = [_literal(metadata.get(key, "")) for key in ("names", "labels", "classes")]
+    found = [literal(metadata.get(key, "")) for key in ("names", "labels", "classes")]
     found.append(_json_beside(file, "config.json").get("id2label"))
     for name in (f"{file.stem}.txt", "labels.txt", "classes.txt"):
         with suppress(InputError):
@@ -78,23 +104,23 @@ def stated_processing(file: Path, metadata: dict[str, str]) -> Values:
     processor = _json_beside(file, "preprocessor_config.json")
     values: Values = {}
     size = processor.get("crop_size") or processor.get("size")
-    if isinstance(size, dict) and _numbers([size.get("height"), size.get("width")], 2):
+    if isinstance(size, dict) and are_numbers([size.get("height"), size.get("width")], 2):
         values["size"] = [int(size["height"]), int(size["width"])]
-    elif _numbers(size := _literal(metadata.get("imgsz", "")), 2):
+    elif are_numbers(size := literal(metadata.get("imgsz", "")), 2):
         values["size"] = [int(side) for side in size]
     if processor.get("do_normalize") is False:
         values["value_range"] = 1 if processor.get("do_rescale", True) else 255
-    elif _numbers(processor.get("image_mean"), 3) and _numbers(processor.get("image_std"), 3):
+    elif are_numbers(processor.get("image_mean"), 3) and are_numbers(processor.get("image_std"), 3):
         values |= {"mean": processor["image_mean"], "std": processor["image_std"]}
     return values
 
 
-def _numbers(value: Any, count: int) -> bool:
+def are_numbers(value: Any, count: int) -> bool:
     is_list = isinstance(value, list | tuple) and len(value) == count
     return is_list and all(isinstance(item, int | float) and abs(item) < 1e6 for item in value)
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return ast.literal_eval(text[:_MAX_METADATA])
     return None

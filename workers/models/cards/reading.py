@@ -157,7 +157,7 @@ def _first_problem(blank: Card, error: ValidationError) -> InputError:
     first = error.errors()[0]
     key = ".".join(part for part in first["loc"] if isinstance(part, str))
     problem = first["msg"].removeprefix("Input ").replace(" after validation", "")
-    if key == "factory":
+    if first["type"] == "string_pattern_mismatch" and ".py" in first["msg"]:
         problem = "should be FILE.py:FUNCTION"
     given = repr(first["input"])[:60]
     return blank.refuse(key, f"`{key}` has {given}: {problem[0].lower()}{problem[1:]}.")

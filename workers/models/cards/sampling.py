@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,22 +16,27 @@ from workers.models.cards.image_input import layout_of, looks_like_image
 from workers.models.cards.tensors import Signature, Tensor
 
 TryGraph = Callable[[Arrays], Arrays]  # raises EngineError
+TryFile = Callable[[Path], AbstractContextManager[TryGraph]]
 SAMPLE_SIDES = (448, 512, 640)  # a graph of any size may still need a multiple of 14 or 32
 _MAX_VALUES = 1 << 26
 
 
-def sample_outputs(signature: Signature, try_graph: TryGraph) -> Arrays:
-    """The outputs for noise; empty if the graph does not run here."""
-    if len(signature.inputs) > 1 and not any(map(looks_like_image, signature.inputs)):
-        return {}
+def sample_outputs(signature: Signature, try_graph: TryGraph | None) -> tuple[Arrays, int]:
+    """The outputs for noise, if the graph runs here; and the length of the image's open sides."""
+    has_image = len(signature.inputs) == 1 or any(map(looks_like_image, signature.inputs))
+    if try_graph is None or not has_image:
+        return {}, SAMPLE_SIDES[0]
     for side in SAMPLE_SIDES:
         with suppress(EngineError, ValueError):
             outputs = try_graph({tensor.name: _noise(tensor, side) for tensor in signature.inputs})
-            return {name: array for name, array in outputs.items() if isinstance(array, np.ndarray)}
-    return {}
+            return {k: array for k, array in outputs.items() if isinstance(array, np.ndarray)}, side
+    return {}, SAMPLE_SIDES[0]
 
 
 def _noise(tensor: Tensor, side: int) -> NDArray[Any]:
+    if tensor.side(-1) == 2 and len(tensor.shape) <= 2 and tensor.is_named("size|shape|scale"):
+        pair = [own if isinstance(own, int) else 1 for own in tensor.shape]
+        return np.full(pair, 1 if tensor.is_named("scale") else side, tensor.dtype)
     is_mask = tensor.dtype == "bool" or tensor.is_named("mask")
     if is_mask:
         usual = [1, 1, side, side]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workers.core.frames import Pixels
 from workers.models.base import Model
 from workers.models.cards.draft import Choice
 from workers.models.cards.network import Network
@@ -15,6 +16,19 @@ from workers.models.cards.tensors import Signature
 
 if TYPE_CHECKING:
     from workers.models.cards.drafting import Drafter
+
+
+Predict = Callable[..., Sequence[Any]]  # from images and settings, a result for each
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a model's results on some frames say of its card."""
+
+    confidence: float  # higher for better pre-processing
+    summary: str  # of the results, in a few words
+    junk: str = ""  # a clause: why they are wrong, whatever the frames show
+    doubt: str = ""  # a clause: why these frames confirm nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,5 +43,6 @@ class CardSupport:
     # For an ONNX file with no card: a card's keys, and a sentence on what they assume, if they do.
     # It raises a FramescopeError if it cannot tell.
     assume: Callable[[Path, Signature], tuple[dict[str, Any], str]] | None = None
+    judge: Callable[[Predict, Sequence[Pixels]], Evidence] | None = None
     # Groups of alternatives among its own keys, which `card fit` tries.
     fit_choices: tuple[tuple[Choice, ...], ...] = ()

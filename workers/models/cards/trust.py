@@ -1,9 +1,11 @@
-"""A card's Python factory runs only after the user has agreed to that very code."""
+"""A card's Python code runs only after the user has agreed to that very code."""
 
 from __future__ import annotations
 
 import ast
 import hashlib
+import re
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,10 +27,26 @@ class Factory:
     digest: str  # of them all
 
 
-def read_factory(card: Card) -> Factory:
+def code_keys(card: Card) -> list[str]:
+    """Those of its keys that name a Python function."""
+    return [k for k in card.path_keys if re.search(r"\.py:\w+$", getattr(card, k) or "")]
+
+
+def agreed_code(card: Card, key: str) -> Factory:
+    code = read_factory(card, key)
+    if not is_trusted(code):
+        raise card.refuse(
+            key,
+            f"this card runs the Python code in {code.path}, which you have not agreed to.",
+            "Read the code. Then drop the card on the window, or run: "
+            f"framescope card trust {shlex.quote(str(card.path))}",
+        )
+    return code
+
+
+def read_factory(card: Card, key: str = "factory") -> Factory:
     """Reads the code, and does not run it."""
-    assert card.factory is not None
-    name, _, function = card.factory.rpartition(":")
+    name, _, function = getattr(card, key).rpartition(":")
     path = card.locate(name)
     sources: dict[Path, bytes] = {}
     pending = [path]
@@ -36,7 +54,7 @@ def read_factory(card: Card) -> Factory:
         if (file := pending.pop()) in sources:
             continue
         if not file.is_file() or file.stat().st_size > _MAX_CODE_BYTES:
-            raise card.refuse("factory", f"{file} is missing, or is too large to be Python code.")
+            raise card.refuse(key, f"{file} is missing, or is too large to be Python code.")
         sources[file] = file.read_bytes()
         pending += _local_imports(sources[file], file, path.parent)
     hashes = [hashlib.sha256(source).hexdigest() for source in sources.values()]

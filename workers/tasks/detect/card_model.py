@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.core import geometry
 from workers.core.frames import Pixels
 from workers.core.labels import numbered_labels
 from workers.core.specs import ModelInfo
 from workers.models import weights
 from workers.models.base import Arrays, Model, RunGraph
+from workers.models.cards.draft import Values
 from workers.models.cards.image_input import IMAGE_CLUES, ImageInput
 from workers.models.cards.network import Axes, Network
-from workers.models.cards.tensors import Clue, Tensor, named, of_rank, require_shape
+from workers.models.cards.tensors import Clue, Signature, Tensor, named, of_rank, require_shape
 from workers.models.preprocessing import Placement
+from workers.tasks.detect.card_boxes import BoxReader
+from workers.tasks.detect.decoders import DECODERS, default_style, ultralytics
+from workers.tasks.detect.decoders.base import RawOutputs
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt
-from workers.tasks.detect.heads import HEADS, guess_style
 from workers.tasks.detect.phrases import PhraseBook
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.schema import DetectCard
@@ -28,28 +30,26 @@ from workers.tasks.segment.decoding import resize_classes
 INPUT_CLUES: dict[str, Sequence[Clue]] = {
     "image": IMAGE_CLUES,
     "mask": (lambda t: t.dtype == "bool" or t.is_named("mask"),),
+    "size": (lambda t: t.is_named("size|shape") and t.side(-1) == 2,),
+    "scale": (lambda t: t.is_named("scale") and t.side(-1) == 2,),
     "phrases": (named("text|phrase|emb|prompt"), lambda t: t.dtype[0] == "f" and of_rank(2, 3)(t)),
 }
 _MOST_PHRASES = 256
-_MOST_CANDIDATES = 3000  # that go into non-maximum suppression
 _UNNAMED_CLASSES = 1000
-_TO_CORNERS = {
-    "cxcywh": geometry.corners_from_centres,
-    "xywh": geometry.corners_from_coco,
-    "xyxy": lambda boxes: boxes,
-    "yxyx": lambda boxes: boxes[:, [1, 0, 3, 2]],
-}
 
 
 class CardDetector(Model):
     main_graph = "detector"
 
     def __init__(self, card: DetectCard, network: Network, name: str) -> None:
-        self._card = card
+        stated = _stated_by_graph(card, network.signature)
+        self._card = card = card.model_copy(update=stated)
+        if card.keypoints and card.keypoints[1] not in (2, 3):
+            raise card.refuse("keypoints", "a keypoint has 2 values, or 3 with its score.")
         blind = network.signature is None
         needs_mask = card.phrases and blind and not card.inputs
         optional = [*([] if needs_mask else ["mask"]), *([] if card.phrases else ["phrases"])]
-        self._inputs = inputs = network.inputs(INPUT_CLUES, optional)
+        self._inputs = inputs = network.inputs(INPUT_CLUES, [*optional, "size", "scale"])
         self._feed = ImageInput(card, inputs["image"])
         self._check_mask()
         self._book = self._read_phrases()
@@ -58,19 +58,18 @@ class CardDetector(Model):
         )
 
         tensors = network.signature.outputs if network.signature else None
-        stated = "yolo" if "predictions" in card.outputs and blind else None
-        self._head = HEADS[card.style or stated or (tensors and guess_style(tensors)) or "detr"](
-            card
-        )
-        outputs = network.outputs(self._head.clues(tensors))
-        classes = self._head.count_classes(outputs, self._phrase_count or len(card.labels))
+        self._decoder = decoder = DECODERS[_style(card, tensors)](card)
+        self._reader = BoxReader(decoder, "mask" in inputs)
+        outputs = network.outputs(decoder.clues(tensors), decoder.optional)
+        classes = decoder.count_classes(outputs, self._phrase_count or len(card.labels))
+        more = (*decoder.depends_on(), *([stated] if stated else []))
         self.port = network.port(self.main_graph, inputs, outputs, self._example, self._axes())
 
         labels = tuple(card.labels) or numbered_labels(min(classes or 0, 100_000))
         if self._book is None:
-            self.info = ModelInfo("detect", name, network.fingerprint(), labels)
+            self.info = ModelInfo("detect", name, network.fingerprint(*more), labels)
         else:
-            fingerprint = network.fingerprint(weights.fingerprint(self._book.path))
+            fingerprint = network.fingerprint(weights.fingerprint(self._book.path), *more)
             details = {"phrases": list(self._book.vectors)}
             self.info = ModelInfo("detect", name, fingerprint, takes_prompt=True, details=details)
 
@@ -96,6 +95,12 @@ class CardDetector(Model):
         inputs: Arrays = {"image": tensor}
         if "mask" in self._inputs:
             inputs["mask"] = self._mask(placement)
+        # Told that the frame is the canvas, a graph gives its boxes there, as all others do.
+        if (size := self._inputs.get("size")) is not None:
+            order = self._card.size_order or ("hw" if size.is_named("shape") else "wh")
+            inputs["size"] = _as_pair(placement.canvas[:: 1 if order == "wh" else -1], size)
+        if (scale := self._inputs.get("scale")) is not None:
+            inputs["scale"] = _as_pair((1, 1), scale)
         if self._book is not None:
             rows = self._book.rows(phrases, self._phrase_count)
             inputs["phrases"] = rows[None] if len(self._inputs["phrases"].shape) == 3 else rows
@@ -114,38 +119,11 @@ class CardDetector(Model):
     def _read(
         self, arrays: Arrays, placement: Placement, labels: tuple[str, ...], floor: float
     ) -> Detections:
-        card, head = self._card, self._head
-        outputs = {
-            role: Tensor(t.name, arrays[role].shape) for role, t in self.port.outputs.items()
-        }
-        classes = head.count_classes(outputs, len(labels))
-        boxes, scores, class_ids = head.candidates(arrays, outputs, len(labels))
+        tensors = {r: Tensor(t.name, arrays[r].shape) for r, t in self.port.outputs.items()}
+        classes = self._decoder.count_classes(tensors, len(labels))
+        raw = RawOutputs(arrays, tensors, len(labels), placement.canvas, floor)
         labels = labels or numbered_labels(classes or _UNNAMED_CLASSES)
-        rows = np.argsort(-scores, kind="stable")
-        rows = rows[scores[rows] >= floor]
-        if len(rows) and (highest := class_ids[rows].max()) >= len(labels):
-            problem = f"the graph gave the class {highest}, but there are {len(labels)} labels."
-            raise card.refuse("labels", problem)
-        corners = self._in_frame(boxes[rows].astype(np.float32), placement)
-        found = Detections(corners, scores[rows], class_ids[rows], labels)
-        if (iou := card.nms_iou or head.nms_iou) is None:
-            return found
-        found = found.take(np.arange(min(len(found), _MOST_CANDIDATES)))
-        return found.take(
-            geometry.suppress_overlaps(found.boxes, found.scores, found.class_ids, iou)
-        )
-
-    def _in_frame(self, boxes: NDArray[Any], placement: Placement) -> NDArray[Any]:
-        card, head = self._card, self._head
-        points = _TO_CORNERS[card.box_format or head.box_format](boxes).reshape(-1, 2, 2)
-        fractions = (card.box_units or head.box_units) == "fraction"
-        # A network that is told where the padding lies measures against the picture alone.
-        usual = "unpadded" if "mask" in self._inputs and fractions else "padded"
-        if (card.boxes_refer_to or usual) == "unpadded":
-            points = points * (placement.content if fractions else 1) + placement.offset
-        elif fractions:
-            points = points * placement.canvas
-        return placement.to_frame(points).reshape(-1, 4)
+        return self._reader.detections(self._decoder.candidates(raw), placement, labels, floor)
 
     def _check_mask(self) -> None:
         tensor = self._inputs.get("mask")
@@ -183,8 +161,45 @@ class CardDetector(Model):
             sides = [axis for axis in image.values() if axis[0] in ("height", "width")]
             lead = [("batch", (1, 1, self._feed.batch_size)), ("one", (1, 1, 1))]
             axes["mask"] = dict(enumerate(lead[: 2 if len(mask.shape) == 4 else 1] + sides))
+        for role in {"size", "scale"} & self._inputs.keys():
+            if len(self._inputs[role].shape) != 1:
+                axes[role] = {0: ("batch", (1, 1, self._feed.batch_size))}
         if self._book is not None:
             count = self._phrase_count
             lengths = (count, count, count) if count else (1, 2, _MOST_PHRASES)
             axes["phrases"] = {int(len(self._inputs["phrases"].shape) == 3): ("phrases", lengths)}
         return axes
+
+
+def _style(card: DetectCard, outputs: Sequence[Tensor] | None) -> str:
+    if card.decode and card.style not in (None, "custom"):
+        raise card.refuse("style", "`decode` takes the place of a `style`.", "Leave one out.")
+    if card.style is not None and card.style not in DECODERS:
+        remedy = f"The styles are {', '.join(DECODERS)}."
+        raise card.refuse("style", f"there is no `style` {card.style!r}.", remedy)
+    if outputs is None:
+        usual = "yolo" if "predictions" in card.outputs else "detr"
+    else:
+        usual = default_style(outputs)
+    return "custom" if card.decode else card.style or usual
+
+
+def _stated_by_graph(card: DetectCard, signature: Signature | None) -> Values:
+    """Masks, poses and angles that a card does not mention would be read as classes."""
+    mentioned = card.keypoints or card.rotated or "prototypes" in card.outputs
+    if signature is None or mentioned or card.decode or card.style not in (None, "yolo", "final"):
+        return {}
+    metadata, outputs = signature.metadata, signature.outputs
+    count = ultralytics.class_count(metadata)
+    keys = ultralytics.stated_keys(metadata, outputs) if count else {}
+    if not keys or len(card.labels) not in (0, count):
+        return {}
+    if "outputs" in keys:
+        keys["outputs"] |= card.outputs
+    if ultralytics.is_finished(metadata, outputs):
+        keys |= {"style": "final"} | ({"box_format": "cxcywh"} if "rotated" in keys else {})
+    return {"style": "yolo"} | keys
+
+
+def _as_pair(values: Sequence[int], tensor: Tensor) -> NDArray[Any]:
+    return np.array(values if len(tensor.shape) == 1 else [values])
