@@ -32,7 +32,7 @@ def export(
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    """Write the ONNX that an engine runs, with its variant applied."""
+    """Write the ONNX that an engine runs, with its variant applied and its card inside."""
     spec, settings = sample.model_and_settings(task, model, weights, **flags)
     with Reporter() as reporter:
         request = ExportRequest(
@@ -43,9 +43,14 @@ def export(
         )
         (exported,) = reporter.follow(export_onnx(request))
     if as_json:
-        print_json({"files": {graph: str(path) for graph, path in exported.files.items()}})
+        files = {graph: str(path) for graph, path in exported.files.items()}
+        with_card = str(exported.with_card) if exported.with_card else None
+        print_json({"files": files, "with_card": with_card, "notes": exported.notes})
     for graph, path in exported.files.items():
-        say(f"Wrote the {graph} graph to {path}")
+        card = ", with its card," if path == exported.with_card else ""
+        say(f"Wrote the {graph} graph{card} to {path}")
+    for note in exported.notes:
+        say(note)
 
 
 @app.command()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,11 @@ from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
 from workers.core.storage import atomic_path, write_arrays
 from workers.core.text import file_stem
 from workers.engine.client import Engine
+from workers.engine.export_cards import Copy, WriteDescribed
 from workers.engine.session import Calibration
 from workers.media.inputs import read_frame
 from workers.models.base import Arrays
+from workers.models.cards import embedded
 from workers.models.requests import RawTensors
 from workers.tasks import get_task
 
@@ -38,6 +40,8 @@ class ExportRequest:
 @dataclass(frozen=True)
 class Exported:
     files: dict[str, Path] = field(hash=False)  # by graph
+    with_card: Path | None = None  # the one that opens by itself
+    notes: tuple[str, ...] = ()  # why the others do not, and what that one will not do
 
 
 @dataclass(frozen=True)
@@ -49,24 +53,42 @@ class RawOutputs:
 
 def export_onnx(request: ExportRequest) -> Iterator[Exported]:
     images = _images(request) or _pattern(request.model)
-    with Engine(request.model, request.engine, request.calibration) as engine:
+    # The engine ends first, so that nothing is still writing when the files are renamed or removed.
+    with ExitStack() as files, Engine(request.model, request.engine, request.calibration) as engine:
         graphs = engine.export(images, **request.settings)
-    if not graphs:
-        raise UsageError(f"{request.model.name} runs no graph, so there is nothing to export.")
-    output, written = request.output, {}
+        if not graphs:
+            raise UsageError(f"{request.model.name} runs no graph, so there is nothing to export.")
+        targets = _targets(request.output, graphs)
+        originals = {original.resolve() for _, original in graphs.values()}
+        for target in targets.values():
+            if target.resolve() in originals:
+                raise UsageError(f"{target} is the model itself.", "Name another output.")
+        copies = {
+            name: Copy(graphs[name][0], target, files.enter_context(atomic_path(target)))
+            for name, target in targets.items()
+        }
+        metadata = engine.send(WriteDescribed(images, request.settings, copies=copies)).value
+    with_card = next(
+        (targets[g] for g, said in metadata.items() if embedded.CARD_KEY in said), None
+    )
+    notes = (note for graph, said in metadata.items() for note in _notes(targets[graph], said))
+    yield Exported(targets, with_card, tuple(notes))
+
+
+def _targets(output: Path, graphs: Iterable[str]) -> dict[str, Path]:
+    targets: dict[str, Path] = {}
     for name in graphs:
         if output.suffix.lower() != ".onnx":
-            written[name] = output / f"{file_stem(name)}.onnx"
+            targets[name] = output / f"{file_stem(name)}.onnx"
         else:
-            written[name] = output.with_stem(f"{output.stem}-{name}") if written else output
-    originals = {original.resolve() for _, original in graphs.values()}
-    for target in written.values():
-        if target.resolve() in originals:
-            raise UsageError(f"{target} is the model itself.", "Name another output.")
-    for name, (path, _) in graphs.items():
-        with atomic_path(written[name]) as temporary:
-            shutil.copyfile(path, temporary)
-    yield Exported(written)
+            targets[name] = output.with_stem(f"{output.stem}-{name}") if targets else output
+    return targets
+
+
+def _notes(file: Path, metadata: Mapping[str, str]) -> list[str]:
+    if reason := metadata.get(embedded.NO_CARD_KEY):
+        return [f"{file.name} has no card, and will not run by itself: {reason}."]
+    return [f"{file.name}: {note}" for note in embedded.notes_of(metadata)]
 
 
 def save_raw(request: ExportRequest, *, with_inputs: bool = False) -> RawOutputs:

@@ -7,13 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from workers.core.frames import Pixels
 from workers.core.results import Result
 from workers.core.specs import ModelInfo
+
+if TYPE_CHECKING:
+    from workers.models.cards.schema import Card
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -41,12 +44,31 @@ class Graph:
 RunGraph = Callable[[Graph, Arrays], Arrays]
 
 
+@dataclass(frozen=True)
+class Description:
+    """What an export of a model's main graph says of itself."""
+
+    keys: dict[str, Any] | None  # of a card that gives the same results; None if no card can
+    note: str = ""  # a clause: why no card can; or else what the graph alone will not do
+
+
 class Model(ABC):
     """Built as `Family(resolved: ResolvedModel)`, which avoids importing torch if it can."""
 
     info: ModelInfo
     main_graph: str  # the name of the graph that `=FILE` replaces, and that a trace shows first
+    card: Card | None = None  # if it was built from one
 
     @abstractmethod
     def predict(self, run: RunGraph, images: Sequence[Pixels], **settings: Any) -> Sequence[Result]:
         """One result per sample. Calibration, comparison and tracing all go through this."""
+
+    def describe(self) -> Description:
+        if self.card is None:
+            return Description(None, "no card can say how it is fed and read")
+        keys = self.card.model_dump(exclude_unset=True, exclude_none=True)
+        if (port := getattr(self, "port", None)) is not None:  # nothing is left to guess
+            roles = [role for role in port.inputs if role in self.card.input_roles]
+            keys["inputs"] = {role: port.inputs[role].name for role in roles}
+            keys["outputs"] = {role: tensor.name for role, tensor in port.outputs.items()}
+        return Description(keys)

@@ -23,7 +23,8 @@ from workers.core.progress import Progress, report
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key, with_tuples, write_json
 from workers.models import pretrained, weights
-from workers.models.base import Arrays, Graph, Model, RunGraph
+from workers.models.base import Arrays, Description, Graph, Model, RunGraph
+from workers.models.cards.image_input import image_keys
 from workers.models.catalog import ResolvedModel
 from workers.models.exportable import exportable_operations
 from workers.models.image_processors import checked_processor, trial_frames
@@ -61,6 +62,17 @@ class AutoModel(Model):
         self, processor: Any, outputs: Any, labels: tuple[str, ...]
     ) -> dict[str, Any]:
         """How to decode outputs like these as the processor does, in JSON. Or it refuses."""
+
+    @abstractmethod
+    def output_keys(self) -> dict[str, Any]:
+        """The keys of a card that reads the outputs as `predict` does."""
+
+    def describe(self) -> Description:
+        steps = self.preprocessing
+        keys = image_keys(steps) | {"labels": list(self.info.labels)} | self.output_keys()
+        if self._any_size or steps.crop or steps.resize == "stretch":
+            return Description(keys)
+        return Description(keys, "it takes only frames of the shape that it was exported with")
 
     def refuse(self, cause: str) -> UsageError:
         kind = self._config["model_type"]

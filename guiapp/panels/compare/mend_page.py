@@ -43,7 +43,7 @@ from workers.compare.plan import model_title
 from workers.compare.plots import agreement_floor
 from workers.compare.wording import figure, letter, milliseconds
 from workers.core.text import counted, file_stem
-from workers.engine.export import ExportRequest, export_onnx
+from workers.engine.export import Exported, ExportRequest, export_onnx
 from workers.graph.variants.saved import saved_variants
 from workers.rpc.job import run_in_child
 from workers.tasks import get_task
@@ -169,9 +169,16 @@ class MendPage(JobPage):
                 ExportRequest(model, engine, path, frames, plan.settings, calibration())
             )
 
-        self.start(
-            "export", f"Export {path.name}", events, lambda _: self.workspace.say(f"Saved {path}")
-        )
+        self.start("export", f"Export {path.name}", events, self._show_exported)
+
+    def _show_exported(self, exported: Exported) -> None:
+        self.workspace.say(f"Saved {', '.join(map(str, exported.files.values()))}")
+        notes = " ".join(exported.notes)
+        if exported.with_card is None:
+            self.banner.show_warning("Exported with no model card.", notes)
+        else:
+            text = f"Exported {exported.with_card.name} with its model card inside."
+            self.banner.show_info(text, notes or "Drop it on the window to open it.")
 
     def _again(self) -> None:
         if self.mended is not None:

@@ -16,6 +16,7 @@ READY_SUFFIXES = (".om", ".engine", ".plan", ".trt", ".mxr")
 
 Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Sides = Annotated[list[Side], Field(min_length=2, max_length=2)]  # height, width
 Level = Annotated[int, Field(ge=0, le=255)]
 Colour = Annotated[list[Level], Field(min_length=3, max_length=3)]
 Number = Annotated[float, Field(ge=-1e6, le=1e6)]
@@ -29,12 +30,15 @@ Interpolation = Literal[
     "bicubic",
     "lanczos",
     "box",
+    "hamming",
     "opencv-nearest",
     "opencv-bilinear",
     "opencv-bicubic",
     "opencv-lanczos",
     "opencv-area",
 ]
+Resize = Literal["stretch", "pad", "letterbox", "fit", "shortest-edge"]
+CroppingResize = Literal[Resize, "crop", "timm-crop", "timm-squash", "timm-border"]
 
 
 class Card(BaseModel):
@@ -50,6 +54,7 @@ class Card(BaseModel):
     dtypes: dict[str, Dtype] = {}  # by input role, where there is no ONNX to tell
 
     path_keys: ClassVar[tuple[str, ...]] = ("file", "factory", "weights")  # these name files
+    preset_keys: ClassVar[tuple[str, ...]] = ()  # those of them that may name a preset instead
     input_roles: ClassVar[tuple[str, ...]]
     output_roles: ClassVar[tuple[str, ...]]
     _path: Path = PrivateAttr(Path("card.toml"))
@@ -79,11 +84,15 @@ class Card(BaseModel):
 
 
 class ImageCard(Card):
-    size: Annotated[list[Side], Field(min_length=2, max_length=2)] | None = None  # height, width
-    resize: Literal["stretch", "pad", "letterbox", "fit"] = "stretch"
+    size: Sides | None = None
+    resize: Resize = "stretch"
+    shortest_edge: Side | None = None  # for "shortest-edge", in place of `size`
+    longest_edge: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
+    min_side: Side = 1  # "shortest-edge" stretches a thinner frame
     interpolation: Interpolation = "bilinear"
+    width_first: bool = False  # as torch resizes; Pillow may take a very tall frame's height first
     pad_value: Level | None = None  # a grey level; None pads with zeros after normalising
-    multiple_of: Annotated[int, Field(ge=1, le=256)] = 1  # for "fit"
+    multiple_of: Annotated[int, Field(ge=1, le=256)] = 1  # for "fit" and "shortest-edge"
     channel_order: Literal["rgb", "bgr", "grey"] | None = None
     layout: Layout | None = None
     value_range: Literal[1, 255] | None = None
@@ -96,5 +105,6 @@ class ImageCard(Card):
 class WholeImageCard(ImageCard):
     """For a result that has no place in the frame, so that the frame may be cropped."""
 
-    resize: Literal["stretch", "pad", "letterbox", "fit", "crop", "timm-crop"] = "stretch"  # type: ignore[assignment]
-    crop_fraction: Annotated[float, Field(ge=0.1, le=1)] = 1.0
+    resize: CroppingResize = "stretch"  # type: ignore[assignment]
+    crop_fraction: Annotated[float, Field(ge=0.1, le=2)] = 1.0  # only timm's go past 1
+    crop_size: Sides | None = None  # the centre of the resized frame

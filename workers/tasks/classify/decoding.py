@@ -12,7 +12,15 @@ from workers.tasks.classify.result import Classification
 
 
 def sum_to_one(values: NDArray[Any]) -> bool:
-    return values.size > 1 and values.min() >= 0 and abs(values.sum(dtype=float) - 1) < 0.01
+    """Also once they are rounded to 8 bits, which turns a long tail of small ones into zeros."""
+    if values.size < 2 or not values.min() >= 0:
+        return False
+    total = float(values.sum(dtype=float))
+    if abs(total - 1) < 0.01:
+        return True
+    steps = (values * levels for levels in (255, 256))
+    rounded = any(np.abs(step - step.round()).max() < 1e-3 for step in steps)
+    return rounded and max(1 - values.size / 510, 0) < total < 1 + np.count_nonzero(values) / 510
 
 
 def with_opposite(labels: tuple[str, ...]) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ from workers.core.frames import Pixels
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
-from workers.models.base import Graph, Model, RunGraph
+from workers.models.base import Description, Graph, Model, RunGraph
+from workers.models.cards.image_input import image_keys
 from workers.models.catalog import ResolvedModel
 from workers.models.exportable import exportable_operations
 from workers.models.pretrained import read_settings, weight_files
@@ -57,3 +58,7 @@ class HubClassifier(Model):
             lambda batch: run(self._graph, {"pixel_values": batch}), images, MAX_BATCH
         )
         return [classification(o["logits"], self.info.labels, self._activation) for o, _ in outputs]
+
+    def describe(self) -> Description:
+        keys = {"activation": self._activation, "labels": list(self.info.labels)}
+        return Description(image_keys(self._preprocessing) | keys)

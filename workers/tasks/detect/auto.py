@@ -14,6 +14,7 @@ from workers.models.base import RunGraph
 from workers.models.preprocessing import Size
 from workers.tasks.auto_model import AutoModel
 from workers.tasks.detect.decoding import SCORE_FLOOR, refuse_prompt, to_detections
+from workers.tasks.detect.detr import DETR_KEYS
 from workers.tasks.detect.result import Detections
 
 _TRIAL_FRAME = (301, 200)
@@ -39,6 +40,11 @@ class AutoDetector(AutoModel):
             _decode(outputs, placement.frame, self.info.labels, floor, **self.decoding)
             for outputs, placement in self.each_output(run, images)
         ]
+
+    def output_keys(self) -> dict[str, Any]:
+        if self.decoding["top_k"] is None:
+            return DETR_KEYS
+        return DETR_KEYS | {"activation": "sigmoid", "no_object": "none", **self.decoding}
 
     def checked_decoding(
         self, processor: Any, outputs: Any, labels: tuple[str, ...]

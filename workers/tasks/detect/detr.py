@@ -15,7 +15,8 @@ from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
 from workers.models.activations import softmax
-from workers.models.base import Graph, Model, RunGraph
+from workers.models.base import Description, Graph, Model, RunGraph
+from workers.models.cards.image_input import image_keys
 from workers.models.catalog import ResolvedModel
 from workers.models.image_processors import read_processor
 from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
@@ -26,6 +27,15 @@ from workers.tasks.detect.result import Detections
 _REVISION = 1  # raise it when the graph or the processing changes
 _DEFAULTS: dict[str, Any] = {"size": 800, "max_size": 1333, "default_to_square": False}
 _DEFAULTS |= {"resample": 2, "image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
+DETR_KEYS: dict[str, Any] = {  # how a card reads transformers' outputs
+    "style": "detr",
+    "logits_layout": "queries-first",
+    "activation": "softmax",
+    "no_object": "last",
+    "box_format": "cxcywh",
+    "box_units": "fraction",
+    "outputs": {"logits": "logits", "boxes": "pred_boxes"},
+}
 
 
 def detr_preprocessing(folder: Path, least: int) -> tuple[Preprocessing, list[object]]:
@@ -81,6 +91,10 @@ class Detr(Model):
             boxes = outputs["pred_boxes"][0]
             results.append(to_detections(scores, boxes, placement.frame, self.info.labels, floor))
         return results
+
+    def describe(self) -> Description:
+        labels = list(self.info.labels)
+        return Description({**image_keys(self._preprocessing), **DETR_KEYS, "labels": labels})
 
     def _labels(self, config: dict[str, Any]) -> tuple[str, ...]:
         """Class ids are kept: those of the published weights are COCO's category ids."""

@@ -15,7 +15,7 @@ from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
 from workers.models.activations import sigmoid
-from workers.models.base import Arrays, Graph, Model, RunGraph
+from workers.models.base import Arrays, Description, Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.pretrained import read_config, weight_files
 from workers.tasks.detect.decoding import SCORE_FLOOR, require_phrases, to_detections
@@ -110,6 +110,9 @@ class GroundingDino(Model):
             own = np.stack([logits[:, span].max(axis=1) for span in caption.spans], axis=1)
             results.append(to_detections(sigmoid(own), boxes, placement.frame, phrases, floor))
         return results
+
+    def describe(self) -> Description:
+        return Description(None, "a prompt reaches it through a tokenizer and a second graph")
 
     def _caption(self, phrases: Sequence[str]) -> Caption:
         start, stop, end = (self._tokenizer.token_to_id(t) for t in ("[CLS]", ".", "[SEP]"))

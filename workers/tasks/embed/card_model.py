@@ -26,7 +26,8 @@ class CardEmbedder(ImageModel):
         super().__init__(card, network, network.outputs(OUTPUT_CLUES))
         self._card = card
         output = self.port.outputs["embedding"]
-        dimensions = output.side(1 if len(output.shape) == 4 else -1)
+        is_first = len(output.shape) == 4 and card.output_layout == "nchw"
+        dimensions = output.side(1 if is_first else -1)
         self.info = ModelInfo(
             "embed",
             name,
@@ -40,8 +41,8 @@ class CardEmbedder(ImageModel):
         return [Embedding(self._pooled(output)) for output, _ in outputs]
 
     def _pooled(self, output: NDArray[Any]) -> NDArray[Any]:
-        if output.ndim == 4:  # a feature map, channels first
-            return output[0].mean(axis=(1, 2))
+        if output.ndim == 4:  # a feature map
+            return output[0].mean(axis=(1, 2) if self._card.output_layout == "nchw" else (0, 1))
         if output.ndim == 3:  # a row for each token
             return output[0, 0] if self._card.pooling == "first" else output[0].mean(axis=0)
         return output.reshape(-1)

@@ -22,7 +22,8 @@ from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.core.text import check_prompt
 from workers.models import pretrained, weights
-from workers.models.base import Graph, Model, RunGraph
+from workers.models.base import Description, Graph, Model, RunGraph
+from workers.models.cards.image_input import image_keys
 from workers.models.catalog import ResolvedModel
 from workers.models.image_processors import read_processor
 from workers.models.preprocessing import Preprocessing
@@ -83,6 +84,10 @@ class Siglip(Model):
             lambda batch: run(self._image, {"pixel_values": batch}), images, MAX_BATCH
         )
         return [Embedding(output["embedding"][0]) for output, _ in outputs]
+
+    def describe(self) -> Description:
+        note = "it is the image tower alone, so it cannot search by text"
+        return Description(image_keys(self.preprocessing), note)
 
     def embed_texts(self, run: RunGraph, texts: Sequence[str]) -> list[Embedding]:
         found: list[Embedding] = []

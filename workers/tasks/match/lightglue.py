@@ -17,7 +17,7 @@ from workers.core.results import Floats
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
-from workers.models.base import Arrays, Graph, RunGraph
+from workers.models.base import Arrays, Description, Graph, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.image_processors import read_processor
 from workers.models.preprocessing import Preprocessing, Size, rescale_points, size_of
@@ -100,6 +100,9 @@ class LightGlue(base.Matcher):
         }
         outputs = run(self._matcher, inputs)
         return outputs["matches0"][0], outputs["scores0"][0]
+
+    def describe(self) -> Description:
+        return Description(None, "it takes an extractor's keypoints with masks for their padding")
 
     def _working_size(self, frame: Size, settings: MatchSettings) -> Size:
         if settings.size is None and self._networks.own_size is not None:

@@ -21,5 +21,6 @@ class MatcherCard(Card):
     descriptors_layout: Literal["keypoints-first", "channels-first"] | None = None
 
     path_keys = (*Card.path_keys, "extractor")
+    preset_keys = ("extractor",)
     input_roles = ("keypoints0", "keypoints1", "descriptors0", "descriptors1")
     output_roles = ("matches0", "scores0")

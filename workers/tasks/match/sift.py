@@ -12,7 +12,7 @@ from workers.core.errors import UsageError
 from workers.core.frames import Pixels
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
-from workers.models.base import Arrays, Graph, RunGraph
+from workers.models.base import Arrays, Description, Graph, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.preprocessing import rescale_points, size_of
 from workers.tasks.match import base
@@ -50,6 +50,9 @@ class Sift(base.Matcher):
             dynamic={name: {1: "keypoints"} for name in (*_example(), *outputs)},
             axes={"keypoints": base.KEYPOINT_AXIS},
         )
+
+    def describe(self) -> Description:
+        return Description(None, "it only finds neighbours; SIFT and the ratio test are outside it")
 
     def find_features(self, run: RunGraph, image: Pixels, settings: MatchSettings) -> Features:
         frame, wanted = size_of(image), settings.size or NATIVE

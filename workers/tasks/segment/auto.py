@@ -13,7 +13,7 @@ from workers.core.results import Floats
 from workers.models.base import RunGraph
 from workers.models.preprocessing import Placement
 from workers.tasks.auto_model import AutoModel
-from workers.tasks.segment.decoding import resize_classes, segmentation_from_logits, without_padding
+from workers.tasks.segment.decoding import on_frame, segmentation_from_logits, without_padding
 from workers.tasks.segment.result import Segmentation
 
 _TRIAL_FRAME = (301, 200)
@@ -30,21 +30,11 @@ class AutoSegmenter(AutoModel):
         return [self._mask(found["logits"][0], at) for found, at in self.each_output(run, images)]
 
     def _mask(self, logits: Floats, placement: Placement) -> Segmentation:
-        """What a crop kept from the network is marked as ignored."""
-        frame, labels = np.array(placement.frame), self.info.labels
-        corners = placement.to_frame(np.array([(0, 0), placement.canvas])).round().astype(int)
-        start = corners[0].clip(0, frame - 1)
-        stop = corners[1].clip(start + 1, frame)
-        width, height = (stop - start).tolist()
-        seen = segmentation_from_logits(without_padding(logits, placement), (width, height), labels)
-        if (width, height) == placement.frame:
-            return seen
-        assert seen.confidence is not None
-        margins = np.column_stack([start, frame - stop])[::-1]
-        confidence = np.pad(resize_classes(seen.confidence, (width, height)), margins)
-        return Segmentation(
-            np.pad(seen.classes, margins, constant_values=IGNORE), labels, confidence
-        )
+        planes, labels = without_padding(logits, placement), self.info.labels
+        return on_frame(lambda size: segmentation_from_logits(planes, size, labels), placement)
+
+    def output_keys(self) -> dict[str, Any]:
+        return {"output_layout": "nchw", "activation": "softmax", "outputs": {"logits": "logits"}}
 
     def checked_decoding(
         self, processor: Any, outputs: Any, labels: tuple[str, ...]

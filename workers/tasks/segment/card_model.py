@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,13 @@ from workers.models.base import RunGraph
 from workers.models.cards.image_model import ImageModel
 from workers.models.cards.network import Network
 from workers.models.cards.tensors import Shape, Tensor, anything, named, of_rank, require_shape
-from workers.models.preprocessing import Placement
-from workers.tasks.segment.decoding import resize_classes, segmentation_from_logits, without_padding
+from workers.models.preprocessing import Placement, Size
+from workers.tasks.segment.decoding import (
+    on_frame,
+    resize_classes,
+    segmentation_from_logits,
+    without_padding,
+)
 from workers.tasks.segment.result import Segmentation
 from workers.tasks.segment.schema import SegmentCard
 
@@ -69,22 +75,25 @@ class CardSegmenter(ImageModel):
             output = np.moveaxis(output, axis, 0)
         planes = without_padding(output.reshape(-1, *output.shape[-2:]), placement)
         if holds_ids(tensor) and len(planes) == 1:
-            return self._from_ids(planes[0].astype(np.int64), placement)
+            return on_frame(partial(self._from_ids, planes[0].astype(np.int64)), placement)
+        return on_frame(partial(self._from_scores, planes), placement)
+
+    def _from_scores(self, planes: NDArray[Any], size: Size) -> Segmentation:
         return segmentation_from_logits(
             planes,
-            placement.frame,
+            size,
             self._labels(len(planes)),
             self._palette,
             probabilities=self._card.activation == "none",
         )
 
-    def _from_ids(self, ids: NDArray[np.int64], placement: Placement) -> Segmentation:
+    def _from_ids(self, ids: NDArray[np.int64], size: Size) -> Segmentation:
         labels = tuple(self._card.labels) or numbered_labels(IGNORE)
         stray = ids[((ids < 0) | (ids >= len(labels))) & (ids != IGNORE)]
         if len(stray):
             problem = f"the graph gave the class {stray[0]}, but there are {len(labels)} labels."
             raise self._card.refuse("labels", problem)
-        classes = resize_classes(ids.astype(np.uint8), placement.frame)
+        classes = resize_classes(ids.astype(np.uint8), size)
         return Segmentation(classes, labels, None, self._palette)
 
     def _labels(self, channels: int) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from workers.core.errors import EngineError
 from workers.core.palette import IGNORE, Colours
 from workers.core.results import Floats
-from workers.models.preprocessing import Placement
+from workers.models.preprocessing import Placement, Size
 from workers.tasks.segment.result import Segmentation
 
 _STRIP_PIXELS = 1 << 17  # small enough to stay in the processor's cache
@@ -59,6 +61,23 @@ def without_padding(planes: NDArray[Any], placement: Placement) -> NDArray[Any]:
         start = min(round(part.start * side / whole), side - 1)
         kept.append(slice(start, max(round(part.stop * side / whole), start + 1)))
     return planes[:, kept[0], kept[1]]
+
+
+def on_frame(mask_at: Callable[[Size], Segmentation], placement: Placement) -> Segmentation:
+    """`mask_at` gives what the network saw, at a size. What a crop kept from it is ignored."""
+    frame = np.array(placement.frame)
+    corners = placement.to_frame(np.array([(0, 0), placement.canvas])).round().astype(int)
+    start = corners[0].clip(0, frame - 1)
+    stop = corners[1].clip(start + 1, frame)
+    width, height = (stop - start).tolist()
+    seen = mask_at((width, height))
+    if (width, height) == placement.frame:
+        return seen
+    margins = np.column_stack([start, frame - stop])[::-1]
+    classes, confidence = np.pad(seen.classes, margins, constant_values=IGNORE), seen.confidence
+    if confidence is not None:
+        confidence = np.pad(resize_classes(confidence, (width, height)), margins)
+    return replace(seen, classes=classes, confidence=confidence)
 
 
 def _best_classes(scores: Floats, size: tuple[int, int]) -> NDArray[np.uint8]:

@@ -15,7 +15,8 @@ from workers.core.labels import VOC_LABELS
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
-from workers.models.base import Graph, Model, RunGraph
+from workers.models.base import Description, Graph, Model, RunGraph
+from workers.models.cards.image_input import image_keys
 from workers.models.catalog import ResolvedModel
 from workers.models.checkpoints import read_state, with_state
 from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
@@ -53,6 +54,10 @@ class DeepLab(Model):
             lambda batch: run(self._graph, {"input": batch}), images, MAX_BATCH
         )
         return [segmentation_from_logits(o["logits"][0], at.frame, VOC_LABELS) for o, at in outputs]
+
+    def describe(self) -> Description:
+        keys = {"output_layout": "nchw", "activation": "softmax", "labels": list(VOC_LABELS)}
+        return Description(image_keys(self._preprocessing) | keys)
 
 
 def _checkpoint(resolved: ResolvedModel) -> Path:

@@ -13,7 +13,7 @@ from workers.core.frames import Pixels
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key
 from workers.models import weights
-from workers.models.base import Graph, Model, RunGraph
+from workers.models.base import Description, Graph, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from workers.models.pretrained import load_network, read_config, weight_files, with_output
@@ -58,6 +58,9 @@ class Dinov2Clicks(Model):
         """What resembles each frame's centre. A user's clicks are applied to `extract` instead."""
         found = self.extract(run, images)
         return [mask_from_examples(patches, [_centre(patches)]) for patches in found]
+
+    def describe(self) -> Description:
+        return Description(None, "it gives patch features, which become a mask only by clicks")
 
 
 def _centre(patches: Features) -> Example:

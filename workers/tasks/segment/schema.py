@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from workers.models.cards.schema import Activation, Colour, ImageCard, Layout, Text
+from workers.models.cards.schema import Activation, Colour, ImageCard, Layout, Sides, Text
 
 
 class SegmentCard(ImageCard):
@@ -14,5 +14,6 @@ class SegmentCard(ImageCard):
     palette: Annotated[list[Colour], Field(min_length=1, max_length=255)] | None = None
     output_layout: Layout | None = None
     activation: Activation = "softmax"
+    crop_size: Sides | None = None  # the centre of the resized frame; the rest is ignored
 
     output_roles = ("logits",)
