@@ -14,6 +14,7 @@ from guiapp import registry, theme
 from guiapp.widgets.controls import menu_text
 from guiapp.widgets.picker import Picker, add_choice
 from guiapp.workspace import Workspace
+from workers.backends import load_backend, runs_only_ready_files
 from workers.core.errors import FramescopeError, UsageError
 from workers.core.settings import like
 from workers.core.specs import EngineSpec, ModelSpec
@@ -31,7 +32,9 @@ def engine_title(engine: EngineSpec | None) -> str:
     notes = ["simulated"] if engine.variant == "fp16-sim" else []
     notes += [f"batch {engine.batch_size}"] if engine.batch_size else []
     notes += [f"{key}={value}" for key, value in engine.options.items()]
-    return f"{engine} ({', '.join(notes)})" if notes else str(engine)
+    as_stored = engine.variant == "fp32" and runs_only_ready_files(engine.backend)
+    name = engine.spelt("") if as_stored else str(engine)
+    return f"{name} ({', '.join(notes)})" if notes else name
 
 
 def _place(menu: QMenu, right: int) -> None:
@@ -125,6 +128,17 @@ class EnginePicker(Picker):
                 add_choice(menu, backend, None, aside="unavailable", tip=probe.reason)
 
     def _fill_runtime(self, menu: QMenu, host: str, backend: str, probe: Probe) -> None:
+        if runs_only_ready_files(backend):  # in whatever precision the file has
+            engine = EngineSpec(backend, device=next(iter(probe.devices)) * bool(host), host=host)
+            add_choice(
+                menu,
+                engine_title(engine),
+                partial(self.set_engine, engine),
+                aside=f"{load_backend(backend).ready_suffixes[0]} files",
+                tip=f"{backend} {probe.version}",
+                chosen=str(engine) == str(self.engine),
+            )
+            return
         model = self.model
         saved = {
             variant.name: f"saved for {variant.model[-24:]}"
@@ -169,8 +183,6 @@ class EnginePicker(Picker):
             dialog.open()
 
     def _ask(self) -> None:
-        from workers.backends import load_backend
-
         question, text = "BACKEND[:VARIANT][@[HOST/]DEVICE][=FILE]", str(self.engine or "")
         while True:
             text, accepted = QInputDialog.getText(self, "Engine", question, text=text)

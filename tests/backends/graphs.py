@@ -6,6 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from workers.backends import load_backend
 from workers.backends.base import BuildRequest, TensorSpec
+from workers.engine.self_test.tflite_writer import TfliteWriter
 
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, (16, 8)).astype(np.float32)
 INPUTS = (
@@ -62,6 +63,20 @@ def in_onnx(with_positions=False):
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
 
+def in_tflite():
+    writer = TfliteWriter()
+    points = writer.tensor("points", (-1, -1, 16))
+    keep = writer.tensor("keep", (-1, -1, 1), "bool")
+    operands = [points, writer.constant("weights", WEIGHTS.T), -1]
+    products = writer.tensor("all", (-1, -1, 8))
+    writer.operator("FULLY_CONNECTED", operands, products, (8, {2: np.True_}))
+    factor = writer.operator("CAST", [keep], writer.tensor("factor", (-1, -1, 1)))
+    scores = writer.operator("MUL", [products, factor], writer.tensor("scores", (-1, -1, 8)))
+    axis, best = writer.constant("axis", np.int32([2])), writer.tensor("best", (-1, -1), "int64")
+    writer.operator("ARG_MAX", [points, axis], best, (40, {0: np.int8(4)}))
+    return writer.finish([points, keep], [scores, best])
+
+
 def in_torch():
     import torch
 
@@ -91,6 +106,9 @@ def request_for(backend, device, folder, model=None, **changes):
     }
     if load_backend(backend).runs_modules:
         fields["module"] = in_torch
+    elif not load_backend(backend).takes_onnx:
+        (folder / "graph.tflite").write_bytes(in_tflite())
+        fields["path"] = str(folder / "graph.tflite")
     else:
         fields["path"] = str(folder / "graph.onnx")
         onnx.save(model or in_onnx(), fields["path"])

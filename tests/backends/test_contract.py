@@ -69,7 +69,7 @@ def test_a_file_that_is_no_graph_is_named(target, tmp_path):
             target.run_once(path=str(path))
 
 
-@pytest.mark.parametrize("name", ["torch", "onnxruntime", "openvino"])
+@pytest.mark.parametrize("name", ["torch", "onnxruntime", "openvino", "litert"])
 def test_each_option_of_a_cpu_runtime_refuses_nonsense(name, tmp_path):
     target = Target(name, "cpu", tmp_path)
     target.run_once(options={"threads": "1"})

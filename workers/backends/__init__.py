@@ -11,6 +11,7 @@ REGISTRY = {
     "torch": "torch_eager:TorchBackend",
     "onnxruntime": "onnxruntime:OnnxRuntimeBackend",
     "openvino": "openvino:OpenVinoBackend",
+    "litert": "litert:LiteRtBackend",
     "tensorrt": "tensorrt.backend:TensorRtBackend",
     "torch-tensorrt": "torch_tensorrt:TorchTensorRtBackend",
     "migraphx": "migraphx:MigraphxBackend",
@@ -24,3 +25,8 @@ def load_backend(name: str) -> Backend:
     module, _, cls = REGISTRY[name].partition(":")
     backend: Backend = getattr(importlib.import_module(f"{__name__}.{module}"), cls)()
     return backend
+
+
+def runs_only_ready_files(name: str) -> bool:
+    """Its precision is then the file's, and no variant can be made for it."""
+    return name in REGISTRY and not load_backend(name).takes_onnx

@@ -97,6 +97,7 @@ class Backend(ABC):
 
     name: str
     runs_modules: bool = False  # it takes a torch module, not ONNX
+    takes_onnx: bool = True  # or else only its ready files, each in the variant that it is in
     ready_suffixes: tuple[str, ...] = ()  # files that it runs without a build
     ready_only: tuple[str, ...] = ()  # variants that only such a file can have
     no_trace_reason: str = ""  # why inner tensors cannot be exposed, if they cannot

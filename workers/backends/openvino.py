@@ -29,6 +29,7 @@ def _import_openvino() -> Any:
 
 class OpenVinoBackend(Backend):
     name = "openvino"
+    ready_suffixes = (".xml",)
     option_help: ClassVar[dict[str, str]] = {
         "threads": "inference threads",
         "group_size": "channels that share an activation scale in int8",
@@ -82,13 +83,14 @@ class OpenVinoSession(Session):
             raise EngineUnavailableError(f"OpenVINO would compute in {used} here, not in {hint}.")
         self.precision = request.precision
         # Ports keep the graph's order, but may have several names once nodes are merged.
-        self._outputs = request.outputs or tuple(port.any_name for port in compiled.outputs)
-        self._inputs = {name for port in compiled.inputs for name in port.names}
+        self._outputs = request.outputs or tuple(map(_name, compiled.outputs))
+        ports = enumerate(compiled.inputs)
+        self._inputs = {name: n for n, port in ports for name in port.names or [_name(port)]}
         self._compiled = compiled
         self._request = compiled.create_infer_request()
 
     def run(self, inputs: Arrays) -> Arrays:
-        used = {name: array for name, array in inputs.items() if name in self._inputs}
+        used = {self._inputs[name]: array for name, array in inputs.items() if name in self._inputs}
         try:
             # The blocking `infer` can swallow a failure, and return the last run's outputs.
             self._request.start_async(used)
@@ -100,6 +102,14 @@ class OpenVinoSession(Session):
 
     def close(self) -> None:
         self._request = self._compiled = None
+
+
+def _name(port: Any) -> str:
+    """An IR may leave a tensor nameless. It then goes by the layer that makes it."""
+    if port.names:
+        return str(min(port.names))
+    node = port.node
+    return str((node.input_value(0).node if node.get_input_size() else node).friendly_name)
 
 
 def _cause(error: Exception) -> str:

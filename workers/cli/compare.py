@@ -143,7 +143,7 @@ def _list(as_json: bool) -> None:
             "task": entry.plan.task,
             "frames": len(entry.plan),
             "finished": entry.finished,
-            "engines": list(entry.plan.labels),
+            "engines": list(entry.labels),
         }
         for entry in saved.list_entries()
     ]
@@ -209,9 +209,9 @@ def _contenders(
     models: Sequence[ModelSpec], engines: Sequence[str], settings: Sequence[str]
 ) -> list[Contender]:
     if not engines:
-        from workers.engine.choice import choose
+        from workers.engine.choice import choose_for_all
 
-        engines = [str(choose(models[0], None))]
+        engines = [str(spec) for spec in choose_for_all(models)]
     count = max(len(models), len(engines))
     if {len(models), len(engines)} - {1, count}:
         raise UsageError(

@@ -20,7 +20,9 @@ from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import UsageError
 from workers.core.specs import EngineSpec
 from workers.core.storage import write_json
+from workers.engine.choice import AUTOMATIC
 from workers.media.inputs import parse_frame
+from workers.models.files import ready
 from workers.rpc.job import run_in_child
 
 app = typer.Typer()
@@ -150,6 +152,8 @@ def _two_engines(
     assert other is not None
     if len(texts) == 2:
         return EngineSpec.parse(texts[0]), other
+    if ready.is_readable(other.file):  # against the model's own file, on whatever runs that
+        return EngineSpec(AUTOMATIC), other
     file = None if other.variant == "fp32" else other.file
     return replace(other, variant="fp32", file=file), other
 
@@ -202,8 +206,9 @@ def _show_trace(found: Trace, top: int) -> None:
 
 def _show_node(found: NodeDetail) -> None:
     print(found.name)
-    print(f"  error from weights      {found.weight_error:.3g}")
-    print(f"  error from activations  {found.activation_error:.3g}")
+    if not math.isnan(found.weight_error):
+        print(f"  error from weights      {found.weight_error:.3g}")
+        print(f"  error from activations  {found.activation_error:.3g}")
     print(f"  {found.tensor}: {found.edges[0]:.4g} to {found.edges[-1]:.4g}")
     if found.clip_range is not None:
         low, high = found.clip_range

@@ -11,7 +11,7 @@ from PIL import Image
 from workers.compare.live import Compared
 from workers.compare.saved import Comparison
 from workers.compare.scene import make_scene
-from workers.compare.wording import as_it_ran, letter
+from workers.compare.wording import letter
 from workers.core.frames import Pixels
 from workers.engine.evaluator import Outcome
 from workers.media.drawing import draw_overlay
@@ -26,10 +26,8 @@ def frame_pictures(comparison: Comparison, number: int, engine: int) -> list[tup
     frames = tuple(map(read_frame, plan.refs(number)))
     sides = tuple(Outcome(comparison.result(number, index)) for index in (0, engine))
     scene = make_scene(Compared(plan, frames, sides), 1, plan.threshold)
-    captions = [
-        f"{letter(index)}: {as_it_ran(plan.labels[index], comparison.engines[index].actual)}"
-        for index in (0, engine)
-    ] + ["Difference"]
+    labels = comparison.entry.labels
+    captions = [*(f"{letter(index)}: {labels[index]}" for index in (0, engine)), "Difference"]
     overlays = [*scene.overlays, scene.difference] if scene.difference else scene.overlays[:1]
     scale = LONG_SIDE * len(frames) ** 0.3 / max(scene.picture.shape[:2])
     picture = _resized(scene.picture, scale)

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.backends import runs_only_ready_files
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.frames import FrameRef, FrameSet, Source
-from workers.core.specs import EngineSpec, ModelSpec
+from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo
 from workers.core.storage import content_key
 from workers.engine.evaluator import Evaluator
 from workers.tasks import get_task
@@ -145,17 +146,30 @@ class Plan:
         )
 
 
-def labels_of(contenders: Sequence[Contender]) -> tuple[str, ...]:
+def engine_label(engine: EngineSpec, actual: RuntimeInfo | None = None) -> str:
+    """Once it has run, it has the real precision: the default variant runs any file as it is."""
+    variant = engine.variant
+    if variant == "fp32" and actual is not None:
+        variant = actual.stored_as
+    elif variant == "fp32" and (engine.file or runs_only_ready_files(engine.backend)):
+        variant = ""
+    name = replace(engine, file=engine.file and Path(engine.file.name)).spelt(variant)
+    simulated = engine.variant.endswith("-sim") or (actual and "simulated" in actual.precision)
+    return f"{name} (simulated)" if simulated else name
+
+
+def labels_of(
+    contenders: Sequence[Contender], ran: Sequence[RuntimeInfo | None] = ()
+) -> tuple[str, ...]:
     """A short, distinct name for each. It names the model only where the models differ."""
     models = {contender.model for contender in contenders if contender.model}
     names = []
-    for contender in contenders:
+    for place, contender in enumerate(contenders):
         model, engine = contender.model, contender.engine
         if model is None or engine is None:
             names.append(f"saved {Path(contender.requested).name}")
             continue
-        name = str(replace(engine, file=None)) + (f"={engine.file.name}" if engine.file else "")
-        name += " (simulated)" * engine.variant.endswith("-sim")
+        name = engine_label(engine, ran[place] if place < len(ran) else None)
         names.append(f"{model_title(model)} on {name}" if len(models) > 1 else name)
     repeats = Counter(names)
     return tuple(f"{n} #{place + 1}" if repeats[n] > 1 else n for place, n in enumerate(names))

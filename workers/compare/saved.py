@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.compare.plan import Plan
+from workers.compare.plan import Plan, labels_of
 from workers.compare.timing import STAGES
 from workers.core.agreement import Shares, describe_counts
 from workers.core.errors import FramescopeError, NewerFormatError, StorageError, explain
@@ -70,6 +70,11 @@ class Entry:
     created: float
     engines: list[EngineState]
     finished: bool  # every engine has been through every frame
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Of the engines as they ran."""
+        return labels_of(self.plan.contenders, [engine.actual for engine in self.engines])
 
     @property
     def when(self) -> str:

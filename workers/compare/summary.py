@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from workers import __version__
 from workers.compare.saved import FORMAT_VERSION, Comparison, EngineState, Status
 from workers.compare.timing import Spread, timing_statistics
-from workers.compare.wording import as_it_ran, figure
+from workers.compare.wording import figure
 from workers.core.agreement import SIZES, Shares
 from workers.core.text import clock
 
@@ -128,7 +128,7 @@ def summarise(comparison: Comparison, bad_below: float | None = None) -> list[En
     timings = [timing_statistics(times) for times in comparison.times.swapaxes(0, 1)]
     medians = [timing["total"].median_ms if timing else 0 for timing in timings]
     summaries = []
-    for index, label in enumerate(comparison.plan.labels):
+    for index, label in enumerate(comparison.entry.labels):
         status = comparison.status[:, index]
         values = comparison.values[status == Status.JUDGED, index]
         if not len(values):
@@ -137,7 +137,7 @@ def summarise(comparison: Comparison, bad_below: float | None = None) -> list[En
         summaries.append(
             EngineSummary(
                 index,
-                as_it_ran(label, comparison.engines[index].actual),
+                label,
                 comparison.engines[index],
                 mean=float(values.mean()) if len(values) else None,
                 worst=float(values.min()) if len(values) else None,

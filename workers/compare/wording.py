@@ -35,12 +35,6 @@ def milliseconds(value: float | None) -> str:
     return f"{value:,.0f} ms" if value >= 99.95 else f"{value:.1f} ms"
 
 
-def as_it_ran(label: str, actual: RuntimeInfo | None) -> str:
-    """A saved variant's name does not say that it is simulated."""
-    unsaid = actual is not None and "simulated" in actual.precision and "simulated" not in label
-    return f"{label} (simulated)" if unsaid else label
-
-
 def facts_of(actual: RuntimeInfo | None) -> dict[str, str]:
     """What really ran, by heading."""
     if actual is None:

@@ -17,6 +17,7 @@ _ENGINE = re.compile(
     r"(?:=(?P<file>.+))?",
     re.DOTALL,
 )
+UPCAST = "fp32 (from a half-precision file)"  # the precision in which a CPU runs such a file
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,13 @@ class EngineSpec:
         )
 
     def __str__(self) -> str:
+        """The default variant runs a file as it is, which need not be in fp32."""
+        return self.spelt("" if self.file and self.variant == "fp32" else self.variant)
+
+    def spelt(self, variant: str) -> str:
+        """With another word for its variant, or with none."""
         place = f"{self.host}/{self.device}" if self.host else self.device
-        text = f"{self.backend}:{self.variant}" + (f"@{place}" if place else "")
+        text = self.backend + (f":{variant}" if variant else "") + (f"@{place}" if place else "")
         return f"{text}={self.file}" if self.file else text
 
 
@@ -71,6 +77,12 @@ class RuntimeInfo:
     weights: str  # a hash
     host: str = ""
     details: dict[str, Any] = field(default_factory=dict, hash=False)  # JSON values
+
+    @property
+    def stored_as(self) -> str:
+        """The precision of a graph that ran as it is. Empty if the runtime cannot tell."""
+        word = "fp16" if self.precision == UPCAST else self.precision
+        return word if word.isalnum() else ""
 
     def __str__(self) -> str:
         place = f"{self.host}/{self.device}" if self.host else self.device.upper()

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from workers.backends.base import TensorSpec
 from workers.backends.checks import spec_fits
 from workers.core.errors import InputError, NonFiniteError
 from workers.graph.graph_files import GraphFile
@@ -25,11 +28,11 @@ def run_bound(
 
 def bind_inputs(file: GraphFile, inputs: Arrays) -> list[Arrays]:
     """One feed, or several where the file's batch size is fixed."""
-    if not file.is_onnx:
+    if not file.outputs:  # it cannot be looked into
         return [inputs]
     wanted = [spec.name for spec in file.inputs]
     names = _pair(file, "inputs", wanted, list(inputs))
-    feed = {s.name: np.asarray(inputs[n], s.dtype) for s, n in zip(file.inputs, names, strict=True)}
+    feed = {s.name: _typed(file, s, inputs[n]) for s, n in zip(file.inputs, names, strict=True)}
     feeds = [feed]
     if (batch := _fixed_batch(file, inputs)) is not None:
         count = len(feed[wanted[0]])
@@ -61,6 +64,12 @@ def check_finite(graph: Graph, outputs: Arrays) -> None:
             if not (high < np.inf and (low > -np.inf or graph.allows_minus_infinity)):
                 what = "NaN" if np.isnan(high) else "infinity"
                 raise NonFiniteError(f"The {graph.name} graph's output {name!r} holds {what}.")
+
+
+def _typed(file: GraphFile, spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
+    """Bytes stay bytes for LiteRT, which would take floats for real values, and quantize them."""
+    as_given = array.dtype == np.uint8 and file.path.suffix.lower() == ".tflite"
+    return array if as_given else np.asarray(array, spec.dtype)
 
 
 def _fixed_batch(file: GraphFile, inputs: Arrays) -> int | None:

@@ -11,18 +11,29 @@ from workers.backends.base import BuildRequest, Session, TensorSpec
 from workers.core.errors import EngineError, EngineUnavailableError, StorageError, UsageError
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import Progress, report
+from workers.core.specs import UPCAST
 from workers.core.storage import content_key
 from workers.engine import binding
 from workers.engine.calibrator import Calibrator, calibration_key
+from workers.engine.conversion import Conversion
 from workers.engine.session import Calibration
-from workers.engine.setup import EngineSetup
+from workers.engine.setup import EngineSetup, cannot_load
 from workers.graph import graph_files
 from workers.graph.graph_files import GraphFile
 from workers.graph.variants.ranges import GraphRanges, load_ranges, save_ranges
 from workers.models.base import Arrays, Graph, Model
+from workers.models.files import kinds, ready
 from workers.rpc.serve import slow_step
 
 _LOOKUP_MS = 20  # longer than finding a build that exists, shorter than making one
+
+
+def only_ready_files(setup: EngineSetup) -> EngineUnavailableError:
+    backend, suffix = setup.spec.backend, setup.backend.ready_suffixes[0]
+    return EngineUnavailableError(
+        f"{backend} runs only {suffix} files, and Framescope converts no model to one.",
+        f"Name the converted file, as in --engine {backend}=model{suffix}, or as a card's `file`.",
+    )
 
 
 @dataclass
@@ -36,12 +47,20 @@ class CompiledGraph:
     details: dict[str, Any]
     transfer_ms: float = 0  # of the last run
     build_ms: float = 0  # of the last run, on a backend that builds for each shape
+    conversion: Conversion | None = None  # if the file is in another format than the model's own
 
     def run(self, inputs: Arrays) -> Arrays:
         self.transfer_ms = self.build_ms = 0
-        return binding.run_bound(self._run_once, self.file, self.graph, inputs)
+        if self.conversion is None:
+            return binding.run_bound(self._run_once, self.file, self.graph, inputs)
+        outputs = self.conversion.run(self._run_once, inputs)
+        self.build_ms += self.conversion.setup_ms
+        self.details["adapted"] = self.conversion.changes
+        return outputs
 
     def close(self) -> None:
+        if self.conversion is not None:
+            self.conversion.close()
         self.session.close()
 
     def _run_once(self, feed: Arrays) -> Arrays:
@@ -134,23 +153,32 @@ class Builder:
         if self._setup.backend.runs_modules:
             return self._build_module(graph)
         file = self.file(graph)
+        conversion = self._conversion(graph, file)
         try:
-            return self.build_file(graph, file)
+            built = self.build_file(graph, file)
         except EngineError:
             if not graph_files.forget(file):
                 raise
-        return self.build_file(graph, self.file(graph))
+            built = self.build_file(graph, self.file(graph))
+        return replace(built, conversion=conversion)
+
+    def _conversion(self, graph: Graph, file: GraphFile) -> Conversion | None:
+        copy, original = self._replacement(graph), graph.file
+        if copy is None or copy == original or not any(map(ready.is_readable, (copy, original))):
+            return None
+        if not all(kinds.is_graph_file(path) for path in (copy, original) if path):
+            return None
+        return Conversion(graph, file, graph_files.source_file(graph), self.threads)
 
     def build_file(
         self, graph: Graph, file: GraphFile, *, cache_dir: Path | None = None
     ) -> CompiledGraph:
         """Build this file in the graph's place: the variant's own, or an edited copy of it."""
         setup = self._setup
+        if file.is_onnx and not setup.backend.takes_onnx:
+            raise only_ready_files(setup)
         if not file.is_onnx and file.path.suffix.lower() not in setup.backend.ready_suffixes:
-            raise EngineUnavailableError(
-                f"{setup.spec.backend} cannot load {file.path}.",
-                "Give an .onnx file, or choose the engine that this file was built for.",
-            )
+            raise cannot_load(setup.spec.backend, file.path)
         rewritten = setup.recipe is not None and not graph.always_fp32 and file.is_onnx
         request = replace(
             self._request(graph, file.key, cache_dir),
@@ -213,8 +241,8 @@ class Builder:
         if setup.recipe is not None and request.rewritten and precision == request.precision:
             precision = setup.recipe.label
         elif precision == "fp32" and file.stored_as != "fp32":
-            upcast = file.stored_as == "fp16" and setup.spec.device == "cpu"
-            precision = "fp32 (from a half-precision file)" if upcast else file.stored_as
+            on_cpu = setup.spec.device == "cpu"
+            precision = UPCAST if on_cpu and file.stored_as == "fp16" else file.stored_as
         details = session.details()
         if request.precision == "int8" and self._calibration is not None:
             details["calibration"] = [str(ref) for ref in self._calibration.frames]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,3 +59,11 @@ def choose(model: ModelSpec, wish: EngineSpec | None) -> EngineSpec:
         if "cuda:0" in load_backend(on_gpu).probe().devices:
             return replace(wish, backend=on_gpu, device="cuda:0")
     return replace(wish, backend=backend)
+
+
+def choose_for_all(models: Sequence[ModelSpec]) -> list[EngineSpec]:
+    """One engine for all, so that their times compare; but a ready file has its own."""
+    files = [file_to_run(model) for model in models]
+    free = [file is None or backend_for_file(file) == _FOR_ONNX for file in files]
+    first = models[free.index(True)] if any(free) else models[0]
+    return [choose(first if shares else m, None) for m, shares in zip(models, free, strict=True)]

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,14 @@ from workers.core.settings import number_from_environment
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
 from workers.core.storage import content_key
 from workers.engine import binding
-from workers.engine.builder import Builder, CompiledGraph
-from workers.engine.choice import choose
+from workers.engine.builder import Builder, CompiledGraph, only_ready_files
+from workers.engine.choice import choose, file_to_run
 from workers.engine.session import Calibration, EngineInfo, EngineSession, Reply
 from workers.engine.setup import set_up
 from workers.graph import graph_files
 from workers.models.base import Arrays, Graph, Model, RunGraph
 from workers.models.catalog import load_model
+from workers.models.files import ready
 from workers.models.requests import Answer, Request
 from workers.rpc.serve import slow_step
 
@@ -38,9 +40,12 @@ class LoadedEngine(EngineSession):
         calibration: Calibration | None = None,
         threads: int | None = None,
     ) -> None:
-        self.setup = set_up(choose(model, spec))
+        own_file = file_to_run(model, spec)
+        self.setup = set_up(choose(model, spec), own_file)
         try:
-            self.model: Model = load_model(model)
+            if not (self.setup.backend.takes_onnx or ready.is_readable(own_file)):
+                raise only_ready_files(self.setup)
+            self.model: Model = load_model(model, _try_file)
             self._check_saved_variant(model)
             threads = threads or int(number_from_environment("FRAMESCOPE_THREADS", 0)) or None
             self.builder = Builder(self.model, self.setup, calibration, threads)
@@ -90,7 +95,12 @@ class LoadedEngine(EngineSession):
         def work(run: RunGraph) -> object:
             def noting(graph: Graph, inputs: Arrays) -> Arrays:
                 with slow_step():
-                    whole = graph_files.self_contained(self.builder.file(graph))
+                    if not (file := self.builder.file(graph)).is_onnx:
+                        raise UsageError(
+                            f"{file.path} is a ready file, from which no ONNX can be made.",
+                            "Export the model that it was converted from.",
+                        )
+                    whole = graph_files.self_contained(file)
                     files[graph.name] = whole.path, self.builder.source(graph).path
                 return run(graph, inputs)
 
@@ -102,6 +112,12 @@ class LoadedEngine(EngineSession):
     def run(self, graph: Graph, inputs: Arrays) -> Arrays:
         """One graph, untimed and unchecked."""
         return self._session(graph).run(inputs)
+
+    def feed(self, graph: Graph, inputs: Arrays) -> Arrays:
+        """What the graph's file is given for these inputs of the model's."""
+        built = self._session(graph)
+        given = built.conversion.inputs(inputs) if built.conversion else inputs
+        return binding.bind_inputs(built.file, given)[0]
 
     def graph_named(self, name: str) -> Graph:
         """The graph in this role that ran last."""
@@ -186,6 +202,12 @@ class LoadedEngine(EngineSession):
                 f"The variant {saved.name} belongs to {saved.model}, not {model.name}."
             )
         report(Notice(f"{model.name} has changed since the variant {saved.name} was made."))
+
+
+def _try_file(file: Path) -> AbstractContextManager[Callable[[Arrays], Arrays]]:
+    from workers.engine.sample_run import try_file  # a preset needs none of what it imports
+
+    return try_file(file)
 
 
 def _peak_memory() -> int:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from workers.backends import load_backend
 from workers.backends.base import AS_IS, AS_IS_CALIBRATED, Backend, Probe
 from workers.core.errors import EngineUnavailableError, InputError, UsageError
 from workers.core.specs import EngineSpec
+from workers.engine.choice import backend_for_file
+from workers.graph.graph_files import users_file
 from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS, Recipe
 from workers.graph.variants.saved import SavedVariant, find_variant, saved_variants
+from workers.models.files import kinds, ready
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,8 @@ class EngineSetup:
     backend_calibrates: bool = False
 
 
-def set_up(spec: EngineSpec) -> EngineSetup:
+def set_up(spec: EngineSpec, file: Path | None = None) -> EngineSetup:
+    """`file` is the user's own that is the main graph, whether the engine or the model names it."""
     if spec.host:
         from workers.engine.remote.backend import connect
 
@@ -31,13 +36,20 @@ def set_up(spec: EngineSpec) -> EngineSetup:
     else:
         backend = load_backend(spec.backend)
     try:
-        return _set_up_on(backend, spec)
+        return _set_up_on(backend, spec, spec.file or file)
     except BaseException:
         backend.close()
         raise
 
 
-def _set_up_on(backend: Backend, spec: EngineSpec) -> EngineSetup:
+def cannot_load(backend: str, file: Path) -> EngineUnavailableError:
+    return EngineUnavailableError(
+        f"{backend} cannot load {file}.",
+        f"Run it on {backend_for_file(file)}, or give {backend} a file in a format of its own.",
+    )
+
+
+def _set_up_on(backend: Backend, spec: EngineSpec, file: Path | None) -> EngineSetup:
     probe = backend.probe()
     where = f" on {spec.host}" if spec.host else ""
     if not probe.available:
@@ -49,6 +61,8 @@ def _set_up_on(backend: Backend, spec: EngineSpec) -> EngineSetup:
         )
     if spec.file is not None and not spec.file.is_file():
         raise InputError(f"The engine's file {spec.file} does not exist.")
+    if spec.file is not None:
+        kinds.require_model(spec.file)
     device = spec.device or next(iter(probe.devices))
     if device not in probe.devices and f"{device}:0" in probe.devices:
         device += ":0"
@@ -61,6 +75,8 @@ def _set_up_on(backend: Backend, spec: EngineSpec) -> EngineSetup:
     offered = probe.variants[device]
     traits = tuple(probe.int8_traits.get(device, ()))
 
+    if file is not None and file.is_file() and _runs_as_stored(backend, spec, offered, file):
+        return EngineSetup(spec, backend, probe, "fp32")
     if spec.variant in offered:
         how = offered[spec.variant]
         if how in (AS_IS, AS_IS_CALIBRATED):
@@ -74,6 +90,26 @@ def _set_up_on(backend: Backend, spec: EngineSpec) -> EngineSetup:
         raise _not_offered(spec, offered)
     recipe = Recipe(_kind_here(saved, spec, backend, offered), saved.keep_fp32, traits)
     return EngineSetup(spec, backend, probe, recipe.precision, recipe, saved)
+
+
+def _runs_as_stored(
+    backend: Backend, spec: EngineSpec, offered: dict[str, str], file: Path
+) -> bool:
+    """An engine's label names its file's precision, so that must be a way to ask for the file."""
+    if not ready.is_readable(file):
+        unoffered = spec.variant not in offered and file.suffix.lower() == ".onnx"
+        return unoffered and spec.variant == users_file(file).stored_as
+    stored = users_file(file).stored_as
+    if file.suffix.lower() not in backend.ready_suffixes:
+        raise cannot_load(spec.backend, file)
+    if backend.takes_onnx and offered.get(spec.variant) == AS_IS:
+        return False  # the runtime applies it
+    if spec.variant not in ("fp32", stored):
+        raise EngineUnavailableError(
+            f"{file.name} is a ready file in {stored}, so it has no variant {spec.variant}.",
+            f"Ask for plain {spec.backend}, or make the variant from the ONNX original.",
+        )
+    return True
 
 
 def _kind_here(

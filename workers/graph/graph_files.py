@@ -20,6 +20,7 @@ from workers.core.storage import content_key, locked, write_json
 from workers.graph.variants.recipe import Recipe
 from workers.models import weights
 from workers.models.base import Graph
+from workers.models.files import kinds, ready
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -30,7 +31,6 @@ OPSET = 18
 _EXPORT_REVISION = 1
 _RECIPE_REVISION = 2
 _BUILD_WAIT_SECONDS = 3600
-_INT8_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "MatMulInteger", "ConvInteger", "QLinear")
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class GraphFile:
 
     path: Path
     key: str
-    inputs: tuple[TensorSpec, ...] = ()  # empty for a runtime's own format
+    inputs: tuple[TensorSpec, ...] = ()  # empty for a file that cannot be looked into
     outputs: tuple[str, ...] = ()
     stored_as: str = "fp32"  # "fp16" or "int8" if the file says so
     weight_names: tuple[str, ...] = ()  # of the files beside it that hold its weights
 
     @property
     def is_onnx(self) -> bool:
-        return bool(self.outputs)
+        return bool(self.outputs) and self.path.suffix.lower() == ".onnx"
 
 
 def source_file(graph: Graph, replacement: Path | None = None) -> GraphFile:
@@ -55,13 +55,13 @@ def source_file(graph: Graph, replacement: Path | None = None) -> GraphFile:
     if file is None:
         key = content_key("export", _EXPORT_REVISION, graph.key, graph.name)
         return _cached(key, f"Exporting the {graph.name} graph (once)", lambda: _export(graph))
-    return _users_file(file)
+    return users_file(file)
 
 
 def fingerprint(file: Path) -> str:
     """A hash of a user's graph and of the weights beside it."""
     try:
-        return _users_file(file).key
+        return users_file(file).key
     except InputError:  # building it says what is wrong
         return weights.fingerprint(file)
 
@@ -69,9 +69,8 @@ def fingerprint(file: Path) -> str:
 def weight_files(path: Path, names: Iterable[str]) -> dict[str, Path]:
     """The files that the graph at `path` names, all of which must be there."""
     files = {name: path.parent / name for name in names}
-    for name, file in files.items():
-        if not file.is_file():
-            raise InputError(f"{path} needs its weights, {name}, beside it.")
+    for file in files.values():
+        kinds.require_weights(path, file)
     return files
 
 
@@ -102,6 +101,7 @@ def describe(model: ModelProto, path: Path, key: str) -> GraphFile:
     import onnx
 
     from workers.graph import onnx_graph
+    from workers.models.files.onnx_file import precision_of
 
     def spec(value: Any) -> TensorSpec:
         kind = value.type.tensor_type
@@ -113,17 +113,19 @@ def describe(model: ModelProto, path: Path, key: str) -> GraphFile:
             value.name, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name, shape
         )
 
-    stored_as = "fp32"
-    if any(node.op_type.startswith(_INT8_OPERATORS) for node in model.graph.node):
-        stored_as = "int8"
-    elif any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer):
-        stored_as = "fp16"
+    stored_as = precision_of(model)
     inputs = tuple(spec(value) for value in onnx_graph.real_inputs(model))
     outputs = tuple(value.name for value in model.graph.output)
     return GraphFile(path, key, inputs, outputs, stored_as, weights.names_beside(model, path))
 
 
-def _users_file(path: Path) -> GraphFile:
+def users_file(path: Path) -> GraphFile:
+    if ready.is_readable(path):
+        found = ready.open_ready(path).signature
+        key = weights.fingerprint(path, *map(path.with_name, found.weight_names))
+        inputs = tuple(TensorSpec(t.name, t.dtype, t.shape) for t in found.inputs)
+        outputs = tuple(tensor.name for tensor in found.outputs)
+        return GraphFile(path, key, inputs, outputs, found.precision, found.weight_names)
     key = weights.fingerprint(path)
     if path.suffix.lower() != ".onnx":
         return GraphFile(path, key)

@@ -11,8 +11,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
-from workers.core.errors import EngineError, InputError
+from workers.core.errors import EngineError
 from workers.core.storage import write_bytes
+from workers.models.files import onnx_file
 
 _MAX_BYTES = 2**31 - 1  # protobuf's own limit
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
@@ -20,14 +21,7 @@ QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 
 def load(path: Path, *, weights: bool = True) -> ModelProto:
     """A graph in which every node has a name of its own."""
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=weights)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except Exception as error:
-        raise InputError(f"{path} is not a readable ONNX file: {error}") from error
-    if not model.graph.output:
-        raise InputError(f"{path} is not an ONNX model: it has no outputs.")
+    model = onnx_file.parse(path, weights=weights)
     taken: set[str] = set()
     for node in model.graph.node:
         if not node.name or node.name in taken:

@@ -10,7 +10,7 @@ import re
 import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workers.core.errors import InputError, UsageError, WeightsError
 from workers.core.paths import PACKAGE_ROOT
@@ -19,7 +19,11 @@ from workers.core.storage import with_tuples
 from workers.core.text import read_text
 from workers.models import weights
 from workers.models.base import Model
+from workers.models.files import kinds
 from workers.tasks import FALLBACK_OFFER, TASKS
+
+if TYPE_CHECKING:
+    from workers.models.cards.sampling import TryFile
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _CARD_LOADER = "models.cards.loader:load_card_model"
@@ -81,7 +85,7 @@ def presets(task: str | None = None) -> tuple[Preset, ...]:
 
 def default_model(task: str) -> ModelSpec:
     if not presets(task):
-        raise UsageError(f"{task} has no model of its own.", "Name an ONNX file or a model card.")
+        raise UsageError(f"{task} has no model of its own.", "Name a model file or a model card.")
     return ModelSpec(task, next(preset.name for preset in presets(task) if preset.default))
 
 
@@ -94,8 +98,8 @@ def is_card(name: str) -> bool:
 
 
 def is_graph(name: str) -> bool:
-    """An ONNX file that was named with no card."""
-    return name.lower().endswith(".onnx") and not os.path.isdir(name)
+    """An ONNX, LiteRT or OpenVINO IR file that was named with no card."""
+    return kinds.is_graph_file(name) and not os.path.isdir(name)
 
 
 def model_spec(task: str, name: str | None, weights_path: Path | None = None) -> ModelSpec:
@@ -108,14 +112,19 @@ def model_spec(task: str, name: str | None, weights_path: Path | None = None) ->
     return ModelSpec(task, name, local)
 
 
-def load_model(spec: ModelSpec) -> Model:
-    """Build a model, downloading its weights if need be. Never call it in the window's process."""
+def load_model(spec: ModelSpec, try_file: TryFile | None = None) -> Model:
+    """Build a model, downloading its weights if need be. Never call it in the window's process.
+
+    `try_file` runs a file that has no card, so that one can be drafted.
+    """
     spec = replace(spec, name=spec.name or default_model(spec.task).name)
     if spec.weights is not None and not spec.weights.exists():
         raise WeightsError(f"The weights {spec.weights} do not exist.")
+    if spec.weights is not None:
+        kinds.require_downloaded(spec.weights)
     try:
         if is_card(spec.name) or is_graph(spec.name):
-            model: Model = _import(_CARD_LOADER)(spec)
+            model: Model = _import(_CARD_LOADER)(spec, try_file)
         else:
             resolved = _resolve(spec)
             model = _import(f"tasks.{spec.task}.{resolved.preset.family}")(resolved)
@@ -143,7 +152,12 @@ def _resolve(spec: ModelSpec) -> ResolvedModel:
     if preset is None:
         if Path(spec.name).is_dir():
             local = Path(spec.name)
+            if not (local / "config.json").exists() and (refusal := kinds.refusal_of_folder(local)):
+                raise refusal
+            kinds.require_downloaded(local)
             preset = _preset_of_folder(spec, local)
+        elif os.path.isfile(spec.name) or _is_missing_file(spec.name):
+            raise kinds.refusal_of_file(Path(spec.name))
         elif _HUB_ID.fullmatch(spec.name) and not Path(spec.name).exists():
             folder = weights.fetch_snapshot(spec.name, Preset.files)
             preset = replace(_preset_of_folder(spec, folder), repo=spec.name, files=Preset.files)
@@ -151,9 +165,14 @@ def _resolve(spec: ModelSpec) -> ResolvedModel:
             names = ", ".join(preset.name for preset in presets(spec.task))
             raise UsageError(
                 f"There is no {spec.task} model {spec.name!r}.",
-                f"Give a preset ({names}), a hub id, a model folder or a .toml model card.",
+                f"Give a preset ({names}), a hub id, a model file or folder, or a .toml card.",
             )
     return ResolvedModel(spec.name, preset, local, {**preset.options, **spec.options})
+
+
+def _is_missing_file(name: str) -> bool:
+    """`runs/best.pt` has the form of a hub id too."""
+    return name.lower().endswith(kinds.MODEL_SUFFIXES) and not os.path.exists(name)
 
 
 def _preset_of_folder(spec: ModelSpec, folder: Path) -> Preset:

@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QTreeWidget, QTreeWidgetItem
 
 from guiapp import theme
-from workers.backends import load_backend
+from workers.backends import load_backend, runs_only_ready_files
 from workers.backends.base import Probe
 from workers.core.specs import EngineSpec
 from workers.core.text import counted
@@ -76,7 +76,7 @@ class RuntimeTree(QTreeWidget):
                 item = self.rows[engine] = QTreeWidgetItem(parent, [variant, device])
                 item.setData(_NAME, _ENGINE, engine)
                 item.setData(_NAME, _EXPLANATION, f"{engine}. {_MEANINGS.get(variant, '')}")
-                if variant in load_backend(name).ready_only:
+                if variant in load_backend(name).ready_only or runs_only_ready_files(name):
                     item.setText(_STATE, "From a ready file only")
 
     def show_check(self, check: Check) -> None:

@@ -22,13 +22,16 @@ from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.model_picker import ModelPicker
 from guiapp.widgets.picker import Picker, add_choice
 from guiapp.workspace import Workspace
+from workers.backends import load_backend, runs_only_ready_files
 from workers.compare.plan import Contender, Plan
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import FramescopeError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.text import MAX_PROMPT_CHARACTERS
+from workers.engine.choice import backend_for_file, file_to_run
 from workers.graph.variants.recipe import BUILT_IN_NAMES
 from workers.models.catalog import is_card
+from workers.models.files.kinds import GRAPH_FILTER
 from workers.tasks import FIRST_SHOWN, TASKS, get_task
 
 MOST_ENGINES = 6
@@ -82,7 +85,7 @@ class EngineRow(QWidget):
         self.more.setMenu(self.menu)
         self.setLayout(row(self.picker, self.own_model, self.more, gap=4))
         self.picker.changed.connect(lambda: self.set_outputs(None))
-        self.own_model.changed.connect(lambda: self.changed.emit())
+        self.own_model.changed.connect(self._own_model_chosen)
 
     @property
     def contender(self) -> Contender:
@@ -111,8 +114,8 @@ class EngineRow(QWidget):
     def fill_menu(self) -> None:
         menu = self.menu
         menu.clear()
-        tip = "Such as your own quantized copy. It replaces the model's main graph"
-        add_choice(menu, "Run an ONNX file of mine…", self._ask_graph, tip=tip)
+        tip = "ONNX, .tflite or OpenVINO IR, such as a quantized copy. It replaces the main graph"
+        add_choice(menu, "Run a file of mine…", self._ask_graph, tip=tip)
         tip = "Such as a card with another way of pre-processing"
         add_choice(menu, "Use its own model", self._toggle_model, tip=tip, chosen=self._has_own)
         if not self.index:
@@ -135,10 +138,14 @@ class EngineRow(QWidget):
             self.set_outputs(path)
 
     def _ask_graph(self) -> None:
-        path = ask_open_file(self, "Run this graph", "ONNX (*.onnx);;All files (*)")
+        path = ask_open_file(self, "Run this graph", f"{GRAPH_FILTER};;All files (*)")
         if path is not None and (engine := self.picker.engine) is not None:
-            backend = "onnxruntime" if engine.backend == "torch" else engine.backend
-            self.picker.set_engine(replace(engine, backend=backend, variant="fp32", file=path))
+            self.picker.set_engine(replace(_able_to_run(engine, path), variant="fp32", file=path))
+
+    def _own_model_chosen(self, model: ModelSpec) -> None:
+        if self._has_own and (engine := self.picker.engine) is not None:
+            self.picker.set_engine(_suited(engine, model))
+        self.changed.emit()
 
     def _toggle_model(self) -> None:
         self._has_own = not self._has_own
@@ -212,8 +219,8 @@ class SetupForm(QWidget):
 
     def use_model(self, model: ModelSpec) -> None:
         """Keep the engines, as far as they make sense for any model."""
-        engines = [row.picker.engine or _USUAL[0] for row in self.rows]
-        self.show_plan(Plan(model.task, tuple(Contender(model, _generic(e)) for e in engines), ()))
+        engines = [_suited(_generic(row.picker.engine or _USUAL[0]), model) for row in self.rows]
+        self.show_plan(Plan(model.task, tuple(Contender(model, e) for e in engines), ()))
 
     def add_engine(self, engine: EngineSpec, model: ModelSpec | None = None) -> None:
         contender = Contender(model or self.model.model, engine)
@@ -286,6 +293,24 @@ class SetupForm(QWidget):
         with suppress(FramescopeError):
             return read_card(Path(self.model.model.name)).takes_prompt
         return False
+
+
+def _able_to_run(engine: EngineSpec, file: Path) -> EngineSpec:
+    backend, suffix = load_backend(engine.backend), file.suffix.lower()
+    if suffix == ".onnx" and backend.takes_onnx and not backend.runs_modules:
+        return engine
+    if suffix in backend.ready_suffixes:
+        return replace(engine, variant="fp32")  # which runs it as it is
+    return EngineSpec(backend_for_file(file))
+
+
+def _suited(engine: EngineSpec, model: ModelSpec) -> EngineSpec:
+    """A ready file runs only on its own runtime, and such a runtime may run nothing else."""
+    with suppress(FramescopeError):  # the engine says what is wrong with a card
+        file = file_to_run(model, engine)
+        if file is not None and file.suffix.lower() != ".onnx":
+            return replace(_able_to_run(engine, file), file=engine.file)
+    return _USUAL[0] if runs_only_ready_files(engine.backend) else engine
 
 
 def _generic(engine: EngineSpec) -> EngineSpec:

@@ -14,8 +14,9 @@ from guiapp.canvas.linked import ViewLink
 from guiapp.canvas.overlays import items_of
 from guiapp.canvas.view import FrameView
 from guiapp.workspace import Workspace
+from workers.compare.plan import labels_of
 from workers.compare.scene import Scene
-from workers.compare.wording import as_it_ran, figure, letter, milliseconds
+from workers.compare.wording import figure, letter, milliseconds
 from workers.core.errors import FramescopeError
 from workers.core.frames import Frame
 from workers.core.overlays import Overlay
@@ -59,7 +60,8 @@ class Viewer(QWidget):
 
     def show_scene(self, scene: Scene) -> None:
         self.scene, self._frame = scene, scene.compared.frames[0]
-        self._labels = scene.compared.plan.labels
+        ran = [side.actual for side in scene.compared.sides]
+        self._labels = labels_of(scene.compared.plan.contenders, ran)
         self._draw()
 
     def show_frame(self, frame: Frame | None, labels: tuple[str, ...]) -> None:
@@ -140,10 +142,7 @@ class Viewer(QWidget):
         self.halves[1].setRect(QRectF(x, -_FAR, _FAR, 2 * _FAR))
 
     def _name(self, index: int) -> str:
-        if index >= len(self._labels):
-            return ""
-        actual = self.scene.compared.sides[index].actual if self.scene else None
-        return f"{letter(index)}: {as_it_ran(self._labels[index], actual)}"
+        return f"{letter(index)}: {self._labels[index]}" if index < len(self._labels) else ""
 
     def _caption(self, index: int) -> str:
         if self.scene is None:

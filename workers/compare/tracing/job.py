@@ -15,9 +15,11 @@ from workers.core.frames import FrameRef
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.evaluator import Evaluator
 from workers.engine.session import Calibration
+from workers.models.files.kinds import is_graph_file
 from workers.tasks import get_task
 
 if TYPE_CHECKING:
+    from workers.compare.tracing.file_tracer import FileTracer
     from workers.compare.tracing.tracer import Tracer
     from workers.engine.loaded import LoadedEngine
 
@@ -48,7 +50,7 @@ class NodeRequest:
 
 @dataclass
 class _Setup:
-    tracer: Tracer
+    tracer: Tracer | FileTracer
     graphs: tuple[str, ...]
     actuals: list[str]
     agreement: float | None
@@ -61,7 +63,7 @@ def trace(request: TraceRequest) -> Iterator[Trace]:
         tracer, notes, plain = setup.tracer, setup.notes, setup.output_error
         nodes = tracer.trace()
     traced = max(tracer.output_errors, key=lambda error: _unlikeness(error, plain))
-    reproduces = plain < _NEGLIGIBLE or _unlikeness(traced, plain) <= 2
+    reproduces = math.isnan(plain) or plain < _NEGLIGIBLE or _unlikeness(traced, plain) <= 2
     if plain < _NEGLIGIBLE:
         notes.append("The two engines give the same outputs on this frame.")
     elif not reproduces:
@@ -82,10 +84,14 @@ def trace(request: TraceRequest) -> Iterator[Trace]:
 
 
 def inspect(request: NodeRequest) -> Iterator[NodeDetail]:
+    from workers.compare.tracing.file_tracer import FileTracer
     from workers.compare.tracing.node import inspect_node
 
     with _set_up(request.trace) as setup:
-        detail = inspect_node(setup.tracer, request.node, request.export_to)
+        if isinstance(setup.tracer, FileTracer):
+            detail = setup.tracer.inspect(request.node, request.export_to)
+        else:
+            detail = inspect_node(setup.tracer, request.node, request.export_to)
     yield detail
 
 
@@ -118,11 +124,14 @@ def _unlikeness(a: float, b: float) -> float:
 
 @contextmanager
 def _set_up(request: TraceRequest) -> Iterator[_Setup]:
+    from workers.compare.tracing.file_tracer import FileTracer
     from workers.compare.tracing.measure import output_error
+    from workers.compare.tracing.sides import open_side
     from workers.compare.tracing.tracer import Tracer
     from workers.engine.edited_graphs import record_runs
     from workers.engine.loaded import LoadedEngine
     from workers.media.inputs import read_frame
+    from workers.models.files.ready import is_readable
 
     images = [read_frame(ref).pixels for ref in request.frames]
     settings, notes = request.settings, []
@@ -164,12 +173,30 @@ def _set_up(request: TraceRequest) -> Iterator[_Setup]:
         other_graph = run[0]
         if request.other_model is not None:
             other_graph = other.graph_named(name)
-        plain = output_error(other.run(other_graph, run[1]), run[2])
-        other.release()
-
-        tracer = Tracer(reference, other, run, other_graph)
+        tracer: Tracer | FileTracer
+        files = reference.builder.file(run[0]).path, other.builder.file(other_graph).path
+        if any(map(is_readable, files)) and all(map(is_graph_file, files)):
+            given = run[1]
+            if request.other_model is not None:  # its own card may feed it otherwise
+                given = next(
+                    r[1] for r in record_runs(other, images, settings)[1] if r[0].name == name
+                )
+            ends = (reference, run[0], run[1]), (other, other_graph, given)
+            sides = [open_side(engine, g, engine.feed(g, inputs)) for engine, g, inputs in ends]
+            reference.release()
+            other.release()
+            tracer = FileTracer(*sides)
+            plain = tracer.plain_error
+            notes += tracer.notes()
+        else:
+            plain = output_error(other.run(other_graph, run[1]), run[2])
+            other.release()
+            tracer = Tracer(reference, other, run, other_graph)
         if not tracer.paired:
-            raise UsageError("The two graphs share no node or tensor names, so none can be paired.")
+            alike = ", and no like tensors" * isinstance(tracer, FileTracer)
+            raise UsageError(
+                f"The two graphs share no node or tensor names{alike}, so none can be paired."
+            )
         if str(request.frames[0]) in other.actual().details.get("calibration", ()):
             notes.append(
                 "This frame is one of those calibrated on, so it hides clipping that others suffer."

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.compare.tracing.results import NodeError
+from workers.graph.variants.fp16 import FP16_MAX
 from workers.models.base import Arrays
 
+HISTOGRAM_BINS = 128
 _MASKED = 1e30  # attention masks add the least float32, which means "ignore", not a value
 _BLOCK = 1 << 20
 
@@ -62,6 +65,32 @@ def peak(array: NDArray[Any]) -> float:
         return largest
     magnitudes = np.abs(array)
     return float(magnitudes.max(where=magnitudes < _MASKED, initial=0))
+
+
+def node_error(
+    name: str,
+    layer: str,
+    operator: str,
+    expected: NDArray[Any],
+    actual: NDArray[Any],
+    exact: NDArray[Any] | None,
+) -> NodeError:
+    """`exact` is the node's output in fp32 on the other engine's inputs, if it could be had."""
+    added = inherited = math.nan
+    if exact is not None:
+        added = relative_error(actual, exact, expected)
+        inherited = relative_error(exact, expected, expected)
+        if math.isinf(inherited):
+            added = 0.0  # nothing can be learnt from a node that is fed infinities
+    largest, total = peak(expected), distance(actual, expected, expected)
+    overflow: Literal["", "predicted", "seen"] = "predicted" if largest > FP16_MAX else ""
+    return NodeError(
+        *(name, layer, operator, total.error, total.sqnr_db, total.cosine),
+        added=added,
+        inherited=inherited,
+        peak=largest,
+        overflow="seen" if math.isinf(added) and largest > FP16_MAX / 2 else overflow,
+    )
 
 
 def output_error(actual: Arrays, expected: Arrays) -> float:

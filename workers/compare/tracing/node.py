@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
 from workers.compare.tracing import pairing
-from workers.compare.tracing.measure import relative_error
+from workers.compare.tracing.measure import HISTOGRAM_BINS, relative_error
 from workers.compare.tracing.results import NodeDetail
 from workers.compare.tracing.tracer import Tracer
 from workers.core.errors import UsageError
@@ -22,7 +22,6 @@ from workers.graph.onnx_graph import DEQUANTIZE, QUANTIZE
 from workers.graph.variants.fp16 import FP16_MAX
 from workers.models.base import Arrays
 
-_BINS = 128
 _README = """One node that two engines disagree on: {node}
 
 reference.onnx  the node as the model has it ({reference})
@@ -81,7 +80,7 @@ def inspect_node(tracer: Tracer, node: str, export_to: Path | None = None) -> No
         worst = max(quantizers, key=lambda q: _rounding_error(theirs[q.tensor], q))
         values, shown, clip = theirs[worst.tensor], worst.role, (worst.low, worst.high)
     values = values[np.isfinite(values)]
-    counts, edges = np.histogram(values.astype(np.float64), _BINS)
+    counts, edges = np.histogram(values.astype(np.float64), HISTOGRAM_BINS)
     outside = np.count_nonzero((values < clip[0]) | (values > clip[1])) if clip else 0
     return NodeDetail(
         *(node, shown, edges, counts, clip),

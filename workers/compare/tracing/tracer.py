@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 
 from workers.compare.tracing import pairing
-from workers.compare.tracing.measure import distance, output_error, peak, relative_error
+from workers.compare.tracing.measure import node_error, output_error
 from workers.compare.tracing.results import NodeError
 from workers.core.errors import EngineError
 from workers.core.progress import Progress, check_cancelled, report
@@ -21,7 +20,6 @@ from workers.engine import binding
 from workers.engine.edited_graphs import GraphRun, built_copy, run_exactly
 from workers.engine.loaded import LoadedEngine
 from workers.graph import onnx_graph
-from workers.graph.variants.fp16 import FP16_MAX
 from workers.models.base import Arrays, Graph
 
 WINDOW_BYTES = 300 << 20  # of tensors exposed at once, on each of three sides
@@ -158,23 +156,5 @@ class Tracer:
     def _row(
         self, tensor: str, expected: NDArray[Any], actual: NDArray[Any], exact: NDArray[Any] | None
     ) -> NodeError:
-        added = inherited = math.nan
-        if exact is not None:
-            added = relative_error(actual, exact, expected)
-            inherited = relative_error(exact, expected, expected)
-            if math.isinf(inherited):
-                added = 0.0  # nothing can be learnt from a node that is fed infinities
-        largest, total = peak(expected), distance(actual, expected, expected)
-        overflow: Literal["", "predicted", "seen"] = "predicted" if largest > FP16_MAX else ""
         name = self.other.blamed[tensor]
-        return NodeError(
-            name,
-            *self._labels[name],
-            error=total.error,
-            sqnr_db=total.sqnr_db,
-            cosine=total.cosine,
-            added=added,
-            inherited=inherited,
-            peak=largest,
-            overflow="seen" if math.isinf(added) and largest > FP16_MAX / 2 else overflow,
-        )
+        return node_error(name, *self._labels[name], expected, actual, exact)

@@ -49,6 +49,7 @@ class RemoteBackend(Backend):
         self._link: Link | None = None
         self.name = name
         self.runs_modules = self._twin.runs_modules
+        self.takes_onnx = self._twin.takes_onnx
         self.ready_suffixes = self._twin.ready_suffixes
         self.ready_only = self._twin.ready_only
         self.no_trace_reason = self._twin.no_trace_reason

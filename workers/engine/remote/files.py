@@ -46,7 +46,9 @@ def _send(link: Link, path: Path, place: str, final_hash: str) -> None:
 
 
 def _external_data(path: Path) -> dict[str, Path]:
-    """The files of weights that a user's ONNX graph names. Our own graphs have none."""
+    """The files of weights that go with a user's graph. Our own graphs have none."""
+    if path.suffix.lower() == ".xml":  # an IR's go by its own name
+        return {"graph.bin": weights} if (weights := path.with_suffix(".bin")).is_file() else {}
     if path.suffix.lower() != ".onnx" or path.is_relative_to(graph_cache_dir()):
         return {}
     from workers.graph import onnx_graph

@@ -1,4 +1,4 @@
-"""The self-test's network, three times over: in NumPy, in ONNX and as a torch module.
+"""The self-test's network: in NumPy, in ONNX, as a torch module and as a .tflite file.
 
 A convolution, a ReLU and a linear layer, large enough for a GPU to use its tensor cores.
 """
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from workers.backends.base import TensorSpec
+from workers.engine.self_test.tflite_writer import TfliteWriter
 
 _CHANNELS, _SIDE, _WIDTH = 32, 16, 128
 _PIXELS = _SIDE * _SIDE
@@ -28,11 +29,15 @@ _KERNEL = _numbers(1, _CHANNELS, _CHANNELS, 3, 3) / 8
 _MATRIX = _numbers(2, _PIXELS, _WIDTH) / 8
 
 
-def in_numpy() -> NDArray[np.float64]:
+def _features() -> NDArray[np.float64]:
     padded = np.pad(IMAGE.astype(np.float64), ((0, 0), (0, 0), (1, 1), (1, 1)))
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(2, 3))
-    features = np.maximum(np.einsum("nchwij,ocij->nohw", windows, _KERNEL), 0)
-    scores: NDArray[np.float64] = features.reshape(1, _CHANNELS, _PIXELS) @ _MATRIX
+    features: NDArray[np.float64] = np.einsum("nchwij,ocij->nohw", windows, _KERNEL)
+    return np.maximum(features, 0)
+
+
+def in_numpy() -> NDArray[np.float64]:
+    scores: NDArray[np.float64] = _features().reshape(1, _CHANNELS, _PIXELS) @ _MATRIX
     return scores
 
 
@@ -63,3 +68,42 @@ def in_torch() -> Any:
     convolution.weight.data = torch.tensor(_KERNEL)
     linear.weight.data = torch.tensor(_MATRIX.T.copy())
     return nn.Sequential(convolution, nn.ReLU(), nn.Flatten(2), linear)
+
+
+def in_tflite(precision: str) -> bytes:
+    """In fp16 its weights are halved. In int8 its input and output are quantized too."""
+    writer, is_int8 = TfliteWriter(), precision == "int8"
+    sizes = {"features": np.abs(_features()).max(), OUTPUT: np.abs(in_numpy()).max()}
+
+    def tensor(name: str, shape: tuple[int, ...], like: str = "") -> int:
+        scale = (float(sizes.get(like or name, 1)) / 127, 0) if is_int8 else None
+        return writer.tensor(name, shape, "int8" if is_int8 else "float32", scale)
+
+    def weight(name: str, values: NDArray[np.float32]) -> int:
+        if is_int8:
+            return writer.constant(
+                name, np.rint(values * 8 * 127).astype(np.int8), (1 / 8 / 127, 0)
+            )
+        if precision == "fp32":
+            return writer.constant(name, values)
+        half = writer.constant(f"{name}.half", values.astype(np.float16))
+        return writer.operator("DEQUANTIZE", [half], writer.tensor(name, values.shape))
+
+    def moved(operator: str, source: int, values: tuple[int, ...], output: int) -> int:
+        given = writer.constant(f"{output}.argument", np.array(values, np.int32))
+        return writer.operator(operator, [source, given], output)
+
+    first, last = IMAGE.shape, (1, _SIDE, _SIDE, _CHANNELS)
+    rows, zeros = (1, _CHANNELS, _PIXELS), np.zeros(_CHANNELS, np.int32 if is_int8 else np.float32)
+    image = tensor(INPUT.name, first)
+    pixels = moved("TRANSPOSE", image, (0, 2, 3, 1), tensor("pixels", last))
+    kernel = weight("kernel", _KERNEL.transpose(0, 2, 3, 1))
+    bias = writer.constant("bias", zeros, (1 / 127 / 8 / 127, 0) if is_int8 else None)
+    with_relu = 1, {1: np.int32(1), 2: np.int32(1), 3: np.int8(1)}
+    made = writer.operator("CONV_2D", [pixels, kernel, bias], tensor("features", last), with_relu)
+    planes = moved("TRANSPOSE", made, (0, 3, 1, 2), tensor("planes", first, "features"))
+    flat = moved("RESHAPE", planes, rows, tensor("flat", rows, "features"))
+    operands, keeping_rank = [flat, weight("matrix", _MATRIX.T), -1], (8, {2: np.True_})
+    scores = tensor(OUTPUT, (1, _CHANNELS, _WIDTH))
+    writer.operator("FULLY_CONNECTED", operands, scores, keeping_rank)
+    return writer.finish([image], [scores])

@@ -60,6 +60,9 @@ def _request(setup: EngineSetup, folder: str) -> BuildRequest:
     )
     if setup.backend.runs_modules:
         return replace(request, module=graph.in_torch)
+    if not setup.backend.takes_onnx:
+        (path := Path(folder, "graph.tflite")).write_bytes(graph.in_tflite(setup.precision))
+        return replace(request, path=str(path))
     model, path = graph.in_onnx(), Path(folder, "graph.onnx")
     if setup.recipe is not None:
         model = rewrite(model, setup.recipe, _ranges(setup.recipe, path))

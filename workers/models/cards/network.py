@@ -1,19 +1,23 @@
-"""The network that a card names: an ONNX file, a runtime's own file, or a factory's module."""
+"""The network that a card names: a graph's file, a runtime's own file, or a factory's module."""
 
 from __future__ import annotations
 
+import copy
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from workers.core.errors import InputError
 from workers.core.storage import content_key
 from workers.models import weights
 from workers.models.base import Arrays, Graph, RunGraph
-from workers.models.cards.schema import READY_SUFFIXES, Card
+from workers.models.cards.completion import completed, with_input_types
+from workers.models.cards.schema import Card
 from workers.models.cards.tensors import Clue, Signature, Tensor, assign_roles, read_signature
-from workers.models.cards.trust import Factory, is_trusted, read_factory
+from workers.models.cards.trust import Factory, agreed_code
+from workers.models.files import kinds
 
 # For each input's role and axis: what the axis means, and its least, usual and greatest length.
 Axes = Mapping[str, Mapping[int, tuple[str, tuple[int, int, int]]]]
@@ -36,26 +40,34 @@ class Port:
 class Network:
     def __init__(self, card: Card, replacement: Path | None = None) -> None:
         """`replacement` stands in for the card's `file`, or for its factory's `weights`."""
-        self.card = card
-        self.signature: Signature | None = None  # only ONNX can be looked into
+        self.signature: Signature | None = None  # not every file can be looked into
         self.factory: Factory | None = None
         key = "file" if card.file else "weights"
         name = card.file or card.weights
         self.file = replacement or (card.locate(name) if name else None)
+        if card.file and self.file is not None and self.file.is_dir():
+            refusal = kinds.refusal_of_file(self.file)
+            raise card.refuse(key, refusal.message, refusal.remedy)
         if self.file is not None and not self.file.is_file():
             raise card.refuse(key, f"there is no file {self.file}.", "Paths start at the card.")
         if card.factory:
-            self.factory = _agreed_factory(card)
-        elif self.file is not None and self.file.suffix.lower() == ".onnx":
-            self.signature = read_signature(self.file)
-        elif self.file is not None and self.file.suffix.lower() not in READY_SUFFIXES:
-            kinds = ", ".join((".onnx", *READY_SUFFIXES))
-            raise card.refuse(key, f"{self.file.name} is none of {kinds}.")
+            self.factory = agreed_code(card, "factory")
+            if self.file is not None:
+                kinds.require_whole(self.file)
+        elif self.file is not None:
+            self.signature = _look_into(card, self.file)
+        self.card = completed(card, self.signature)  # build the model from this one
         beside = self.signature.weight_names if self.signature else ()
         files = [self.file, *map(self.file.parent.joinpath, beside)] if self.file else []
         self.key = content_key(
             weights.fingerprint(*filter(Path.is_file, files)), self.factory and self.factory.digest
         )
+
+    def for_card(self, card: Card) -> Network:
+        """For another card that names the same file, which is not read again."""
+        network = copy.copy(self)
+        network.card = completed(card, self.signature)
+        return network
 
     def fingerprint(self, *more: object) -> str:
         """Of all that decides the results. Where the files lie does not."""
@@ -119,17 +131,22 @@ class Network:
         return Port(graph, inputs, outputs)
 
 
+def _look_into(card: Card, file: Path) -> Signature | None:
+    try:
+        kinds.require_model(file)
+    except InputError as error:
+        raise card.refuse("file", error.message, error.remedy) from error
+    named = Path(card.file or "")
+    if kinds.is_graph_file(named) and (named.suffix.lower() == ".tflite") != (
+        file.suffix.lower() == ".tflite"
+    ):
+        raise card.refuse(
+            "file",
+            f"this card describes {named.name}, and {file.name} may lay its tensors out otherwise.",
+            f"Give it as --engine auto={shlex.quote(str(file))}, which adapts them.",
+        )
+    return with_input_types(card, read_signature(file)) if kinds.is_graph_file(file) else None
+
+
 def _by_name(tensors: Mapping[str, Tensor], arrays: Arrays) -> Arrays:
     return {t.name: arrays[role].astype(t.dtype, copy=False) for role, t in tensors.items()}
-
-
-def _agreed_factory(card: Card) -> Factory:
-    factory = read_factory(card)
-    if not is_trusted(factory):
-        raise card.refuse(
-            "factory",
-            f"this card runs the Python code in {factory.path}, which you have not agreed to.",
-            "Read the code. Then drop the card on the window, or run: "
-            f"framescope card trust {shlex.quote(str(card.path))}",
-        )
-    return factory

@@ -78,9 +78,11 @@ _BY_START: tuple[tuple[bytes, Kind], ...] = (
     (rb"\x1f\x8b\x08|BZh\d|\xfd7zXZ|7z\xbc\xaf|Rar!|.{257}ustar", _ARCHIVE),
     (rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF|.{4}ftyp", ("a picture or a video", GIVE_A_MODEL)),
 )
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|!--.*?-->\s*<!?(doc|html))", re.I | re.S)
+_WEB_PAGE = re.compile(
+    rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|!--.*?-->\s*<!?(doc|html))", re.I | re.S
+)
 _SERVER_ERROR = re.compile(
-    rb'\s*(<\?xml[^>]*>\s*<Error>|\{\s*"(error|message)"|(404:? |Entry )?not found|Invalid username)',
+    rb'\s*(<\?xml[^>]*>\s*<Error>|\{\s*"(error|message)"|(404:? |Entry )?not found|Invalid user)',
     re.I,
 )
 
@@ -105,31 +107,42 @@ def require_whole(path: Path) -> None:
         raise InputError(f"{path} is a server's error message, not a model.", remedy)
 
 
-def require_model(path: Path) -> None:
-    """Refuse what no engine runs, by its content first. Damage further in is for its reader."""
-    if path.is_dir():
-        raise refusal_of_folder(path) or InputError(f"{path} is a folder.", GIVE_A_MODEL)
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    require_whole(path)
-    suffix = path.suffix.lower()
-    if suffix in BUILT:
-        return
-    kind = _by_content(path)
-    if kind is None and suffix not in GRAPH_SUFFIXES:
-        kind = _by_name(path) or ("not a model of any known kind", GIVE_A_MODEL)
-    if kind is not None:
-        raise _refusal(path, kind)
+def require_downloaded(weights: Path) -> None:
+    """As `require_whole`, for a file of weights or a folder of them."""
+    for path in sorted(weights.glob("*.safetensors")) if weights.is_dir() else [weights]:
+        if path.is_file():
+            require_whole(path)
 
 
 def require_graph(path: Path) -> None:
-    """As `require_model`, for a file that has to be looked into."""
-    require_model(path)
-    if kind := BUILT.get(path.suffix.lower()):
-        raise InputError(
-            f"{path} is {kind}, which cannot be looked into.",
+    """Refuse all but a file that can be looked into. Damage further in is for its reader."""
+    if not (path.is_file() and is_graph_file(path)):
+        raise refusal_of_file(path)
+    require_whole(path)
+    if kind := _by_content(path):
+        raise _refusal(path, kind)
+
+
+def require_model(path: Path) -> None:
+    """Refuse what no engine runs."""
+    is_built = path.is_file() and path.suffix.lower() in BUILT
+    (require_whole if is_built else require_graph)(path)
+
+
+def refusal_of_file(path: Path) -> InputError:
+    """For what is not named as a graph is. Its content says more than its name."""
+    if path.is_dir():
+        return refusal_of_folder(path) or InputError(f"{path} is a folder.", GIVE_A_MODEL)
+    if not path.is_file():
+        return InputError(f"There is no file {path}.")
+    require_whole(path)
+    if built := BUILT.get(path.suffix.lower()):
+        return InputError(
+            f"{path} is {built}, which cannot be looked into.",
             "Draft a card from the ONNX file that it was built from, and make this its `file`.",
         )
+    unknown = "not a model of any known kind", GIVE_A_MODEL
+    return _refusal(path, _by_content(path) or _by_name(path) or unknown)
 
 
 def require_weights(graph: Path, weights: Path, least_bytes: int = 0) -> None:
@@ -219,5 +232,8 @@ def _by_name(path: Path) -> Kind | None:
     if holds_weights and (graph := next((g for g in graphs if g.is_file()), None)):
         return f"only the weights of {graph.name}", f"Give {graph}."
     if path.suffix.lower() == ".bin":
-        return "a file of weights, with no network", "Give the OpenVINO .xml file that they go with."
+        return (
+            "a file of weights, with no network",
+            "Give the OpenVINO .xml file that they go with.",
+        )
     return _BY_SUFFIX.get(path.suffix.lower())

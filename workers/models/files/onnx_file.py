@@ -55,7 +55,9 @@ def precision_of(model: ModelProto) -> str:
     nodes = model.graph.node
     held = (a.t for node in nodes if node.op_type == "Constant" for a in node.attribute)
     types = {tensor.data_type for tensor in (*model.graph.initializer, *held)}
-    bits = {a.i for n in nodes if n.op_type == "MatMulNBits" for a in n.attribute if a.name == "bits"}
+    bits = {
+        a.i for n in nodes if n.op_type == "MatMulNBits" for a in n.attribute if a.name == "bits"
+    }
     if bits or types & {TensorProto.INT4, TensorProto.UINT4}:
         return f"int{min(bits, default=4)}"
     if any(node.op_type.startswith(_INT8_OPERATORS) for node in nodes):

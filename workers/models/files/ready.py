@@ -17,5 +17,5 @@ def is_readable(path: Path | None) -> bool:
 
 
 def open_ready(path: Path) -> ReadyFile:
-    kinds.require_model(path)
+    kinds.require_graph(path)
     return _READERS[path.suffix.lower()](path)

@@ -24,10 +24,10 @@ from workers.models.files.tflite_metadata import TensorMetadata, packed_texts, p
 _CODES, _GRAPHS, _BUFFERS, _METADATA, _SIGNATURES = 1, 2, 4, 6, 7  # of the model
 _TENSORS, _INPUTS, _OUTPUTS, _OPERATORS = range(4)  # of a graph
 DTYPES = {
-    **{0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 6: "bool", 7: "int16"},
-    **{9: "int8", 10: "float64", 12: "uint64", 15: "uint32", 16: "uint16"},
+    0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 6: "bool", 7: "int16",
+    9: "int8", 10: "float64", 12: "uint64", 15: "uint32", 16: "uint16",
 }
-_PRECISIONS = {1: "fp16", 3: "int8", 9: "int8", 17: "int4", 18: "bf16"}  # by a weight's type
+_PRECISIONS = {0: "fp32", 1: "fp16", 3: "int8", 9: "int8", 17: "int4", 18: "bf16", 20: "int4"}
 # The file gives this operator's outputs neither shapes nor telling names.
 _POST_PROCESS = "TFLite_Detection_PostProcess"
 _POST_PROCESSED = (
@@ -167,9 +167,9 @@ class TfliteFile:
         counts: Counter[str] = Counter()
         for table, tensor in zip(self._tables, self.tensors.values(), strict=True):
             kind, size = table.number(1, "b"), self._buffers[table.number(2, "I")][1]
-            if size and (kind == 0 or kind in _PRECISIONS):
+            if size and kind in _PRECISIONS:
                 sides = (side for side in tensor.shape if isinstance(side, int))
-                counts[_PRECISIONS.get(kind, "fp32")] += math.prod(sides)
+                counts[_PRECISIONS[kind]] += math.prod(sides)
         usual = max(counts, key=counts.__getitem__, default="fp32")
         made = (self.tensors[name] for node in self.nodes if node.computes for name in node.outputs)
         return "int8" if usual != "int4" and any(t.quantization for t in made) else usual

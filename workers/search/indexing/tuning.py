@@ -27,7 +27,7 @@ from workers.core.progress import Notice, Progress, report
 from workers.core.specs import EngineSpec, ModelInfo, ModelSpec
 from workers.core.storage import content_key, write_json
 from workers.engine.calibration import CALIBRATION_FRAMES, spread
-from workers.engine.choice import fp32_engines
+from workers.engine.choice import file_to_run, fp32_engines
 from workers.engine.client import Engine
 from workers.engine.evaluator import Evaluator
 from workers.engine.probes import list_runtimes
@@ -93,7 +93,9 @@ class Tuner:
 
     def fastest(self) -> Choice:
         safest = Choice(self._reference)
-        if count_frames(self._sets) <= FEW_FRAMES:
+        file = file_to_run(self._model)
+        is_ready = file is not None and file.suffix.lower() != ".onnx"  # it has no variants
+        if is_ready or count_frames(self._sets) <= FEW_FRAMES:
             return safest
         self._read_frames()
         if not self._judged:
