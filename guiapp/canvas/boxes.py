@@ -1,4 +1,4 @@
-"""Boxes over a frame. Lines and labels keep their size on screen at any zoom."""
+"""Boxes and poses over a frame. Lines and labels keep their size on screen at any zoom."""
 
 from __future__ import annotations
 
@@ -9,17 +9,27 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtCore import QRect, QRectF, Qt
-from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter, QPen, QPixmap
+from PySide6.QtCore import QLineF, QPointF, QRect, QRectF, Qt
+from PySide6.QtGui import (
+    QColor,
+    QFont,
+    QFontMetrics,
+    QPainter,
+    QPen,
+    QPixmap,
+    QPolygonF,
+    QTransform,
+)
 from PySide6.QtWidgets import QApplication, QGraphicsItem
 
 from workers.core.geometry import box_areas
-from workers.core.overlays import BoxMark, Colour, LabelPlaces, ink_on
+from workers.core.overlays import BoxMark, Colour, LabelPlaces, Point, ink_on
 
 _LABEL_HEIGHT = 16
 _LABEL_WIDTH = 220  # at most
 _MOST_LABELS = 40  # more would hide the frame; zooming in brings out the others
 _CROWDED = 100  # from this many boxes in view, lines are thin
+_DOT = 2.5  # a keypoint's radius
 _EVERYWHERE = QRectF(-1e6, -1e6, 2e6, 2e6)
 
 
@@ -41,6 +51,9 @@ class BoxesItem(QGraphicsItem):
         self.selected: int | None = None
         self.hovered: int | None = None
         self._boxes = np.array([mark.box for mark in marks], np.float64).reshape(-1, 4)
+        self._anchors = np.array([mark.anchor for mark in marks], np.float64).reshape(-1, 2)
+        self._quads = {row: _polygon(m.corners) for row, m in enumerate(marks) if m.corners}
+        self._poses = {row: _polygon(m.points) for row, m in enumerate(marks) if m.points}
         self.update()
 
     def set_selected(self, row: int | None) -> None:
@@ -56,7 +69,9 @@ class BoxesItem(QGraphicsItem):
     def row_at(self, x: float, y: float) -> int | None:
         """The smallest box around a point of the frame."""
         around = ((self._boxes[:, :2] <= (x, y)) & (self._boxes[:, 2:] >= (x, y))).all(axis=1)
-        rows = np.flatnonzero(around)
+        point, rule = QPointF(x, y), Qt.FillRule.OddEvenFill
+        missed = [row for row, quad in self._quads.items() if not quad.containsPoint(point, rule)]
+        rows = np.setdiff1d(np.flatnonzero(around), np.array(missed, np.intp))
         return int(rows[box_areas(self._boxes[rows]).argmin()]) if len(rows) else None
 
     def boundingRect(self) -> QRectF:
@@ -77,14 +92,20 @@ class BoxesItem(QGraphicsItem):
         painter.resetTransform()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         self._paint_outlines(painter, rows, placed.tolist())
+        self._paint_shapes(painter, rows, to_screen)
         for row in singled:
             colour = self.marks[row].colour
             painter.setPen(_pen((255, 255, 255) if row == self.selected else colour, 2, False))
             painter.setBrush(QColor(*colour, 70 if row == self.selected else 40))
-            painter.drawRect(QRect(*placed[row].tolist()))
+            if row in self._quads:
+                painter.drawPolygon(to_screen.map(self._quads[row]))
+            else:
+                painter.drawRect(QRect(*placed[row].tolist()))
         labelled = singled[::-1] + (rows if self.show_labels else [])
         ratio = painter.device().devicePixelRatioF()
-        for x, y, tag in self._labels(labelled, placed, width, ratio):
+        anchors = self._anchors * (to_screen.m11(), to_screen.m22())
+        anchors = np.clip(anchors + np.array([to_screen.dx(), to_screen.dy()]), -8, (width, height))
+        for x, y, tag in self._labels(labelled, anchors.round().astype(int), width, ratio):
             painter.drawPixmap(x, y, tag)
         painter.restore()
 
@@ -92,23 +113,48 @@ class BoxesItem(QGraphicsItem):
         styles: dict[tuple[Colour, bool], list[QRect]] = defaultdict(list)
         for row in reversed(rows):
             mark = self.marks[row]
-            styles[mark.colour, mark.dashed].append(QRect(*placed[row]))
+            if mark.boxed and not mark.corners:
+                styles[mark.colour, mark.dashed].append(QRect(*placed[row]))
         painter.setBrush(Qt.BrushStyle.NoBrush)
         for (colour, dashed), rects in styles.items():
             painter.setPen(_pen(colour, 2 if len(rows) < _CROWDED else 1, dashed))
             painter.drawRects(rects)
 
+    def _paint_shapes(self, painter: QPainter, rows: list[int], to_screen: QTransform) -> None:
+        """Rotated boxes and poses."""
+        crowded = len(rows) >= _CROWDED
+        if self._quads or self._poses:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing, not crowded)
+        for row in reversed(rows):
+            mark = self.marks[row]
+            if row in self._quads and mark.boxed:
+                painter.setPen(_pen(mark.colour, 1 if crowded else 2, mark.dashed))
+                painter.setBrush(Qt.BrushStyle.NoBrush)
+                painter.drawPolygon(to_screen.map(self._quads[row]))
+            if row in self._poses:
+                points = to_screen.map(self._poses[row]).toList()
+                painter.setPen(_pen(mark.colour, 1 if crowded else 2, mark.dashed))
+                painter.drawLines([QLineF(points[a], points[b]) for a, b in mark.limbs])
+                painter.setPen(_pen(mark.colour, 1, False))
+                painter.setBrush(Qt.BrushStyle.NoBrush if mark.dashed else QColor("white"))
+                for point in points:
+                    painter.drawEllipse(point, _DOT, _DOT)
+
     def _labels(
-        self, rows: list[int], placed: NDArray[Any], width: int, ratio: float
+        self, rows: list[int], anchors: NDArray[Any], width: int, ratio: float
     ) -> Iterator[tuple[int, int, QPixmap]]:
         places = LabelPlaces(width, _LABEL_HEIGHT)
         for row in list(dict.fromkeys(rows))[: 2 * _MOST_LABELS]:
             mark = self.marks[row]
             if mark.text and len(places) < _MOST_LABELS:
                 tag, tag_width = _tag(mark.text, mark.colour, ratio)
-                left, top = placed[row, :2].tolist()
+                left, top = anchors[row].tolist()
                 if corner := places.take(left - 1, top, tag_width):
                     yield *corner, tag
+
+
+def _polygon(points: Sequence[Point]) -> QPolygonF:
+    return QPolygonF([QPointF(x, y) for x, y in points])
 
 
 @functools.lru_cache(maxsize=512)

@@ -1,8 +1,8 @@
-"""A map of class ids over the frame: a tint, and outlines that are as thin at any zoom."""
+"""Masks of classes or of objects over the frame: a tint, and outlines as thin at any zoom."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,9 @@ from PySide6.QtCore import QRectF, QSize
 from PySide6.QtGui import QImage, QTransform
 
 from guiapp.canvas.screen_layer import ScreenLayer, argb
+from workers.core.overlays import BoxMark
 from workers.core.palette import IGNORE, Colours, full_palette, outline_colours
+from workers.media.drawing import instance_tints
 
 UNTINTED = (0, IGNORE)
 
@@ -67,6 +69,30 @@ class MaskLayer(ScreenLayer):
             first, second = self._edges[ids[before]], self._edges[ids[after]]
             pixels[before] = np.where(first, first, second)
             pixels[after] = np.where(second, second, first)
+
+
+class InstanceMasks(ScreenLayer):
+    """The masks of a `BoxesItem`'s marks, to lie under it. They are never decoded whole."""
+
+    def __init__(self, marks: Sequence[BoxMark] = ()) -> None:
+        super().__init__()
+        self.set_marks(marks)
+
+    def set_marks(self, marks: Sequence[BoxMark]) -> None:
+        self.marks = [mark for mark in marks if mark.mask]
+        self._size = next((mark.mask.size for mark in marks if mark.mask), (0, 0))
+        self.setFlag(self.GraphicsItemFlag.ItemHasNoContents, not self.marks)
+        self.set_extent(QRectF(0, 0, *self._size))
+
+    def draw(self, to_screen: QTransform, size: QSize) -> QImage:
+        top, rows = _samples(size.height(), to_screen.m22(), to_screen.dy(), self._size[1])
+        left, columns = _samples(size.width(), to_screen.m11(), to_screen.dx(), self._size[0])
+        rgba = np.zeros((size.height(), size.width(), 4), np.uint8)
+        if len(rows) and len(columns):
+            window = rgba[top : top + len(rows), left : left + len(columns)]
+            window[:] = instance_tints(self.marks, columns, rows)
+        image = QImage(rgba.data, size.width(), size.height(), QImage.Format.Format_RGBA8888)
+        return image.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
 
 
 def _samples(count: int, scale: float, shift: float, limit: int) -> tuple[int, NDArray[np.intp]]:

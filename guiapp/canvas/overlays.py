@@ -6,7 +6,7 @@ import pyqtgraph as pg
 from PySide6.QtWidgets import QGraphicsItem
 
 from guiapp.canvas.boxes import BoxesItem
-from guiapp.canvas.masks import MaskLayer
+from guiapp.canvas.masks import InstanceMasks, MaskLayer
 from guiapp.canvas.matches import MatchLines
 from guiapp.canvas.scores import ScoresItem
 from workers.core.overlays import Boxes, Lines, Mask, Overlay, Picture, Scores
@@ -15,7 +15,8 @@ from workers.core.overlays import Boxes, Lines, Mask, Overlay, Picture, Scores
 def items_of(overlay: Overlay | None, opacity: float = 0.5) -> list[QGraphicsItem]:
     match overlay:
         case Boxes(marks):
-            return [BoxesItem(marks)]
+            masks = [InstanceMasks(marks)] if any(mark.mask for mark in marks) else []
+            return [*masks, BoxesItem(marks)]
         case Mask(classes, palette):
             mask = MaskLayer(opacity)
             mask.set_mask(classes, palette)

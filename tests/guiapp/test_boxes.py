@@ -4,8 +4,10 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QImage
 
 from guiapp.canvas.boxes import BoxesItem
+from guiapp.canvas.overlays import items_of
 from guiapp.canvas.view import FrameView
-from workers.core.overlays import BoxMark, LabelPlaces
+from workers.core.overlays import Boxes, BoxMark, LabelPlaces
+from workers.core.run_lengths import RunLengths
 
 RED = (255, 0, 0)
 
@@ -47,3 +49,35 @@ def test_labels_stay_in_the_picture_and_off_each_other():
     places = LabelPlaces(100, 10)
     assert [places.take(80, 50, 40) for _ in range(3)] == [(60, 40), (60, 50), None]
     assert places.take(-9, -9, 40) == (0, 0)
+
+
+def show(view, *marks):
+    view.set_overlay("boxes", None, items_of(Boxes(marks)))
+
+
+def is_red(view, x, y):
+    point = view.to_widget(x, y).toPoint()
+    return red_pixels(view)[point.y() - 2 : point.y() + 3, point.x() - 2 : point.x() + 3].any()
+
+
+@pytest.mark.parametrize("area", [QRectF(0, 0, 800, 600), QRectF(280, 280, 40, 30)])
+def test_a_mask_is_outlined_in_place_at_any_zoom(view, area):
+    inside = np.zeros((600, 800), bool)
+    inside[250:400, 300:500] = True
+    show(view, BoxMark((200, 200, 600, 500), RED, mask=RunLengths.from_pixels(inside)))
+    view.show_region(area)
+    assert [is_red(view, x, 295) for x in (285, 300, 315)] == [False, True, False]
+    tints = (
+        view.viewport().grab().toImage().pixelColor(view.to_widget(x, 295).toPoint())
+        for x in (285, 315)
+    )
+    assert [colour.red() for colour in tints] == [0, 102]
+
+
+def test_a_rotated_box_and_a_pose_are_drawn_and_picked_by_their_own_lines(view):
+    diamond = ((400, 100), (600, 300), (400, 500), (200, 300))
+    pose = {"points": ((300, 300), (500, 300)), "limbs": ((0, 1),)}
+    mark = BoxMark((200, 100, 600, 500), RED, corners=diamond, **pose)
+    show(view, mark)
+    assert [is_red(view, *at) for at in ((500, 200), (400, 300), (600, 100))] == [True, True, False]
+    assert [BoxesItem([mark]).row_at(x, 150) for x in (400, 250)] == [0, None]

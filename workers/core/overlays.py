@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 
 from workers.core.frames import Pixels
 from workers.core.palette import Colours
+from workers.core.run_lengths import RunLengths
 
 Colour = tuple[int, int, int]
+Point = tuple[float, float]
 CHANGE_COLOURS: dict[str, Colour] = {
     "kept": (64, 214, 130),
     "shared": (64, 214, 130),
     "moved": (90, 180, 255),
+    "reshaped": (255, 140, 60),
     "relabelled": (200, 140, 255),
     "lost": (255, 86, 104),
     "new": (255, 196, 60),
@@ -30,6 +33,26 @@ class BoxMark:
     colour: Colour
     text: str = ""
     dashed: bool = False
+    corners: tuple[Point, ...] = ()  # of a rotated box, which is drawn in place of `box`
+    mask: RunLengths | None = None
+    points: tuple[Point, ...] = ()  # of a pose
+    limbs: tuple[tuple[int, int], ...] = ()  # pairs of `points` to join
+    boxed: bool = True  # False leaves out the box's own lines
+
+    @property
+    def anchor(self) -> Point:
+        """Where the label goes."""
+        return min(self.corners, key=lambda corner: corner[::-1]) if self.corners else self.box[:2]
+
+    def scaled(self, scale: float) -> BoxMark:
+        """For a resized picture. A mask is stretched over whatever it is drawn on."""
+        left, top, right, bottom = (side * scale for side in self.box)
+        return replace(
+            self,
+            box=(left, top, right, bottom),
+            corners=tuple((x * scale, y * scale) for x, y in self.corners),
+            points=tuple((x * scale, y * scale) for x, y in self.points),
+        )
 
 
 @dataclass(frozen=True, eq=False)

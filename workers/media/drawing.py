@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,21 +21,23 @@ from workers.core.overlays import (
     Mask,
     Overlay,
     Picture,
+    Point,
     Scores,
     ink_on,
 )
 from workers.core.palette import IGNORE, Colours, full_palette
+from workers.core.run_lengths import nearest_pixels
 
 _FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")  # wider than Pillow's own Latin
 _MAX_LABEL = 80  # characters
+INSTANCE_OPACITY = 0.4
 
 
 def draw_overlay(pixels: Pixels, overlay: Overlay | None, scale: float = 1) -> Pixels:
     """`scale` says how `pixels` were resized: lines and labels keep their size."""
     match overlay:
         case Boxes(marks):
-            scaled = [replace(mark, box=tuple(np.multiply(mark.box, scale))) for mark in marks]
-            return draw_boxes(pixels, scaled)
+            return draw_boxes(pixels, [mark.scaled(scale) for mark in marks])
         case Mask(classes, palette):
             return draw_mask(pixels, classes, palette)
         case Lines(starts, ends, colours):
@@ -71,9 +72,16 @@ def draw_boxes(pixels: Pixels, marks: Sequence[BoxMark]) -> Pixels:
     draw = ImageDraw.Draw(picture)
     unit = _unit(pixels)
     font, stroke = _font(round(12 * unit)), round(2 * unit)
+    if size := next((mark.mask.size for mark in marks if mark.mask), None):
+        columns, rows = map(nearest_pixels, size, picture.size)
+        tints = Image.fromarray(instance_tints(marks, columns, rows, reach=round(unit)))
+        picture.paste(tints, mask=tints)
     limit = np.array([picture.width - 1, picture.height - 1] * 2)
-    boxes = [np.clip(mark.box, 0, limit).round().astype(int).tolist() for mark in marks]
-    for mark, (left, top, right, bottom) in reversed(list(zip(marks, boxes, strict=True))):
+    for mark in reversed(marks):
+        left, top, right, bottom = np.clip(mark.box, 0, limit).round().astype(int).tolist()
+        _draw_shapes(draw, mark, stroke, 4 * max(picture.size))
+        if mark.corners or not mark.boxed:
+            continue
         if mark.dashed:
             dash = 4 * stroke
             for x in range(left, right, 2 * dash):
@@ -87,7 +95,8 @@ def draw_boxes(pixels: Pixels, marks: Sequence[BoxMark]) -> Pixels:
             draw.rectangle(box, outline=mark.colour, width=stroke)
     height = round(16 * unit)
     places = LabelPlaces(picture.width, height)
-    for mark, (left, top, _, _) in zip(marks, boxes, strict=True):
+    for mark in marks:
+        left, top = np.clip(mark.anchor, 0, limit[:2]).round().astype(int).tolist()
         text = _label(mark.text)
         width = round(draw.textlength(text, font) + 6 * unit)
         if text and (corner := places.take(left, top, width)):
@@ -95,6 +104,51 @@ def draw_boxes(pixels: Pixels, marks: Sequence[BoxMark]) -> Pixels:
             draw.rectangle((x, y, x + width, y + height), mark.colour)
             draw.text((x + 3 * unit, y + height / 2), text, ink_on(mark.colour), font, anchor="lm")
     return np.asarray(picture)
+
+
+def instance_tints(
+    marks: Sequence[BoxMark],
+    columns: NDArray[Any],
+    rows: NDArray[Any],
+    opacity: float = INSTANCE_OPACITY,
+    reach: int = 1,
+) -> NDArray[np.uint8]:
+    """RGBA for these columns and rows of the frame. Small masks lie over large ones."""
+    masks = [(mark.mask, mark.colour) for mark in marks if mark.mask]
+    masks.sort(key=lambda entry: -entry[0].area)
+    ids = np.zeros((len(columns), len(rows)), np.uint16)  # by column, as run lengths are
+    for number, (mask, _) in enumerate(masks, 1):
+        left, top, right, bottom = mask.bounds
+        xs, ys = (
+            slice(*columns.searchsorted((left, right))),
+            slice(*rows.searchsorted((top, bottom))),
+        )
+        np.copyto(ids[xs, ys], number, where=mask.sample(columns[xs], rows[ys]).T)
+    ids = np.ascontiguousarray(ids.T)
+    palette = np.zeros((2, len(masks) + 1, 4), np.uint8)  # tints, then outlines
+    palette[:, 1:, :3] = np.reshape([colour for _, colour in masks], (-1, 3))
+    palette[0, 1:, 3], palette[1, 1:, 3] = round(opacity * 255), 255
+    ids[_edges(ids, reach)] += len(masks) + 1
+    return palette.view(np.uint32).take(ids[..., None]).view(np.uint8)
+
+
+def _draw_shapes(draw: ImageDraw.ImageDraw, mark: BoxMark, stroke: int, far: int) -> None:
+    """A rotated box, and a pose. Points beyond `far` are wild, and slow to draw to."""
+
+    def join(start: Point, end: Point) -> None:
+        ends = np.clip([start, end], -far, far) - 0.5
+        pieces = int(np.hypot(*(ends[1] - ends[0])) / (4 * stroke)) | 1 if mark.dashed else 1
+        for piece in np.linspace(ends[0], ends[1], pieces + 1).reshape(-1, 4).round().tolist():
+            draw.line(piece, mark.colour, stroke)
+
+    for side in range(len(mark.corners) * mark.boxed):
+        join(mark.corners[side - 1], mark.corners[side])
+    for first, second in mark.limbs:
+        join(mark.points[first], mark.points[second])
+    for x, y in mark.points:
+        if max(abs(x), abs(y)) < far:
+            fill = None if mark.dashed else "white"
+            draw.circle((round(x - 0.5), round(y - 0.5)), stroke + 0.5, fill, mark.colour)
 
 
 def draw_mask(
@@ -140,7 +194,7 @@ def _label(text: str) -> str:
     return " ".join(text.encode(errors="replace").decode().split())[:_MAX_LABEL]
 
 
-def _edges(ids: NDArray[np.uint8], reach: int) -> NDArray[np.bool_]:
+def _edges(ids: NDArray[Any], reach: int) -> NDArray[np.bool_]:
     edges = np.zeros(ids.shape, bool)
     for values, marks in ((ids, edges), (ids.T, edges.T)):
         differs = values[reach:] != values[:-reach]

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QMenu, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QAbstractSpinBox, QCheckBox, QDoubleSpinBox, QMenu, QWidget
 
 from guiapp.live.sliders import percent_slider
-from guiapp.widgets.controls import menu_text, plain_tip, row
+from guiapp.widgets.controls import STRETCH, menu_text, plain_tip, row
 from guiapp.widgets.picker import Picker, add_choice
 from workers.tasks.detect.decoding import SCORE_FLOOR
+from workers.tasks.detect.drawing import Look
 
 _SHORT_MENU = 12  # longer lists of classes are split by their first letters
 
@@ -46,6 +47,33 @@ class ThresholdSlider(QWidget):
     def _moved(self) -> None:
         self._number.setValue(self.value)
         self.changed.emit()
+
+
+class ShapeToggles(QWidget):
+    """What is drawn of each object, for a model that gives masks or poses."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.boxes, self.masks, self.poses = ticks = [*map(QCheckBox, ("Boxes", "Masks", "Poses"))]
+        self.offered = False
+        self.setToolTip(plain_tip("On screen, and in exported pictures. COCO and YOLO keep it all"))
+        self.setLayout(row(*ticks, STRETCH, gap=12))
+        for tick in ticks:
+            tick.setChecked(True)
+            tick.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # after a click, Space still plays
+            tick.toggled.connect(self.changed)
+
+    @property
+    def look(self) -> Look:
+        boxes = self.boxes.isChecked() or not self.offered
+        return Look(boxes=boxes, masks=self.masks.isChecked(), poses=self.poses.isChecked())
+
+    def offer(self, shapes: Sequence[str]) -> None:
+        self.offered = "masks" in shapes or "keypoints" in shapes
+        self.masks.setVisible("masks" in shapes)
+        self.poses.setVisible("keypoints" in shapes)
 
 
 class ClassFilter(Picker):

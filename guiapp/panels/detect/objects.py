@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,7 +43,9 @@ class _Rows(QAbstractTableModel):
         mark, (name, score, fate) = self.marks[index.row()], self.facts[index.row()]
         left, top, right, bottom = mark.box
         if role == _Role.DisplayRole:
-            return (name, score, f"{right - left:.0f} × {bottom - top:.0f}", fate)[index.column()]
+            sides = map(math.dist, mark.corners[:2], mark.corners[1:3])
+            width, height = sides if mark.corners else (right - left, bottom - top)
+            return (name, score, f"{width:.0f} × {height:.0f}", fate)[index.column()]
         if role == _Role.ToolTipRole:
             return plain_tip(f"{name}\nx {left:.1f} to {right:.1f}, y {top:.1f} to {bottom:.1f}")
         if role == _Role.DecorationRole and index.column() == 0:

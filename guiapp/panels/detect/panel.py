@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from PySide6.QtCore import QRectF
 from PySide6.QtWidgets import QLineEdit
 
 from guiapp.canvas.boxes import BoxesItem
+from guiapp.canvas.masks import InstanceMasks
 from guiapp.live import Advice, FrameWork, LivePanel
-from guiapp.panels.detect.filters import ClassFilter, ThresholdSlider
+from guiapp.panels.detect.filters import ClassFilter, ShapeToggles, ThresholdSlider
 from guiapp.panels.detect.objects import ObjectList
 from guiapp.panels.detect.truth import BoxTruthPicker, accuracy_text, fates_text
 from guiapp.state.selection import Scope
@@ -28,13 +30,7 @@ from workers.engine.painting import export_overlays
 from workers.engine.predict import Prediction, ResultCache
 from workers.engine.session import EngineInfo
 from workers.media.drawing import draw_boxes
-from workers.tasks.detect.accuracy import (
-    FALSE_NEGATIVE,
-    FALSE_POSITIVE,
-    TRUE_POSITIVE,
-    Verdict,
-    require_shared_classes,
-)
+from workers.tasks.detect.accuracy import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_POSITIVE, Verdict
 from workers.tasks.detect.decoding import split_phrases
 from workers.tasks.detect.job import (
     DetectionFilter,
@@ -46,6 +42,7 @@ from workers.tasks.detect.job import (
 )
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.task import detect_settings
+from workers.tasks.detect.truth import require_shared_classes
 from workers.tasks.detect.writers import Format
 
 # What the curve keeps of a box, so that it can follow the threshold and the class filter.
@@ -59,11 +56,12 @@ class DetectPanel(LivePanel):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.boxes = BoxesItem()
+        self.boxes, self.masks = BoxesItem(), InstanceMasks()
         self.prompt = QLineEdit(placeholderText="person, red car", maxLength=MAX_PROMPT_CHARACTERS)
         self.prompt.setToolTip(plain_tip("What to find, separated by commas. Enter applies it"))
         self.threshold = ThresholdSlider(DEFAULT_THRESHOLD)
         self.classes = ClassFilter()
+        self.shapes = ShapeToggles()
         self.truth = BoxTruthPicker(self.make_worker("ground truth"))
         self.summary = ElidedLabel()
         self.objects = ObjectList()
@@ -75,6 +73,7 @@ class DetectPanel(LivePanel):
             ("Prompt", self.prompt),
             ("Threshold", self.threshold),
             ("Classes", self.classes),
+            ("Show", self.shapes),
             ("Ground truth", self.truth),
         )
         self._add_actions()
@@ -111,6 +110,8 @@ class DetectPanel(LivePanel):
 
     def model_changed(self) -> None:
         self._form.setRowVisible(self.prompt, self.takes_prompt)
+        if self.info is None:
+            self._offer_shapes(())
         if self.info is not None:
             fixed = self.info.model.details.get("phrases") or ("person", "red car")
             self.prompt.setPlaceholderText(", ".join(list(fixed)[:6]))
@@ -126,17 +127,21 @@ class DetectPanel(LivePanel):
             assert isinstance(prediction.result, Detections)
             found = prediction.result
             self.classes.set_labels(found.labels)
+            if len(found):
+                self._offer_shapes(found.shapes)
         kept = self.box_filter.kept(found)
         if prediction is not None and self.truth.truth is not None:
             verdict, remark = self._judge(prediction.frame, kept)
-        marks, before = marks_of(kept, verdict), self.boxes.selected
+        marks, before = marks_of(kept, verdict, self.shapes.look), self.boxes.selected
         same_frame, self._drawn = prediction is self._drawn, prediction
         chosen = self.boxes.marks[before].box if same_frame and before is not None else None
         self.boxes.set_marks(marks)
+        self.masks.set_marks(marks)
         self.objects.set_objects(marks, kept, verdict)
         self.objects.select(next((i for i, m in enumerate(marks) if m.box == chosen), None))
         if prediction is not None and self.active:
-            self.workspace.view.set_overlay(self.task, prediction.frame.ref, [self.boxes])
+            items = [self.masks, self.boxes]
+            self.workspace.view.set_overlay(self.task, prediction.frame.ref, items)
         else:
             self.workspace.view.set_overlay(self.task, None, ())
         above = found.above(self.threshold.value)
@@ -159,13 +164,13 @@ class DetectPanel(LivePanel):
         self._start(scope, f"Detect in {scope.title}")
 
     def export_overlays(self, scope: Scope, path: Path) -> None:
-
-        request, box_filter, labelled = self.request(scope), self.box_filter, self.boxes.show_labels
+        request, box_filter = self.request(scope), self.box_filter
+        look = replace(self.shapes.look, labels=self.boxes.show_labels)
 
         def paint(prediction: Prediction) -> Pixels:
             assert isinstance(prediction.result, Detections)
             kept = box_filter.kept(prediction.result)
-            marks = marks_of(kept, box_filter.verdict(prediction.frame, kept), labelled)
+            marks = marks_of(kept, box_filter.verdict(prediction.frame, kept), look)
             return draw_boxes(prediction.frame.pixels, marks)
 
         self.start_job(
@@ -196,6 +201,7 @@ class DetectPanel(LivePanel):
     def _connect(self) -> None:
         self.prompt.editingFinished.connect(self._apply_prompt)
         self.threshold.changed.connect(self._filter_changed)
+        self.shapes.changed.connect(self.show_result)
         for picker in (self.classes, self.truth):
             picker.changed.connect(self._filter_changed)
             picker.changed.connect(self.accuracy.hide)
@@ -213,6 +219,10 @@ class DetectPanel(LivePanel):
             self._phrases = phrases
             self.model_changed()
             self.refresh()
+
+    def _offer_shapes(self, shapes: tuple[str, ...]) -> None:
+        self.shapes.offer(shapes)
+        self._form.setRowVisible(self.shapes, self.shapes.offered)
 
     def _nudge(self, step: float) -> None:
         self.threshold.set_value(self.threshold.value + step)

@@ -28,7 +28,7 @@ def fates_text(hits: int, misses: int, false_alarms: int) -> str:
 
 
 def accuracy_text(accuracy: Accuracy) -> tuple[str, str]:
-    """Two lines, and a tooltip with each class."""
+    """A few lines, and a tooltip with each class."""
     frames = counted(accuracy.frames, "frame")
     fates = fates_text(accuracy.hits, accuracy.misses, accuracy.false_alarms)
     counts = f"From {accuracy.threshold:.2f}: {fates}"
@@ -36,7 +36,9 @@ def accuracy_text(accuracy: Accuracy) -> tuple[str, str]:
         return f"No object is labelled in the {frames}\n{counts}", ""
     worst = sorted(accuracy.by_class.items(), key=lambda item: item[1])[:25]
     tip = "\n".join(f"{value:.3f}  {name}" for name, value in worst)
-    return (
-        f"mAP {accuracy.map:.3f} · AP50 {accuracy.map50:.3f} · {frames}\n{counts}",
-        f"Average precision, worst class first\n{tip}",
-    )
+    lines = [f"mAP {accuracy.map:.3f} · AP50 {accuracy.map50:.3f} · {frames}"] + [
+        f"{title} mAP {ap.map:.3f} · AP50 {ap.map50:.3f}"
+        for title, ap in accuracy.of_shapes().items()
+    ]
+    text = "\n".join([*lines, counts, *accuracy.notes])
+    return text, f"Average precision of boxes, worst class first\n{tip}"

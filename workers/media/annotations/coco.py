@@ -1,4 +1,4 @@
-"""Reads a COCO file of boxes or masks."""
+"""Reads a COCO file of boxes, masks or poses."""
 
 from __future__ import annotations
 
@@ -137,6 +137,8 @@ class _Reader:
             bool(self._number(entry.get("iscrowd") or 0, "iscrowd")),
             entry.get("segmentation") or None,
             1.0 if entry.get("score") is None else self._number(entry["score"], "score"),
+            entry.get("keypoints") or None,
+            entry.get("area"),
         )
 
     def _image_id(self, value: Any) -> int | str:

@@ -27,6 +27,8 @@ class Annotation:
     crowd: bool = False
     segmentation: Any = None  # as in the COCO file, unchecked: polygons, or run lengths
     score: float = 1.0  # below 1 in a file of detections
+    keypoints: Any = None  # unchecked too: x, y and visibility for each point
+    area: Any = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -40,7 +42,7 @@ class LabelledImage:
 class GroundTruth:
     """A COCO file; or a `folder` with a file for each image, whose name then has no suffix.
 
-    A folder's boxes are fractions of the frame.
+    A folder's coordinates are fractions of the frame.
     """
 
     def __init__(
@@ -86,10 +88,14 @@ class GroundTruth:
         if any(annotation.box is None for annotation in image.annotations):
             raise InputError(f"{self.path}: an annotation of {image.name} has no bbox.")
         boxes = np.array([a.box for a in image.annotations], np.float64).reshape(-1, 4)
+        return boxes * np.tile(self.scale(image, frame), 2)
+
+    def scale(self, image: LabelledImage, frame: Frame) -> NDArray[np.float64]:
+        """From the image's x and y to the frame's."""
         if image.size:
             self.check_shape(image, image.size, frame)
         size = np.array(frame.pixels.shape[1::-1])
-        return boxes * np.tile(size / ((1, 1) if self.folder else image.size or size), 2)
+        return size / ((1, 1) if self.folder else image.size or size)
 
     def check_shape(self, image: LabelledImage, labelled: tuple[int, int], frame: Frame) -> None:
         """Labels made at that width and height must scale to the frame without stretching."""

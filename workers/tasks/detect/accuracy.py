@@ -1,28 +1,22 @@
-"""Detections against ground truth: true and false positives, false negatives, and COCO's mAP.
-
-Classes are paired by name. Only those that both the model and the ground truth have are judged.
-"""
+"""Detections against ground truth: true and false positives, false negatives, and COCO's mAP."""
 
 from __future__ import annotations
 
-import functools
-import io
-from contextlib import redirect_stdout
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame
-from workers.core.geometry import box_areas, box_intersections, box_iou, coco_from_corners
-from workers.core.labels import class_key
+from workers.core.geometry import box_areas, box_intersections, box_iou
 from workers.core.overlays import BoxMark
-from workers.core.progress import check_cancelled
+from workers.core.progress import Notice, report
 from workers.media.annotations.truth import GroundTruth
+from workers.tasks.detect.average_precision import AveragePrecision, average_precision
 from workers.tasks.detect.drawing import box_marks
 from workers.tasks.detect.result import Detections
+from workers.tasks.detect.rotated import quad_iou
+from workers.tasks.detect.truth import FrameTruth, frame_truth, require_shared_classes
 
 MATCH_IOU = 0.5
 TRUE_POSITIVE, FALSE_POSITIVE, FALSE_NEGATIVE, UNJUDGED = "TP", "FP", "FN", "not judged"
@@ -32,15 +26,8 @@ FATE_COLOURS = {
     FALSE_NEGATIVE: (255, 196, 60),
     UNJUDGED: (170, 176, 188),
 }
-
-
-@dataclass(frozen=True, eq=False)
-class FrameTruth:
-    """A frame's true objects, in its pixels and with the model's class ids."""
-
-    objects: Detections  # their scores are 1
-    crowd: NDArray[np.bool_]
-    judged: NDArray[np.int32]  # for each of the model's classes, the class that it counts as, or -1
+_TITLES = {"masks": "Mask", "keypoints": "Pose", "quads": "Rotated"}
+_NOUNS = {"masks": "mask", "keypoints": "pose of {} points", "quads": "rotated box"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +43,7 @@ class Verdict:
 class Accuracy:
     """The averages are None if the frames have no object of a judged class."""
 
-    map: float | None  # over IoU 0.5 to 0.95
+    map: float | None  # of upright boxes, over IoU 0.5 to 0.95
     map50: float | None
     map75: float | None
     by_class: dict[str, float]
@@ -65,48 +52,25 @@ class Accuracy:
     hits: int  # true positives; these three keep the names of their JSON keys
     misses: int
     false_alarms: int
+    masks: AveragePrecision | None = None  # None unless the model and the labels both have them
+    keypoints: AveragePrecision | None = None
+    quads: AveragePrecision | None = None
+    notes: tuple[str, ...] = ()  # on shapes that the model gives and the labels lack
 
-
-def frame_truth(truth: GroundTruth, frame: Frame, labels: tuple[str, ...]) -> FrameTruth | None:
-    """None if the ground truth does not cover the frame."""
-    image = truth.find(frame)
-    if image is None:
-        return None
-    judged, class_of = _pair_classes(labels, tuple(truth.categories.items()))
-    class_ids = np.array([class_of.get(a.category_id, -1) for a in image.annotations], np.int32)
-    boxes, kept = truth.boxes(image, frame).astype(np.float32), class_ids >= 0
-    return FrameTruth(
-        Detections(boxes[kept], np.ones(kept.sum(), np.float32), class_ids[kept], labels),
-        np.array([a.crowd for a in image.annotations], bool)[kept],
-        judged,
-    )
-
-
-def require_shared_classes(truth: GroundTruth, labels: tuple[str, ...]) -> None:
-    if not _pair_classes(labels, tuple(truth.categories.items()))[1]:
-        theirs, ours = (", ".join(list(names)[:6]) for names in (truth.categories.values(), labels))
-        raise InputError(
-            f"{truth.path} and the model have no class name in common.",
-            f"It has: {theirs}. The model has: {ours}.",
-        )
-
-
-@functools.lru_cache(maxsize=8)
-def _pair_classes(
-    labels: tuple[str, ...], categories: tuple[tuple[int, str], ...]
-) -> tuple[NDArray[np.int32], dict[int, int]]:
-    first = {class_key(label): i for i, label in reversed(list(enumerate(labels)))}
-    class_of = {n: first[class_key(name)] for n, name in categories if class_key(name) in first}
-    counts_as = np.array([first[class_key(label)] for label in labels], np.int32)
-    return np.where(np.isin(counts_as, list(class_of.values())), counts_as, -1), class_of
+    def of_shapes(self) -> dict[str, AveragePrecision]:
+        """Those that were scored, by title."""
+        return {title: ap for name, title in _TITLES.items() if (ap := getattr(self, name))}
 
 
 def judge(found: Detections, truth: FrameTruth) -> Verdict:
     """COCO's rule: best score first, each takes the free object of its class that it fits best."""
-    classes = truth.judged[found.class_ids]
-    same = classes[:, None] == truth.objects.class_ids[None]
-    fits = np.where(same & ~truth.crowd, box_iou(found.boxes, truth.objects.boxes), 0)
-    inside = box_intersections(found.boxes, truth.objects.boxes)
+    classes, objects = truth.judged[found.class_ids], truth.objects
+    same = classes[:, None] == objects.class_ids[None]
+    iou = box_iou(found.boxes, objects.boxes)
+    if found.quads is not None and objects.quads is not None:
+        iou = np.where(truth.lacking["quads"], iou, quad_iou(objects.quads, found.quads).T)
+    fits = np.where(same & ~truth.crowd, iou, 0)
+    inside = box_intersections(found.boxes, objects.boxes)
     covered = (inside > 0) & (inside >= MATCH_IOU * box_areas(found.boxes)[:, None])
     excused = (classes < 0) | (same & truth.crowd & covered).any(axis=1)
     fates = [UNJUDGED if excuse else FALSE_POSITIVE for excuse in excused]
@@ -116,35 +80,41 @@ def judge(found: Detections, truth: FrameTruth) -> Verdict:
         if offers.max(initial=0) >= MATCH_IOU:
             free[offers.argmax()] = False
             fates[row] = TRUE_POSITIVE
-    return Verdict(tuple(fates), truth.objects.take(free))
+    if np.any(truth.lacking.get("masks", False)):  # a box that stands in is not drawn as a mask
+        objects = replace(objects, masks=None, mask_size=None)
+    return Verdict(tuple(fates), objects.take(free))
 
 
 def verdict_marks(found: Detections, verdict: Verdict) -> list[BoxMark]:
     """The detections in their fates' colours, then the missed objects, dashed."""
-    missed = verdict.missed
+    missed, colour = verdict.missed, FATE_COLOURS[FALSE_NEGATIVE]
     return [
-        BoxMark(mark.box, FATE_COLOURS[fate], mark.text)
+        replace(mark, colour=FATE_COLOURS[fate])
         for mark, fate in zip(box_marks(found), verdict.fates, strict=True)
     ] + [
-        BoxMark(tuple(box), FATE_COLOURS[FALSE_NEGATIVE], f"missed {missed.labels[k]}", dashed=True)
-        for box, k in zip(missed.boxes.tolist(), missed.class_ids, strict=True)
+        replace(mark, colour=colour, text=f"missed {missed.labels[k]}", dashed=True)
+        for mark, k in zip(box_marks(missed), missed.class_ids, strict=True)
     ]
 
 
 class DetectionScore:
-    """Gathers frames. It keeps the boxes of labelled frames only."""
+    """Gathers frames. It keeps the detections of labelled frames only."""
 
     def __init__(self, truth: GroundTruth, threshold: float = 0.5) -> None:
         self._truth = truth
         self._threshold = threshold
         self._frames: list[tuple[Detections, FrameTruth]] = []
+        self._empty: dict[int, Frame] = {}  # those of `_frames` in which nothing was found
         self._counts = dict.fromkeys((TRUE_POSITIVE, FALSE_NEGATIVE, FALSE_POSITIVE), 0)
 
     def add(self, frame: Frame, found: Detections) -> Verdict | None:
         """Give it every box, down to the floor. The verdict is on those above the threshold."""
-        truth = frame_truth(self._truth, frame, found.labels)
+        truth = frame_truth(self._truth, frame, found)
         if truth is None:
             return None
+        if not len(found):
+            no_pixels = np.broadcast_to(np.uint8(0), frame.pixels.shape)
+            self._empty[len(self._frames)] = replace(frame, pixels=no_pixels)
         self._frames.append((found, truth))
         verdict = judge(found.above(self._threshold), truth)
         for fate in self._counts:
@@ -153,7 +123,10 @@ class DetectionScore:
 
     def figures(self) -> dict[str, float | None]:
         found = self.accuracy()
-        return {"mAP": found.map, "mAP50": found.map50}
+        for note in found.notes:
+            report(Notice(note))
+        shapes = {f"{title} mAP": ap.map for title, ap in found.of_shapes().items()}
+        return {"mAP": found.map, "mAP50": found.map50, **shapes}
 
     def accuracy(self) -> Accuracy:
         if not self._frames:
@@ -161,67 +134,40 @@ class DetectionScore:
                 f"{self._truth.path} labels none of these frames.",
                 "Images are found by their file names.",
             )
-        labels = self._frames[0][0].labels
-        require_shared_classes(self._truth, labels)
-        with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
-            precision = self._precision()
-        overall = np.mean(list(precision.values()), axis=0).tolist() if precision else None
+        require_shared_classes(self._truth, self._frames[0][0].labels)
+        boxes = average_precision(self._frames, "boxes")
+        columns = dict.fromkeys(name for found, _ in self._frames for name in found.shapes)
+        shapes = {name: self._score_shapes(name) for name in columns} if boxes else {}
         return Accuracy(
-            float(np.mean(overall)) if overall else None,
-            overall[0] if overall else None,
-            overall[5] if overall else None,
-            {labels[k]: float(values.mean()) for k, values in precision.items()},
+            boxes.map if boxes else None,
+            boxes.map50 if boxes else None,
+            boxes.map75 if boxes else None,
+            boxes.by_class if boxes else {},
             len(self._frames),
             self._threshold,
-            *self._counts.values(),
+            hits=self._counts[TRUE_POSITIVE],
+            misses=self._counts[FALSE_NEGATIVE],
+            false_alarms=self._counts[FALSE_POSITIVE],
+            notes=tuple(note for _, note in shapes.values() if note),
+            **{name: precision for name, (precision, _) in shapes.items()},
         )
 
-    def _precision(self) -> dict[int, NDArray[np.float64]]:
-        """For each class that has objects, its average precision at each of the ten IoUs."""
-        from pycocotools.coco import COCO
-        from pycocotools.cocoeval import COCOeval
-
-        true, found = _Entries(), _Entries()
-        for image, (detections, truth) in enumerate(self._frames):
-            true.add(image, truth.objects, truth.objects.class_ids, truth.crowd)
-            found.add(image, detections, truth.judged[detections.class_ids])
-        classes = sorted({entry["category_id"] for entry in true if not entry["iscrowd"]})
-        if not classes:
-            return {}
-        sets = COCO(), COCO()
-        for coco, entries in zip(sets, (true, found), strict=True):
-            coco.dataset = {
-                "images": [{"id": image} for image in range(len(self._frames))],
-                "categories": [{"id": k} for k in classes],
-                "annotations": entries,
-            }
-            coco.createIndex()
-        evaluation = COCOeval(*sets, "bbox")
-        evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, np.inf]], ["all"]
-        evaluation.params.maxDets = [100]
-        evaluation.evaluate()
-        check_cancelled()
-        evaluation.accumulate()
-        curves = evaluation.eval["precision"][..., 0, 0]  # (IoU, recall, class)
-        return {k: curves[:, :, i].mean(axis=1) for i, k in enumerate(classes)}
+    def _score_shapes(self, column: str) -> tuple[AveragePrecision | None, str]:
+        """With a note on the labels that lack them."""
+        frames = self._frames.copy()
+        none = next(found for found, _ in frames if column in found.shapes).take(np.arange(0))
+        for number, frame in self._empty.items():  # a saved file shows no columns for these
+            if column not in frames[number][0].shapes:
+                frames[number] = none, frame_truth(self._truth, frame, none) or frames[number][1]
+        noun, unscored = _noun(none, column), f"{_TITLES[column]} mAP is not scored"
+        if any(column not in found.shapes or _noun(found, column) != noun for found, _ in frames):
+            return None, f"{unscored}: some results have no {noun}."
+        if (precision := average_precision(frames, column)) is None:
+            return None, f"{unscored}: {self._truth.path.name} has no {noun} for these frames."
+        lacking = sum(int((truth.lacking[column] & ~truth.crowd).sum()) for _, truth in frames)
+        note = f"{_TITLES[column]} mAP leaves out the labels that have no {noun}: {lacking:,}."
+        return precision, note if lacking else ""
 
 
-class _Entries(list[dict[str, Any]]):
-    """COCO annotations."""
-
-    def add(self, image: int, rows: Detections, classes: NDArray[Any], crowd: Any = False) -> None:
-        boxes = coco_from_corners(rows.boxes.astype(np.float64)).tolist()
-        crowds = np.broadcast_to(crowd, len(rows)).tolist()
-        columns = zip(boxes, rows.scores.tolist(), classes.tolist(), crowds, strict=True)
-        for box, score, class_id, is_crowd in columns:
-            self.append(
-                {
-                    "id": len(self) + 1,
-                    "image_id": image,
-                    "category_id": class_id,
-                    "bbox": box,
-                    "area": max(box[2] * box[3], 0),
-                    "iscrowd": int(is_crowd),
-                    "score": score,
-                }
-            )
+def _noun(found: Detections, column: str) -> str:
+    return _NOUNS[column].format(0 if found.keypoints is None else found.keypoints.shape[1])

@@ -16,6 +16,7 @@ from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import UsageError
 from workers.engine.predict import PredictRequest
 from workers.tasks.detect.decoding import require_phrases
+from workers.tasks.detect.drawing import Look
 from workers.tasks.detect.job import DetectionFilter, DetectRequest, DetectSummary
 from workers.tasks.detect.job import detect as detect_job
 from workers.tasks.detect.truth import read_ground_truth
@@ -45,6 +46,9 @@ def detect(
         Path | None, typer.Option(help="Paint the boxes into a picture, a video or a folder.")
     ] = None,
     labels: Annotated[bool, typer.Option(help="Name the overlay's boxes.")] = True,
+    boxes_only: Annotated[
+        bool, typer.Option("--boxes-only", help="Drop masks, poses and the boxes' rotation.")
+    ] = False,
     model: options.ModelName = None,
     weights: options.Weights = None,
     engine: options.EngineName = None,
@@ -74,13 +78,16 @@ def detect(
             ),
             tuple((path, _format(path)) for path in outputs or ()),
             overlay,
-            labels,
+            Look(labels=labels),
+            boxes_only,
         )
         for event in reporter.follow(detect_job(request)):
             if isinstance(event, DetectSummary):
                 summary = event
         say(f"{sum(summary.objects.values()):,} objects in {summary.frames:,} frames")
         say(f"Engine: {summary.actual}")
+        for note in summary.accuracy.notes if summary.accuracy else ():
+            say(note)
         if as_json:
             print_json({"requested": engine or "auto", **asdict(summary)})
         else:
@@ -102,17 +109,22 @@ def _print(summary: DetectSummary) -> None:
         if summary.objects:
             print_table(("Class", "Objects"), summary.objects.items())
         return
+    shapes = accuracy.of_shapes()
+    tables = {"AP": accuracy.by_class} | {f"{t} AP": ap.by_class for t, ap in shapes.items()}
     rows: list[tuple[Any, ...]] = [
-        (name, summary.objects.get(name, 0), _figure(accuracy.by_class.get(name)))
+        (name, summary.objects.get(name, 0), *(_figure(ap.get(name)) for ap in tables.values()))
         for name in {**summary.objects, **accuracy.by_class}
     ]
-    print_table(("Class", "Objects", "AP"), rows)
+    print_table(("Class", "Objects", *tables), rows)
     print(
         f"\nmAP {_figure(accuracy.map)}, at IoU 0.5 {_figure(accuracy.map50)}, at IoU 0.75 "
         f"{_figure(accuracy.map75)}, on {accuracy.frames:,} labelled frames\n"
         f"From a score of {accuracy.threshold:g}: {accuracy.hits:,} true positives, "
         f"{accuracy.false_alarms:,} false positives, {accuracy.misses:,} false negatives"
     )
+    for title, ap in shapes.items():
+        by = "OKS" if ap is accuracy.keypoints else "IoU"
+        print(f"{title} mAP {ap.map:.3f}, at {by} 0.5 {ap.map50:.3f}, at {by} 0.75 {ap.map75:.3f}")
 
 
 def _figure(value: float | None) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +23,10 @@ from workers.engine.predict import Prediction, PredictRequest, predict_frames
 from workers.media.annotations.truth import GroundTruth
 from workers.media.drawing import draw_boxes
 from workers.media.pictures import picture_writer
-from workers.tasks.detect.accuracy import (
-    Accuracy,
-    DetectionScore,
-    Verdict,
-    frame_truth,
-    judge,
-    require_shared_classes,
-    verdict_marks,
-)
-from workers.tasks.detect.drawing import box_marks
+from workers.tasks.detect.accuracy import Accuracy, DetectionScore, Verdict, judge, verdict_marks
+from workers.tasks.detect.drawing import Look, box_marks
 from workers.tasks.detect.result import Detections
+from workers.tasks.detect.truth import frame_truth, require_shared_classes
 from workers.tasks.detect.writers import Format, detection_writer
 
 
@@ -65,7 +58,7 @@ class DetectionFilter:
 
     def verdict(self, frame: Frame, kept: Detections) -> Verdict | None:
         truth = self.narrowed_truth()
-        objects = frame_truth(truth, frame, kept.labels) if truth else None
+        objects = frame_truth(truth, frame, kept) if truth else None
         return judge(kept, objects) if objects else None
 
 
@@ -75,7 +68,8 @@ class DetectRequest:
     box_filter: DetectionFilter
     outputs: tuple[tuple[Path, Format], ...] = ()
     pictures: Path | None = None  # a picture, a video or a folder
-    labelled: bool = True  # in the pictures
+    look: Look = field(default_factory=Look)  # of the pictures
+    boxes_only: bool = False  # drops masks, poses and rotation before anything else
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +84,12 @@ class DetectSummary:
     objects: dict[str, int]  # by label, most first
     actual: RuntimeInfo
     accuracy: Accuracy | None
+    shapes: tuple[str, ...] = ()  # the optional columns of the results
 
 
-def marks_of(kept: Detections, verdict: Verdict | None, labelled: bool = True) -> list[BoxMark]:
+def marks_of(kept: Detections, verdict: Verdict | None, look: Look) -> list[BoxMark]:
     marks = box_marks(kept) if verdict is None else verdict_marks(kept, verdict)
-    return marks if labelled else [replace(mark, text="") for mark in marks]
+    return list(map(look.apply, marks))
 
 
 def detect(
@@ -123,6 +118,7 @@ def detect(
                 continue
             frame, found = event.frame, event.result
             assert isinstance(found, Detections)
+            found = found.boxes_only() if request.boxes_only else found
             kept, verdict = tally.count(event.actual, found), None
             try:
                 verdict = tally.score(frame, found)
@@ -131,7 +127,7 @@ def detect(
             for add in writers:
                 add(frame, kept)
             if add_picture:
-                marks = marks_of(kept, verdict, request.labelled)
+                marks = marks_of(kept, verdict, request.look)
                 add_picture(frame, draw_boxes(frame.pixels, marks))
             yield FrameDetected(frame.ref, found)
         if tally.actual is None:
@@ -144,7 +140,8 @@ def detect(
             accuracy = tally.accuracy.accuracy()
         except InputError as error:
             yield Notice(str(error), failed=True)
-    yield DetectSummary(tally.frames, dict(tally.objects.most_common()), tally.actual, accuracy)
+    objects = dict(tally.objects.most_common())
+    yield DetectSummary(tally.frames, objects, tally.actual, accuracy, tally.shapes)
 
 
 class _Tally:
@@ -153,6 +150,7 @@ class _Tally:
         self.accuracy = DetectionScore(truth, box_filter.threshold) if truth else None
         self.actual: RuntimeInfo | None = None
         self.frames = 0
+        self.shapes: tuple[str, ...] = ()
         self.objects: Counter[str] = Counter()
         self._filter = box_filter
 
@@ -161,7 +159,7 @@ class _Tally:
             _check_classes(self._filter.classes or (), found.labels)
             if self._filter.truth is not None:
                 require_shared_classes(self._filter.truth, found.labels)
-        self.actual = actual
+        self.actual, self.shapes = actual, found.shapes or self.shapes
         self.frames += 1
         kept = self._filter.kept(found)
         self.objects.update(kept.labels[class_id] for class_id in kept.class_ids)

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.results import Floats, Result
+from workers.core.run_lengths import RunLengths
+
+SHAPES = ("masks", "keypoints", "quads")  # the optional columns
 
 
 @dataclass(frozen=True, eq=False)
 class Detections(Result):
     kind = "detections"
-    optional = ("keypoints", "quads", "masks", "mask_size")
+    optional = (*SHAPES, "mask_size")
 
     boxes: Floats  # (n, 4): left, top, right, bottom
     scores: Floats  # (n,), down to a low floor
@@ -43,6 +46,19 @@ class Detections(Result):
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+    @property
+    def shapes(self) -> tuple[str, ...]:
+        """The optional columns that it has."""
+        return tuple(name for name in SHAPES if getattr(self, name) is not None)
+
+    def run_lengths(self) -> list[RunLengths]:
+        """Each row's mask; none if it has no such column."""
+        size = self.mask_size
+        return [RunLengths(counts, size) for counts in self.masks or ()] if size else []
+
+    def boxes_only(self) -> Self:
+        return type(self)(self.boxes, self.scores, self.class_ids, self.labels)
 
     def take(self, rows: NDArray[Any]) -> Self:
         columns: dict[str, Any] = {name: column[rows] for name, column in self.arrays().items()}

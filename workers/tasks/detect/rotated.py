@@ -25,6 +25,12 @@ def quads_from_boxes(boxes: NDArray[Any]) -> Floats:
     return np.asarray(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]], np.float32)
 
 
+def in_order(corners: NDArray[Any]) -> NDArray[Any]:
+    """One box's (4, 2) corners, clockwise on the screen. Some tools list them row by row."""
+    x, y = (corners - corners.mean(axis=0)).T
+    return corners[np.argsort(np.arctan2(y, x), kind="stable")]
+
+
 def hulls(quads: NDArray[Any]) -> Floats:
     """The upright box round each: left, top, right, bottom."""
     return np.hstack([quads.min(axis=1), quads.max(axis=1)]).astype(np.float32)

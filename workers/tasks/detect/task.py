@@ -48,7 +48,9 @@ TASK = Task(
     threshold_help="The score from which a box counts",
     agreement=agreement,
     method="F1 of optimally paired boxes that score {threshold} or more. A pair has one class and "
-    "an IoU of 0.5 or more, and one of its boxes may score up to 0.1 below the threshold.",
+    "an IoU of 0.5 or more, and one of its boxes may score up to 0.1 below the threshold. Where "
+    "both sides have masks or poses, a pair counts in full from a mask IoU or an OKS of 0.9, and "
+    "in proportion below that.",
     groups=("Class", "Boxes"),
     read_truth=lambda path, _: partial(DetectionScore, read_ground_truth(path)),
     output_format=OutputFormat(

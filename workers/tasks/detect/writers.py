@@ -14,13 +14,15 @@ import numpy as np
 
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame
-from workers.core.geometry import centres_from_corners, clip_boxes, coco_from_corners
+from workers.core.geometry import coco_from_corners
 from workers.core.labels import class_key
-from workers.core.storage import atomic_path, write_bytes
+from workers.core.storage import atomic_path
 from workers.media.annotations.truth import GroundTruth
-from workers.media.naming import OutputNames
 from workers.media.tables import csv_table
+from workers.tasks.detect.poses import limbs, point_names
 from workers.tasks.detect.result import Detections
+from workers.tasks.detect.rotated import quad_areas
+from workers.tasks.detect.yolo_writer import yolo_writer
 
 Format = Literal["coco", "yolo", "csv"]
 Add = Callable[..., None]  # takes a Frame and its Detections; for COCO also `extras`
@@ -45,7 +47,7 @@ def detection_writer(
         _protect_truth(truth, path, kind)
     if kind == "coco":
         return _coco_writer(path, info, truth)
-    return _csv_writer(path) if kind == "csv" else _yolo_writer(path)
+    return _csv_writer(path) if kind == "csv" else yolo_writer(path)
 
 
 def _protect_truth(truth: GroundTruth, path: Path, kind: Format) -> None:
@@ -101,6 +103,7 @@ class _ImageIds:
 class _CocoStream:
     def __init__(self, images: IO[str], annotations: IO[str], truth: GroundTruth | None) -> None:
         self.categories: dict[int, str] = {}
+        self.pose: dict[str, Any] = {}  # more keys for each category
         self._images, self._annotations, self._truth = images, annotations, truth
         self._image_ids = _ImageIds(truth)
         self._counts = {images: 0, annotations: 0}
@@ -113,6 +116,11 @@ class _CocoStream:
             self._labels, self._category_ids = found.labels, category_ids(found.labels, self._truth)
             named = zip(self._category_ids, found.labels, strict=True)
             self.categories |= {n: name for n, name in named if class_key(name) not in _NO_CLASS}
+        if found.keypoints is not None and not self.pose:
+            count = found.keypoints.shape[1]
+            skeleton = [(first + 1, second + 1) for first, second in limbs(count)]
+            self.pose = {"keypoints": point_names(count), "skeleton": skeleton}
+        extras = extras or _coco_shapes(found)
         image_id = self._image_ids.take(frame)
         height, width = frame.pixels.shape[:2]
         image = {"id": image_id, "file_name": frame.file, "width": width, "height": height}
@@ -130,11 +138,27 @@ class _CocoStream:
                 "iscrowd": 0,
                 "score": float(str(found.scores[row])),  # float32's shortest spelling
             }
-            self._write(self._annotations, annotation | (extras[row] if extras else {}))
+            self._write(self._annotations, annotation | extras[row])
 
     def _write(self, file: IO[str], entry: dict[str, Any]) -> None:
         file.write((",\n" if self._counts[file] else "\n") + json.dumps(entry, allow_nan=False))
         self._counts[file] += 1
+
+
+def _coco_shapes(found: Detections) -> list[dict[str, Any]]:
+    """Each row's optional columns. A rotated box is a polygon, as in DOTA's COCO files."""
+    entries: list[dict[str, Any]] = [{} for _ in range(len(found))]
+    if found.masks is not None:
+        for entry, mask in zip(entries, found.run_lengths(), strict=True):
+            entry.update(segmentation=mask.coco(), area=mask.area)
+    elif found.quads is not None:
+        quads = found.quads.astype(np.float64).round(3)
+        for entry, quad, area in zip(entries, quads, quad_areas(quads).tolist(), strict=True):
+            entry.update(segmentation=[quad.ravel().tolist()], area=round(area, 3))
+    if found.keypoints is not None:
+        for entry, pose in zip(entries, found.keypoints.astype(np.float64).round(3), strict=True):
+            entry.update(keypoints=pose.ravel().tolist(), num_keypoints=int((pose[:, 2] > 0).sum()))
+    return entries
 
 
 @contextmanager
@@ -150,7 +174,8 @@ def _coco_writer(path: Path, info: dict[str, Any], truth: GroundTruth | None) ->
         file.write('\n],\n"annotations": [')
         annotations.seek(0)
         shutil.copyfileobj(annotations, file)
-        categories = [{"id": n, "name": name} for n, name in sorted(stream.categories.items())]
+        named = sorted(stream.categories.items())
+        categories = [{"id": n, "name": name, **stream.pose} for n, name in named]
         file.write(f'\n],\n"categories": {json.dumps(categories)},\n"info": {json.dumps(info)}}}\n')
 
 
@@ -165,28 +190,6 @@ def _csv_writer(path: Path) -> Iterator[Add]:
                 add_row((*place, found.labels[class_id], score, *box))
 
         yield add
-
-
-@contextmanager
-def _yolo_writer(folder: Path) -> Iterator[Add]:
-    names = OutputNames()
-    labels: tuple[str, ...] | None = None
-
-    def add(frame: Frame, found: Detections) -> None:
-        nonlocal labels
-        if labels != found.labels:
-            labels = found.labels
-            lines = "".join(f"{' '.join(label.split()) or '_'}\n" for label in labels)
-            write_bytes(folder / "classes.txt", lines.encode(errors="replace"))
-        height, width = frame.pixels.shape[:2]
-        inside = clip_boxes(found.boxes, width, height) / (width, height, width, height)
-        text = "".join(
-            f"{class_id} {' '.join(f'{value:.6f}' for value in box)}\n"
-            for class_id, box in zip(found.class_ids, centres_from_corners(inside), strict=True)
-        )
-        write_bytes(folder / "labels" / names.take(frame, ".txt"), text.encode(), durable=False)
-
-    yield add
 
 
 def _time(frame: Frame) -> float | None:
