@@ -135,7 +135,9 @@ class DraftDialog(QDialog):
         for field in self.fields.values():
             answers |= field.answer() or {}
         fields = self.fields.items()
-        self.candidates.mark({k: f.box.currentText() for k, f in fields if isinstance(f, ChoiceField)})
+        self.candidates.mark(
+            {k: f.box.currentText() for k, f in fields if isinstance(f, ChoiceField)}
+        )
         self.text.setPlainText(self.draft.text(answers, guess=False) if self.draft else "")
         self._refresh()
 

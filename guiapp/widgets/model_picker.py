@@ -15,7 +15,6 @@ from guiapp.widgets.picker import Picker, add_choice
 from workers.core.specs import ModelSpec
 from workers.models import catalog
 from workers.models.files.kinds import GRAPH_FILTER
-from workers.models.files.kinds import GRAPH_FILTER
 
 
 def _from_state(task: str, state: Any) -> ModelSpec | None:

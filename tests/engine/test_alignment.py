@@ -76,3 +76,20 @@ def test_outputs_that_cannot_be_told_apart_are_refused():
     a, b, c, d = np.random.default_rng(0).normal(size=(4, 1, 100))
     with pytest.raises(InputError, match="cannot be told which"):
         aligned({"scores": a, "classes": b}, {"one": c, "two": d})
+
+
+@pytest.mark.parametrize(
+    ("original", "copy"),
+    [
+        ([0, 0, 300.5, 200.5], [0, 0, 300.5, 200.5]),  # in the corner
+        ([0, 90.5, 300.5, 200.5], [0, 90.5, 300.5, 200.5]),  # at the edge
+        ([20.5, 30.5, 300.5, 200.5], [280.5, 190.5, 330.5, 240.5]),  # another box
+    ],
+)
+def test_one_box_after_nms_is_converted_but_may_settle_nothing(original, copy):
+    expected, wanted = np.zeros((2, 1, 10, 6))
+    expected[0, 0], wanted[0, 0] = [*original, 0.9, 56], [*copy, 0.8, 1]
+    found = {"Identity": wanted / [*SIZE, *SIZE, 1, 1]}
+    alignment = aligned({"output0": expected}, found)
+    np.testing.assert_allclose(alignment.apply(found, SIZE)["output0"], wanted, rtol=1e-5)
+    assert not alignment.settled

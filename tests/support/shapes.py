@@ -43,11 +43,11 @@ def turned(found, angle=0.5):
 SHAPED = {"masks": masked, "keypoints": posed, "quads": turned}
 
 
-def seg_graph(path):
+def seg_graph(path, columns=8):
     """As Ultralytics exports: a dog in the middle half of 64x64, whose mask is its left half."""
     rows, prototypes = np.zeros((84, 4 + 2 + 32)), np.zeros((1, 32, 16, 16))
     rows[0, :7] = 32, 32, 32, 32, 0, 0.9, 1
-    prototypes[0, 0] = np.where(np.arange(16) < 8, 5, -5)
+    prototypes[0, 0] = np.where(np.arange(16) < columns, 5, -5)
     metadata = {"names": "{0: 'cat', 1: 'dog'}", "task": "segment", "author": "Ultralytics"}
     outputs = {"output0": rows.T[None], "output1": prototypes}
     return constant_graph(path, {"images": [1, 3, 64, 64]}, outputs, metadata)

@@ -20,10 +20,12 @@ from workers.models.files.signature import Tensor, show
 
 Size = tuple[int, int]  # the width and height of the image input
 _LEAST_SIDE = 16  # below it, a change of units cannot be told from an error
+_LEAST_PIXELS = 4  # that a channel must reach, to be told from a score
 _MOST_CHANNELS = 2048
 _CLEARLY = 0.7  # of the next best error
 _SAME = 1e-3  # errors that are closer than this are those of like arrays
 UNLIKE = 0.9  # an error from which two outputs have next to nothing in common
+OWN_CARD = "Draft a card of its own with `framescope card draft`, and give that as its --model."
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,13 @@ class Units:
     """Some channels are x and y, which one file gives in pixels and the other in fractions."""
 
     axis: int
-    channels: tuple[int, ...]  # x and y in turn
-    y_first: bool
+    channels: tuple[int, ...]
+    directions: tuple[int, ...]  # of each channel: 0 for x, 1 for y
     to_pixels: bool
+    sure: bool  # False if a few boxes were all that there was to go by
 
     def apply(self, array: NDArray[Any], size: Size) -> NDArray[Any]:
-        sides = np.resize(size[::-1] if self.y_first else size, len(self.channels))
+        sides = np.take(size, self.directions)
         factors = np.ones(array.shape[self.axis], np.float32)
         factors[list(self.channels)] = sides if self.to_pixels else 1 / sides
         return array * factors.reshape(-1, *[1] * (array.ndim - 1 - self.axis))
@@ -72,8 +75,9 @@ class Alignment:
             if source.units:
                 units = "pixels" if source.units.to_pixels else "fractions"
                 steps.append(f"{len(source.units.channels)} channels made {units}")
-            if steps or source.name != name:
-                said.append(f"{name} from {source.name}{f' ({_and(steps)})' if steps else ''}")
+            how = f" ({' and '.join(steps)})" if steps else ""
+            if how or source.name != name:
+                said.append(f"{name} from {source.name}{how}")
         return said
 
 
@@ -101,7 +105,7 @@ def align(
                 raise _misfit(file, found, f"it cannot be told which is the model's {name!r}")
             settled = False
         sources[name] = ways[0]
-        settled &= _is_telling(found[ways[0].name])
+        settled &= _is_telling(found[ways[0].name]) and (not ways[0].units or ways[0].units.sure)
         options = {n: [s for s in rest if s.name != ways[0].name] for n, rest in options.items()}
     return Alignment({name: sources[name] for name in expected}, settled)
 
@@ -130,30 +134,46 @@ def _may_vary(expected: NDArray[Any], array: NDArray[Any], tensor: Tensor) -> bo
 
 
 def _units(expected: NDArray[Any], array: NDArray[Any], size: Size) -> Units | None:
-    """Channels that are a whole image's side larger or smaller than the original's."""
     floats = array.dtype.kind == expected.dtype.kind == "f"
     if not (floats and array.ndim in (2, 3) and array.size and expected.size):
         return None
-    side = math.sqrt(size[0] * size[1])
     for axis in sorted((array.ndim - 1, array.ndim - 2), key=lambda axis: array.shape[axis]):
         count = array.shape[axis]
-        if min(size) < _LEAST_SIDE or count != expected.shape[axis] or count > _MOST_CHANNELS:
-            continue
-        rest = tuple(other for other in range(array.ndim) if other != axis)
-        theirs, ours = (np.abs(a).max(rest).astype(float) for a in (array, expected))
-        with np.errstate(all="ignore"):
-            ratios = np.log(ours / theirs)
-        for to_pixels, pixels, logs in ((True, ours, ratios), (False, theirs, -ratios)):
-            # A score that quantizing has crushed can be as far off, but it is never large.
-            fitting = (np.abs(logs - math.log(side)) < math.log(2.5)) & (pixels > 4)
-            channels = tuple(np.flatnonzero(fitting).tolist())
-            if channels and len(channels) % 2 == 0:
-                off = [
-                    np.abs(logs[fitting] - np.log(np.resize(sides, len(channels)))).sum()
-                    for sides in (size, size[::-1])
-                ]
-                return Units(axis, channels, bool(off[1] < 0.5 * off[0]), to_pixels)
+        if min(size) >= _LEAST_SIDE and count == expected.shape[axis] and count <= _MOST_CHANNELS:
+            ours, theirs = (np.moveaxis(a, axis, 0).reshape(count, -1) for a in (expected, array))
+            for to_pixels, ends in ((True, (ours, theirs)), (False, (theirs, ours))):
+                if found := _coordinates(ends[0], ends[1], size):
+                    return Units(axis, found[0], found[1], to_pixels, found[2])
     return None
+
+
+def _coordinates(
+    pixels: NDArray[Any], fractions: NDArray[Any], size: Size
+) -> tuple[tuple[int, ...], tuple[int, ...], bool] | None:
+    """The rows that are an image's side apart, their directions, and whether that is sure."""
+    large, small = (np.abs(values).max(1).astype(float) for values in (pixels, fractions))
+    with np.errstate(all="ignore"):
+        ratios = np.log(large / small)
+        is_class = (pixels % 1 == 0).all(1)
+    side = math.log(size[0] * size[1]) / 2
+    # A score that quantizing has crushed can be as far off, but it is never large.
+    fitting = (np.abs(ratios - side) < math.log(2.5)) & (large > _LEAST_PIXELS)
+    # After NMS the two may hold different boxes, and their ratio then says less.
+    likely = (ratios > side / 2) & (large > _LEAST_PIXELS) & (small > 0) & (small <= 2) & ~is_class
+    channels = np.flatnonzero(fitting | likely)
+    if len(channels) < 2 or not (fitting.any() or len(channels) == 4):
+        return None
+    off = np.abs(ratios[channels, None] - np.log(size))
+    runs = [len(run) for run in np.split(channels, np.flatnonzero(np.diff(channels) > 1) + 1)]
+    in_pairs = not any(length % 2 for length in runs)
+    directions = off.argmin(1)
+    if in_pairs:
+        turns = np.arange(len(channels)) % 2
+        x_first, y_first = (np.choose(d, off.T).sum() for d in (turns, 1 - turns))
+        directions = 1 - turns if y_first < 0.5 * x_first else turns
+    in_corner = max(runs) < 4 and (small < _LEAST_PIXELS / max(size)).any()
+    sure = in_pairs and fitting[channels].all() and not in_corner
+    return tuple(channels.tolist()), tuple(directions.tolist()), bool(sure)
 
 
 def _error(array: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -188,10 +208,3 @@ def _is_telling(array: NDArray[Any]) -> bool:
 def _misfit(file: object, found: Mapping[str, NDArray[Any]], problem: str) -> InputError:
     shapes = ", ".join(f"{name!r} {show(array.shape)}" for name, array in found.items())
     return InputError(f"{file} has the outputs {shapes}; {problem}.", OWN_CARD)
-
-
-def _and(steps: Sequence[str]) -> str:
-    return " and ".join(steps)
-
-
-OWN_CARD = "Draft a card of its own with `framescope card draft`, and give that as its --model."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,8 +24,6 @@ from workers.tasks import card_support, get_task
 from workers.tasks.base import View
 
 _FIRST_ROUND = 4  # frames, on which hopeless choices drop out
-_MARGIN = 1.08  # by which a choice must beat the first guess; less is chance
-_USUAL_MARGIN = 1.5  # the same, where that guess is the habit of a family that was recognised
 _CLOSE = 0.7  # of the best confidence
 _MOST_SHOWN = 3
 _PICTURE_SIDE = 640
@@ -53,13 +52,24 @@ def tried(
             for done, option in enumerate(options):
                 yield Progress(f"Trying {question.title.lower()}", done, len(options), "choices")
                 scores.append(trial.evidence(option, count).confidence)
-            scores[0] *= _USUAL_MARGIN if question.basis else _MARGIN
-            best = options[int(np.argmax(scores))]
+            best = options[_winner(scores, usual=bool(question.basis))]
             hopeful = np.array(scores) >= max(scores) / 3
             options = [options[0], *(o for o, h in zip(options[1:], hopeful[1:], strict=True) if h)]
         picks = best
     yield Progress("Drawing the results")
     return trial.conclude(picks, varied)
+
+
+def _winner(scores: Sequence[float], *, usual: bool) -> int:
+    """The choices come likeliest first, so a later one must win by more than chance.
+
+    A count varies by its square root. The habit of a recognised family gets twice the allowance.
+    """
+    best = 0
+    for rival, score in enumerate(scores):
+        chance = math.sqrt(scores[best] + 0.25) * (1 if usual and best == 0 else 0.5)
+        best = rival if score > scores[best] + chance else best
+    return best
 
 
 class _Trial:

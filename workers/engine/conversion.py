@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -75,9 +74,9 @@ class Conversion:
         return self._alignment.apply(outputs, size)
 
     def close(self) -> None:
-        if self._session is not None:
-            with closing(self._session):
-                self._session = None
+        session, self._session = self._session, None
+        if session is not None:
+            session.close()
 
     def _align(self, inputs: Arrays, outputs: Arrays, size: Size | None) -> Alignment:
         self._session = self._session or self._open_original()
@@ -85,13 +84,9 @@ class Conversion:
         alignment = align(expected, outputs, self._signature.outputs, size, self._copy.path)
         if alignment.settled:
             self.close()
-            if all(source.error > UNLIKE for source in alignment.sources.values()):
-                report(
-                    Notice(
-                        f"{self._copy.path.name} gives outputs that are unlike the model's own. It "
-                        "is broken, or it takes other pixel values and needs a card of its own."
-                    )
-                )
+            if unlike := [n for n, source in alignment.sources.items() if source.error > UNLIKE]:
+                problem = f"{self._copy.path.name} gives {unlike[0]!r} unlike the model's own."
+                report(Notice(f"{problem} It is broken, or it needs a card of its own."))
         return alignment
 
     def _open_original(self) -> Session:

@@ -1,13 +1,15 @@
 """The registry of tasks. Each is a folder here, and shared code knows none of them by name.
 
 A task's folder has `task.py`, whose `TASK` describes it, and `cards.py`, whose `CARDS` says how its
-model cards work. Its `__init__.py` lists the commands in its `command.py`. `presets.toml` and
-`examples/` are optional. All of it is imported on demand, so that a command starts quickly.
+model cards work. Its `__init__.py` lists the commands in its `command.py`. `presets.toml`,
+`examples/` and `fitting.py`, whose `RESIDUAL` serves `card fit`, are optional. All of it is
+imported on demand, so that a command starts quickly.
 """
 
 from __future__ import annotations
 
 import importlib
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from workers.core.errors import UsageError
@@ -15,6 +17,7 @@ from workers.core.errors import UsageError
 if TYPE_CHECKING:
     from workers.models.cards.support import CardSupport
     from workers.tasks.base import Task
+    from workers.tasks.fitting import Residual
 
 TASKS = (
     "embed",
@@ -40,6 +43,12 @@ def all_tasks() -> list[Task]:
 def card_support(name: str) -> CardSupport:
     support: CardSupport = importlib.import_module(f"{_package(name)}.cards").CARDS
     return support
+
+
+def residual_type(name: str) -> type[Residual]:
+    if find_spec(module := f"{_package(name)}.fitting") is None:
+        return importlib.import_module(f"{__name__}.fitting").Residual
+    return importlib.import_module(module).RESIDUAL
 
 
 def task_commands() -> dict[str, tuple[str, str]]:

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
 from guiapp import theme
 from guiapp.panel import Panel
 from guiapp.panels.compare.charts import badge
+from guiapp.panels.compare.fit_page import FitPage
 from guiapp.panels.compare.frame_page import FramePage
 from guiapp.panels.compare.layers_page import LayersPage
 from guiapp.panels.compare.mend_page import MendPage
@@ -137,6 +138,7 @@ class ComparePanel(Panel):
             "Trace this frame", self._trace, "Ctrl+Shift+R", icon="layers-search-outline"
         )
         add("Mend…", lambda: self.show_page(self.mend), icon="wrench-outline")
+        add("Fit the card to my pipeline…", lambda: self.show_page(self.fit), icon="tune-variant")
         self.report = add(
             "Save the report…", self._save_report, "Ctrl+E", icon="file-chart-outline"
         )
@@ -148,9 +150,12 @@ class ComparePanel(Panel):
         self.results = ResultsPage(self.state)
         self.layers = LayersPage(self, self.state, self.frame.engines)
         self.mend = MendPage(self, self.state, self.frame.engines, self.scopes.scope)
+        self.fit = FitPage(
+            self, self.state, self.frame.engines, lambda: self.selection.scope(self.scopes.kind)
+        )
         self.pages = QTabWidget()
-        pages = self.frame, self.rankings, self.results, self.layers, self.mend
-        titles = "Frame", "Rankings", "Results", "Layers", "Mixed precision"
+        pages = self.frame, self.rankings, self.results, self.layers, self.mend, self.fit
+        titles = "Frame", "Rankings", "Results", "Layers", "Mixed precision", "My pipeline"
         self._tabs: dict[QWidget, QScrollArea] = {
             page: QScrollArea(widgetResizable=True) for page in pages
         }

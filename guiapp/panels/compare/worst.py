@@ -49,7 +49,7 @@ class ComparisonPicker(Picker):
                 f"{entry.when}   {_title(entry)}",
                 partial(self._sweeps.open, entry.folder),
                 aside=counted(len(entry.plan), "frame") if entry.finished else "unfinished",
-                tip="\n".join(entry.plan.labels),
+                tip="\n".join(entry.labels),
                 chosen=results is not None and results.comparison.entry.folder == entry.folder,
             )
         if not self._sweeps.entries:

@@ -8,9 +8,10 @@ import psutil
 import pytest
 from PIL import Image
 
-from tests.support.comparing import colour_card, colour_folder
+from tests.support.comparing import colour_card, colour_folder, colour_frames
 from tests.support.matchers import panning_frames, tiny_superpoint_lightglue
 from tests.support.processes import wait_until_ended
+from tests.support.ready_files import as_ir
 from tests.support.siglip import tiny_siglip
 from tests.support.tiny_detectors import tiny_detr
 from workers.compare import journal, saved
@@ -86,3 +87,14 @@ def test_torch_models_export_for_a_host(task):
             results.append(getattr(engine.predict(images).value[0], column))
     assert len(results[0])
     np.testing.assert_allclose(results[1], results[0], atol=1e-4)
+
+
+def test_an_ir_s_weights_go_to_the_host_with_it(server, tmp_path):
+    server.add_host("full", sys.executable)
+    card, frames = colour_card(tmp_path / "model"), colour_frames(1)
+    file = as_ir(card.with_name("colours.onnx"), tmp_path / "my copy.xml")
+    masks = []
+    for spec in (None, EngineSpec("openvino", device="cpu", host="full", file=file)):
+        with LoadedEngine(ModelSpec("segment", str(card)), spec) as engine:
+            masks.append(engine.predict(frames).value[0].classes)
+    np.testing.assert_array_equal(*masks)

@@ -21,7 +21,7 @@ USUAL = ["resize", "mean"]
     ("inputs", "outputs", "expected", "asked"),
     [
         (IMAGE, {"y": np.ones((1, 512))}, {"task": "embed"}, USUAL),
-        (IMAGE, {"y": NOISE}, {"task": "embed"}, USUAL),
+        (IMAGE, {"y": NOISE}, {"task": "embed"}, [*USUAL, "pooling"]),
         (IMAGE, {"y": np.ones((1, 512, 2, 2))}, {"task": "embed"}, USUAL),
         (
             ANY_SIZE,
@@ -58,9 +58,14 @@ USUAL = ["resize", "mean"]
             IMAGE,
             {"y": np.full((1, 300, 85), 0.5)},
             {"style": "yolo", "box_units": "fraction"},
-            ["labels"],
+            [*USUAL, "style", "objectness", "labels", "interpolation", "pad_value", "nms_iou"],
         ),
-        (IMAGE, {"y": np.zeros((1, 300, 6))}, {"style": "final", "pad_value": 114}, ["labels"]),
+        (
+            IMAGE,
+            {"y": np.zeros((1, 300, 6))},
+            {"style": "final", "pad_value": 114},
+            [*USUAL, "box_units", "labels", "interpolation", "pad_value"],
+        ),
     ],
 )
 def test_what_is_inferred_and_what_is_asked(tmp_path, cli, load, inputs, outputs, expected, asked):

@@ -99,8 +99,12 @@ def test_model_api_keys_of_an_ir(tmp_path):
     signature = read_signature(as_ir(source, tmp_path / "a.xml", half=True, info=info))
     assert (signature.labels, signature.precision) == (("cat", "dog"), "fp16")
     assert signature.stated == {
-        "channel_order": "bgr", "value_range": 255, "mean": [3, 2, 1], "std": [1],
-        "resize": "pad", "pad_value": 114,
+        "channel_order": "bgr",
+        "value_range": 255,
+        "mean": [3, 2, 1],
+        "std": [1],
+        "resize": "pad",
+        "pad_value": 114,
     }
 
 

@@ -91,82 +91,115 @@ LAYOUTS = {
     "yolov8": ("yolo", IMAGE, {"y": v8()}, NAMES, ""),
     "yolov8 with no metadata": ("yolo", IMAGE, {"y": v8()}, {}, ""),
     "yolov5": (
-        *("yolo", IMAGE),
+        "yolo",
+        IMAGE,
         *({"y": table(252, [32, 32, 8, 8, 0, 0.5, 0.5], [*CENTRED, 1, 0, 0.9])}, {}, ""),
     ),
     "yolov8-seg": ("yolo", IMAGE, {"y": v8(COEFFICIENTS), "p": prototypes()}, SEGMENT, "masks"),
-    "yolov8-seg, stripped": ("yolo", IMAGE, {"p": prototypes(), "y": v8(COEFFICIENTS)}, {}, "masks"),
+    "yolov8-seg, stripped": (
+        "yolo",
+        IMAGE,
+        {"p": prototypes(), "y": v8(COEFFICIENTS)},
+        {},
+        "masks",
+    ),
     "yolov8-pose": ("yolo", IMAGE, {"y": v8(POINTS.ravel())}, POSE, "keypoints"),
     "yolov8-obb": ("yolo", IMAGE, {"y": v8([np.pi / 2])}, OBB, "quads"),
     "yolov10": ("final", IMAGE, {"y": finished()}, {**NAMES, "end2end": "True"}, ""),
-    "seg, finished": ("final", IMAGE, {"y": finished(*COEFFICIENTS), "p": prototypes()}, SEGMENT, "masks"),
+    "seg, finished": (
+        "final",
+        IMAGE,
+        {"y": finished(*COEFFICIENTS), "p": prototypes()},
+        SEGMENT,
+        "masks",
+    ),
     "pose, finished": ("final", IMAGE, {"y": finished(*POINTS.ravel())}, POSE, "keypoints"),
     "obb, finished": ("final", IMAGE, {"y": finished(np.pi / 2, box=CENTRED)}, OBB, "quads"),
     "Ultralytics' RT-DETR": (
-        *("yolo", IMAGE, {"y": table(300, [0.5, 0.5, 0.1, 0.1, 0, 0], [*CENTRED / 64, 0, 0.9]).swapaxes(1, 2)}),
+        *(
+            "yolo",
+            IMAGE,
+            {"y": table(300, [0.5, 0.5, 0.1, 0.1, 0, 0], [*CENTRED / 64, 0, 0.9]).swapaxes(1, 2)},
+        ),
         *({**NAMES, "head": "RTDETRDecoder"}, ""),
     ),
     "yolox": (
-        *("yolox", IMAGE),
+        "yolox",
+        IMAGE,
         *({"output": table(84, [0] * 7, [1, 0.5, np.log(4), np.log(4), 1, 0, 0.9], 34)}, {}, ""),
     ),
     "yolov5, cut": ("yolo-anchors", IMAGE, named(anchor_maps()), {}, ""),
     "yolov5, cut, five axes": (
-        *("yolo-anchors", IMAGE),
+        "yolo-anchors",
+        IMAGE,
         named(m.reshape(1, 3, 7, *m.shape[2:]).transpose(0, 1, 3, 4, 2) for m in anchor_maps()),
-        *({}, ""),
+        {},
+        "",
     ),
     "yolov8, cut": ("yolo-dfl", IMAGE, named(dfl_maps()), {}, ""),
     "yolov8, cut in six, channels last": (
-        *("yolo-dfl", IMAGE),
+        "yolo-dfl",
+        IMAGE,
         named(m.transpose(0, 2, 3, 1) for m in dfl_maps(slice(64, None)) + dfl_maps(slice(64))),
-        *({}, ""),
+        {},
+        "",
     ),
     "nanodet": (
-        *("nanodet", IMAGE),
+        "nanodet",
+        IMAGE,
         *({"y": table(85, [0, 0] + [-1] * 32, [0, 0.9, *bins(8, 1, 1.5, 3, 2.5)], 34)}, {}, ""),
     ),
     "ssd": ("ssd", IMAGE, {"a": table(1200, [1, 0, 0], [0.1, 0, 0.9]), "b": dense()}, {}, ""),
     "yolo-nas": ("ssd", IMAGE, {"a": dense() * 64, "b": table(1200, [0, 0], [0, 0.9])}, {}, ""),
     "yolov4": (
-        *("ssd", IMAGE),
+        "ssd",
+        IMAGE,
         *({"boxes": dense()[:, :, None], "confs": table(1200, [0, 0], [0, 0.9])}, {}, ""),
     ),
     "rf-detr": (
-        *("detr", IMAGE),
+        "detr",
+        IMAGE,
         {
             "dets": table(9, [0.5] * 4, CENTRED / 64),
             "labels": table(9, [-9, -9], [-9, logit(0.9)]),
-            "masks": np.tile(prototypes()[:, :1], (1, 9, 1, 1)) - 99 * (np.abs(np.arange(16) - 8.5) > 4)[:, None] - 99 * (np.arange(16) < 2),
+            "masks": np.tile(np.pad(np.ones((8, 4)), ((5, 3), (2, 10))) - 0.5, (1, 9, 1, 1)),
         },
-        *({}, "masks"),
+        {},
+        "masks",
     ),
     "rt-detr": ("final", SIZES, {"labels": ONE, "boxes": PAIR, "scores": SCORE}, {}, ""),
     "EfficientNMS": (
-        *("final", IMAGE),
+        "final",
+        IMAGE,
         {"num_dets": [[1]], "det_boxes": PAIR, "det_scores": [[0.9, 0.8]], "det_classes": ONE},
-        *({}, ""),
+        {},
+        "",
     ),
     "torchvision": (
         *("final", {"images": [3, 64, 64]}),
         *({"a": PAIR[0], "b": ONE[0] + 1, "c": SCORE[0]}, {}, ""),
     ),
     "torchvision's Keypoint R-CNN": (
-        *("final", IMAGE),
+        "final",
+        IMAGE,
         {"boxes": PAIR[0], "labels": ONE[0] + 1, "scores": SCORE[0], "keypoints": [POINTS] * 2},
-        *({}, "keypoints"),
+        {},
+        "keypoints",
     ),
     "yolov7": ("yolov7", IMAGE, {"output": [[0, *DOG, 1, 0.9]]}, {}, ""),
     "DetectionOutput": (
-        *("detection-output", IMAGE),
+        "detection-output",
+        IMAGE,
         *({"y": [[[[0, 2, 0.9, *DOG / 64], [-1] + [0] * 6, [0, 1, 0.8, 0, 0, 1, 1]]]]}, {}, ""),
     ),
     "mmdeploy": (
-        *("mmdeploy", IMAGE),
+        "mmdeploy",
+        IMAGE,
         *({"dets": np.dstack([PAIR, SCORE]), "labels": ONE, "masks": HALF_MASK}, {}, "masks"),
     ),
     "mmdeploy, rotated": (
-        *("mmdeploy", IMAGE),
+        "mmdeploy",
+        IMAGE,
         *({"dets": [[[*CENTRED, np.pi / 2, 0.9]]], "labels": [[1]]}, {}, "quads"),
     ),
     "paddle": (
@@ -175,7 +208,8 @@ LAYOUTS = {
         *({"nms.0": [[1, 0.9, *DOG], [-1, 0, 0, 0, 0, 0]], "nms.2": [2]}, {}, ""),
     ),
     "TensorFlow's API": (
-        *("tensorflow", NHWC),
+        "tensorflow",
+        NHWC,
         {
             "detection_anchor_indices": [[7.0, 3]],
             "detection_boxes": YXYX,
@@ -185,13 +219,15 @@ LAYOUTS = {
             "num_detections": [2.0],
             "raw_detection_boxes": dense(),
         },
-        *({}, ""),
+        {},
+        "",
     ),
     "TFLite's post-processing": (
-        *("tensorflow", NHWC),
+        "tensorflow",
+        NHWC,
         *({"c:1": [[0.9, 0.8]], "c:3": YXYX, "c:0": [1.0], "c:2": ONE + 0.0}, {}, ""),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.fixture
@@ -238,8 +274,12 @@ def test_every_decoder_is_tried():
     assert {layout[0] for layout in LAYOUTS.values()} == DECODERS.keys() - {"custom"}
 
 
-@pytest.mark.parametrize("layout", [name for name, layout in LAYOUTS.items() if "task" in layout[3]])
-def test_a_card_that_leaves_the_extra_columns_out_gets_them_from_the_graph(tmp_path, runner, layout):
+@pytest.mark.parametrize(
+    "layout", [name for name, layout in LAYOUTS.items() if "task" in layout[3]]
+)
+def test_a_card_that_leaves_the_extra_columns_out_gets_them_from_the_graph(
+    tmp_path, runner, layout
+):
     _, inputs, outputs, metadata, column = LAYOUTS[layout]
     file = constant_graph(tmp_path / "a.onnx", inputs, outputs, metadata)
     card = read_card(write_card(file, "detect", 'labels = ["cat", "dog"]'))
@@ -285,7 +325,17 @@ def test_the_users_own_function_runs_once_it_is_trusted(tmp_path, runner, cli):
     refusal = cli("card", "draft", file, "--task", "detect", expect=2).err
     assert "decode=FILE.py:FUNCTION" in refusal and "tensor task" in refusal
     (code := tmp_path / "mine.py").write_text(DECODE)
-    cli("card", "draft", file, "-o", path, "--set", f"decode={code}:decode", "--set", "labels=['cat', 'dog']")
+    cli(
+        "card",
+        "draft",
+        file,
+        "-o",
+        path,
+        "--set",
+        f"decode={code}:decode",
+        "--set",
+        "labels=['cat', 'dog']",
+    )
     assert read_card(path).decode == "mine.py:decode"
     with pytest.raises(InputError, match="have not agreed"):
         runner.model(read_card(path))
@@ -309,7 +359,11 @@ def test_the_users_own_function_runs_once_it_is_trusted(tmp_path, runner, cli):
     "outputs",
     [
         {"y": RANDOM.random((1, 40, 3))},
-        {f"{kind}{n}": RANDOM.random((1, n, side)) for n in (64, 16) for kind, side in (("s", 1), ("b", 4))},
+        {
+            f"{kind}{n}": RANDOM.random((1, n, side))
+            for n in (64, 16)
+            for kind, side in (("s", 1), ("b", 4))
+        },
     ],
 )
 def test_an_unknown_layout_is_no_detector(tmp_path, runner, outputs):

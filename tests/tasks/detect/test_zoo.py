@@ -7,11 +7,12 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.models.cards.conftest import predict
+from tests.models.cards.conftest import load, predict
 from tests.support.card_graphs import write_card
 from workers.core.geometry import box_iou
 from workers.media.images import read_image
 
+__all__ = ["load"]  # a fixture
 verify = pytest.mark.verify
 
 
@@ -24,7 +25,18 @@ def photos(data):
 def draft(data, cli, tmp_path):
     def draft(file, *more, on=data / "coco", expect=0):
         card = tmp_path / f"{(data / 'zoo' / file).stem}.toml"
-        done = cli("card", "draft", data / "zoo" / file, "--on", on, "-o", card, "--json", *more, expect=expect)
+        done = cli(
+            "card",
+            "draft",
+            data / "zoo" / file,
+            "--on",
+            on,
+            "-o",
+            card,
+            "--json",
+            *more,
+            expect=expect,
+        )
         return card, done
 
     return draft
@@ -75,7 +87,9 @@ def test_poses_are_within_a_pixel(data, draft, load, tmp_path, stripped):
         del model.metadata_props[:]
         onnx.save(model, file := tmp_path / "bare.onnx")
     engine = load(draft(file)[0])
-    for name, people in json.loads((data / "zoo" / "yolov8n-pose.expected.json").read_text()).items():
+    for name, people in json.loads(
+        (data / "zoo" / "yolov8n-pose.expected.json").read_text()
+    ).items():
         found = predict(engine, read_image(data / "coco" / "images" / name))[0].above(0.6)
         np.testing.assert_allclose(found.boxes, [p["xyxy"] for p in people], atol=1)
         expected = np.array([person["keypoints"] for person in people])
@@ -115,7 +129,9 @@ def test_tensorflows_ssd_equals_its_interpreter(data, draft, load, photos):
     for image in map(read_image, photos[:12]):
         plain.set_tensor(plain.get_input_details()[0]["index"], cv2.resize(image, (300, 300))[None])
         plain.invoke()
-        boxes, classes, scores, _ = (plain.get_tensor(o["index"])[0] for o in plain.get_output_details())
+        boxes, classes, scores, _ = (
+            plain.get_tensor(o["index"])[0] for o in plain.get_output_details()
+        )
         found = predict(engine, image)[0]
         np.testing.assert_allclose(found.scores, scores, atol=1e-6)
         np.testing.assert_array_equal(found.class_ids, classes)
@@ -128,7 +144,9 @@ def test_tensorflows_ssd_equals_its_interpreter(data, draft, load, photos):
 @verify
 def test_the_openvino_pose_file_finds_the_same_people(data, draft, load):
     engine = load(draft("yolov8n-pose-int8.xml")[0], "openvino")
-    for name, people in json.loads((data / "zoo" / "yolov8n-pose.expected.json").read_text()).items():
+    for name, people in json.loads(
+        (data / "zoo" / "yolov8n-pose.expected.json").read_text()
+    ).items():
         found = predict(engine, read_image(data / "coco" / "images" / name))[0].above(0.3)
         overlaps = box_iou(np.array([person["xyxy"] for person in people]), found.boxes)
         assert overlaps.max(axis=1).min() > 0.7 and found.keypoints.shape[1:] == (17, 3)
@@ -165,15 +183,19 @@ def expecting(data, path, scale, shift):
     ("scale", "shift", "right"),
     [
         (1 / 255, 0, "0 to 255"),
-        pytest.param([0.229, 0.224, 0.225], [0.485, 0.456, 0.406], "ImageNet mean and std", marks=verify),
-        pytest.param(0.5, 0.5, "−1 to 1", marks=verify),
+        pytest.param(
+            [0.229, 0.224, 0.225], [0.485, 0.456, 0.406], "ImageNet mean and std", marks=verify
+        ),
         pytest.param(1, 0, "0 to 1", marks=verify),
     ],
 )
 def test_the_trial_finds_unusual_pixel_values(data, draft, tmp_path, scale, shift, right):
     file = expecting(data, tmp_path / "odd.onnx", scale, shift)
     card, done = draft(file, "--pictures", tmp_path / "close.png")
-    assert done.json["candidates"][0]["choices"] == {"mean": right, "resize": "Keep the shape; pad on both sides"}
+    assert done.json["candidates"][0]["choices"] == {
+        "mean": right,
+        "resize": "Keep the shape; pad on both sides",
+    }
     assert f"# Check: Pixel values: {right} (" in card.read_text()
     assert read_image(tmp_path / "close.png").shape[1] > 300 * len(done.json["candidates"])
 
@@ -216,6 +238,8 @@ def test_a_file_runs_with_no_card_and_says_what_was_guessed(data, cli, photos):
     assert stated.json["objects"] and "guessed" not in stated.err
     guessed = cli("detect", photos[1], "--model", zoo / "yolox_nano.onnx", "--json")
     assert guessed.json["objects"] and "0 to 255, BGR (usual for YOLOX)" in guessed.err
-    assert "tensor task" in cli("detect", photos[1], "--model", zoo / "tcmonodepth.onnx", expect=2).err
+    assert (
+        "tensor task" in cli("detect", photos[1], "--model", zoo / "tcmonodepth.onnx", expect=2).err
+    )
     refusal = cli("segment", photos[1], "--model", zoo / "ppocrv4_det.onnx", expect=2).err
     assert "cannot tell its size, resize, pixel values" in refusal

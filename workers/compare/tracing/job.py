@@ -176,16 +176,12 @@ def _set_up(request: TraceRequest) -> Iterator[_Setup]:
         tracer: Tracer | FileTracer
         files = reference.builder.file(run[0]).path, other.builder.file(other_graph).path
         if any(map(is_readable, files)) and all(map(is_graph_file, files)):
-            given = run[1]
+            own_run = run
             if request.other_model is not None:  # its own card may feed it otherwise
-                given = next(
-                    r[1] for r in record_runs(other, images, settings)[1] if r[0].name == name
+                own_run = next(
+                    r for r in record_runs(other, images, settings)[1] if r[0].name == name
                 )
-            ends = (reference, run[0], run[1]), (other, other_graph, given)
-            sides = [open_side(engine, g, engine.feed(g, inputs)) for engine, g, inputs in ends]
-            reference.release()
-            other.release()
-            tracer = FileTracer(*sides)
+            tracer = FileTracer(open_side(reference, run), open_side(other, own_run))
             plain = tracer.plain_error
             notes += tracer.notes()
         else:

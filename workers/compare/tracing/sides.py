@@ -16,7 +16,7 @@ import onnx
 from workers.backends.base import TensorSpec
 from workers.compare.tracing import pairing
 from workers.core.progress import check_cancelled, listening
-from workers.engine.edited_graphs import built_copy, run_exactly
+from workers.engine.edited_graphs import GraphRun, built_copy, run_exactly
 from workers.engine.loaded import LoadedEngine
 from workers.graph import onnx_graph
 from workers.graph.graph_files import GraphFile
@@ -134,6 +134,8 @@ class ReadySide(FileSide):
                 return built.run(inputs)
 
 
-def open_side(engine: LoadedEngine, graph: Graph, feed: Arrays) -> FileSide:
+def open_side(engine: LoadedEngine, run: GraphRun) -> FileSide:
+    graph, feed = run[0], engine.feed(run[0], run[1])
+    engine.release()
     is_ready = ready.is_readable(engine.builder.file(graph).path)
     return (ReadySide if is_ready else OnnxSide)(engine, graph, feed)

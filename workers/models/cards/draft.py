@@ -92,7 +92,9 @@ class Draft:
         lines = [" ".join(note.split()) for note in notes]
         for key in (key for key in values if key not in tables):
             guessed = key in self.assumed and key not in answers
-            lines.append(_line(key, values[key]) + f"  # a guess: {self.assumed.get(key)}" * guessed)
+            lines.append(
+                _line(key, values[key]) + f"  # a guess: {self.assumed.get(key)}" * guessed
+            )
         for name, table in tables.items():
             lines += ["", f"[{_key(name)}]", *(_line(key, value) for key, value in table.items())]
         return "\n".join(lines) + "\n"

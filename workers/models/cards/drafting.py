@@ -150,7 +150,9 @@ class Drafter:
             ways.sort(key=lambda way: usual is None or way != usual.resize)
             choices = tuple(Choice(_RESIZES[way], {"resize": way}) for way in ways)
             hint = "How a frame gets that size."
-            self.questions.append(Question("resize", "Resize", hint, choices, basis=basis, tried=True))
+            self.questions.append(
+                Question("resize", "Resize", hint, choices, basis=basis, tried=True)
+            )
         grey = image.side(-3 if layout == "nchw" else -1) == 1
         if not image.dtype.startswith("float"):
             values = {k: v for k, v in values.items() if k not in _PIXEL_KEYS}
@@ -161,7 +163,9 @@ class Drafter:
     def _stated(self, usual: hints.Convention | None, known: Values) -> Values:
         """From the least certain source to the most. Pixel values come from one source alone."""
         sources = [known, hints.stated_processing(self.file, self.signature.metadata)]
-        sources.append({k: v for k, v in self.signature.stated.items() if k in ImageCard.model_fields})
+        sources.append(
+            {k: v for k, v in self.signature.stated.items() if k in ImageCard.model_fields}
+        )
         if usual is not None and usual.stated and usual.pixels is not None:
             self.is_stated = True
             sources.append({"resize": usual.resize, **usual.pixels.values, **usual.keys})
@@ -179,7 +183,9 @@ class Drafter:
         else:
             basis = ""
         hint = "What the model was trained on. A wrong choice gives poor results, not an error."
-        self.questions.append(Question("mean", "Pixel values", hint, options, basis=basis, tried=True))
+        self.questions.append(
+            Question("mean", "Pixel values", hint, options, basis=basis, tried=True)
+        )
 
     def settle_labels(self, count: int | None, usual: Choice | None = None) -> None:
         for names in self.stated_labels():

@@ -50,8 +50,12 @@ def card_of(task: str, path: Path, try_file: TryFile | None = None) -> tuple[Car
     with try_file(path) if try_file else nullcontext() as try_graph:
         graph = Drafter(path.absolute(), signature, try_graph)
     likeliest = graph.likeliest_task()
-    if task and card_support(task).recognise(graph) < 0.5 < card_support(likeliest).recognise(graph):
-        raise UsageError(f"{path} looks like a model for {likeliest}, not for {task}.", _offer(path))
+    if task and card_support(task).recognise(graph) < 0.5 < card_support(likeliest).recognise(
+        graph
+    ):
+        raise UsageError(
+            f"{path} looks like a model for {likeliest}, not for {task}.", _offer(path)
+        )
     draft = graph.draft(task or likeliest)
     if blind := [q.title.lower() for q in draft.questions if not (q.choices and q.basis)]:
         raise UsageError(

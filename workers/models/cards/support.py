@@ -25,7 +25,7 @@ Predict = Callable[..., Sequence[Any]]  # from images and settings, a result for
 class Evidence:
     """What a model's results on some frames say of its card."""
 
-    confidence: float  # higher for better pre-processing
+    confidence: float  # about how many sure results there are; more with better pre-processing
     summary: str  # of the results, in a few words
     junk: str = ""  # a clause: why they are wrong, whatever the frames show
     doubt: str = ""  # a clause: why these frames confirm nothing

@@ -20,12 +20,26 @@ from workers.models.files.stated import pixel_keys
 
 _MAX_BYTES = 256 << 20
 _DTYPES = {
-    "FP32": "float32", "FP16": "float16", "FP64": "float64", "BOOL": "bool", "U8": "uint8",
-    "I8": "int8", "U16": "uint16", "I16": "int16", "I32": "int32", "I64": "int64",
+    "FP32": "float32",
+    "FP16": "float16",
+    "FP64": "float64",
+    "BOOL": "bool",
+    "U8": "uint8",
+    "I8": "int8",
+    "U16": "uint16",
+    "I16": "int16",
+    "I32": "int32",
+    "I64": "int64",
 }
 _PRECISIONS = {
-    "f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8",
-    "i4": "int4", "u4": "int4", "nf4": "int4",
+    "f32": "fp32",
+    "f16": "fp16",
+    "bf16": "bf16",
+    "i8": "int8",
+    "u8": "int8",
+    "i4": "int4",
+    "u4": "int4",
+    "nf4": "int4",
 }
 _MOVING = {
     *("Const", "Convert", "FakeQuantize", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Tile"),

@@ -24,8 +24,18 @@ from workers.models.files.tflite_metadata import TensorMetadata, packed_texts, p
 _CODES, _GRAPHS, _BUFFERS, _METADATA, _SIGNATURES = 1, 2, 4, 6, 7  # of the model
 _TENSORS, _INPUTS, _OUTPUTS, _OPERATORS = range(4)  # of a graph
 DTYPES = {
-    0: "float32", 1: "float16", 2: "int32", 3: "uint8", 4: "int64", 6: "bool", 7: "int16",
-    9: "int8", 10: "float64", 12: "uint64", 15: "uint32", 16: "uint16",
+    0: "float32",
+    1: "float16",
+    2: "int32",
+    3: "uint8",
+    4: "int64",
+    6: "bool",
+    7: "int16",
+    9: "int8",
+    10: "float64",
+    12: "uint64",
+    15: "uint32",
+    16: "uint16",
 }
 _PRECISIONS = {0: "fp32", 1: "fp16", 3: "int8", 9: "int8", 17: "int4", 18: "bf16", 20: "int4"}
 # The file gives this operator's outputs neither shapes nor telling names.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -21,6 +21,7 @@ _LABELS = (
     re.compile(r"(label|class|category)(s|name)?"),
     re.compile(r"(label|class|category)(id|index|idx)|target|synset|wnid"),
 )
+_SCORE = re.compile(r"score|confidence|conf|probability|prob")
 _MAX_BYTES = 256 << 20
 _HEADER_WITHIN = 30  # rows; a title or notes may stand above it
 
@@ -34,12 +35,42 @@ class _Columns:
     count: int
     first_row: int
     source_and_index: tuple[int, ...] = ()  # as `classify -o` names a video's frame
+    headings: tuple[str, ...] = ()
 
 
 def read_label_table(path: Path) -> dict[str, str]:
     """Each file's label. A row with an empty label labels nothing."""
     rows, columns = _table(path)
     labels: dict[str, str] = {}
+    for line, name, cells in _labelled_rows(path, rows, columns):
+        label = cells[columns.label]
+        if labels.setdefault(frame_name(name), label) != label:
+            raise InputError(
+                f"{path}, line {line}: {name} is labelled both "
+                f"{labels[frame_name(name)]!r} and {label!r}.",
+                "Give each file one class.",
+            )
+    return labels
+
+
+def read_ranked_table(path: Path) -> dict[str, list[tuple[str, str]]]:
+    """Each file's labels and scores, best first: in rows, or under `label_2`, `score_2`..."""
+    rows, columns = _table(path)
+    keys = columns.headings
+    ranks = [(columns.label, _matching(_SCORE, keys))]
+    while (label := f"label{len(ranks) + 1}") in keys:
+        ranks.append((keys.index(label), _matching(re.compile(f"score{len(ranks) + 1}"), keys)))
+    ranked: dict[str, list[tuple[str, str]]] = {}
+    for _, name, cells in _labelled_rows(path, rows, columns):
+        top = ((cells[at], cells[score[0]] if score else "") for at, score in ranks if cells[at])
+        ranked.setdefault(frame_name(name), []).extend(top)
+    return ranked
+
+
+def _labelled_rows(
+    path: Path, rows: Sequence[Row], columns: _Columns
+) -> Iterator[tuple[int, str, list[str]]]:
+    """The line number, the file and the cells."""
     for line, cells in rows[columns.first_row :]:
         if any(cells[columns.count :]):
             raise InputError(
@@ -50,16 +81,11 @@ def read_label_table(path: Path) -> dict[str, str]:
         name, label = cells[columns.file], cells[columns.label]
         if not name and all(place := [cells[column] for column in columns.source_and_index]):
             name = "#".join(place)
-        if name and label and labels.setdefault(_frame_name(name), label) != label:
-            raise InputError(
-                f"{path}, line {line}: {name} is labelled both "
-                f"{labels[_frame_name(name)]!r} and {label!r}.",
-                "Give each file one class.",
-            )
-    return labels
+        if name and label:
+            yield line, name, cells
 
 
-def _frame_name(name: str) -> str:
+def frame_name(name: str) -> str:
     name = PurePosixPath(name.replace("\\", "/")).as_posix()
     found = re.fullmatch(r"(.+)#([0-9]{1,12})", name)
     return f"{found[1]}_{int(found[2]):06}" if found else name
@@ -96,7 +122,8 @@ def _named_columns(path: Path, rows: Sequence[Row]) -> _Columns | None:
                 "Head the right one `truth`.",
             )
         place = tuple(keys.index(key) for key in ("source", "index") if key in keys)
-        return _Columns(files[0], labels[0], len(cells), number + 1, place if place[1:] else ())
+        place = place if place[1:] else ()
+        return _Columns(files[0], labels[0], len(cells), number + 1, place, tuple(keys))
     return None
 
 

@@ -30,8 +30,8 @@ from workers.tasks.segment.decoding import resize_classes
 INPUT_CLUES: dict[str, Sequence[Clue]] = {
     "image": IMAGE_CLUES,
     "mask": (lambda t: t.dtype == "bool" or t.is_named("mask"),),
-    "size": (lambda t: t.is_named("size|shape") and t.side(-1) == 2,),
-    "scale": (lambda t: t.is_named("scale") and t.side(-1) == 2,),
+    "image_size": (lambda t: t.is_named("size|shape") and t.side(-1) == 2,),
+    "scale_factor": (lambda t: t.is_named("scale") and t.side(-1) == 2,),
     "phrases": (named("text|phrase|emb|prompt"), lambda t: t.dtype[0] == "f" and of_rank(2, 3)(t)),
 }
 _MOST_PHRASES = 256
@@ -42,14 +42,17 @@ class CardDetector(Model):
     main_graph = "detector"
 
     def __init__(self, card: DetectCard, network: Network, name: str) -> None:
-        stated = _stated_by_graph(card, network.signature)
-        self._card = card = card.model_copy(update=stated)
+        if stated := _stated_by_graph(card, network.signature):
+            network = network.for_card(card := card.model_copy(update=stated))
+        self._card = card
         if card.keypoints and card.keypoints[1] not in (2, 3):
             raise card.refuse("keypoints", "a keypoint has 2 values, or 3 with its score.")
         blind = network.signature is None
         needs_mask = card.phrases and blind and not card.inputs
         optional = [*([] if needs_mask else ["mask"]), *([] if card.phrases else ["phrases"])]
-        self._inputs = inputs = network.inputs(INPUT_CLUES, [*optional, "size", "scale"])
+        self._inputs = inputs = network.inputs(
+            INPUT_CLUES, [*optional, "image_size", "scale_factor"]
+        )
         self._feed = ImageInput(card, inputs["image"])
         self._check_mask()
         self._book = self._read_phrases()
@@ -62,7 +65,7 @@ class CardDetector(Model):
         self._reader = BoxReader(decoder, "mask" in inputs)
         outputs = network.outputs(decoder.clues(tensors), decoder.optional)
         classes = decoder.count_classes(outputs, self._phrase_count or len(card.labels))
-        more = (*decoder.depends_on(), *([stated] if stated else []))
+        more = decoder.depends_on()
         self.port = network.port(self.main_graph, inputs, outputs, self._example, self._axes())
 
         labels = tuple(card.labels) or numbered_labels(min(classes or 0, 100_000))
@@ -96,11 +99,11 @@ class CardDetector(Model):
         if "mask" in self._inputs:
             inputs["mask"] = self._mask(placement)
         # Told that the frame is the canvas, a graph gives its boxes there, as all others do.
-        if (size := self._inputs.get("size")) is not None:
+        if (size := self._inputs.get("image_size")) is not None:
             order = self._card.size_order or ("hw" if size.is_named("shape") else "wh")
-            inputs["size"] = _as_pair(placement.canvas[:: 1 if order == "wh" else -1], size)
-        if (scale := self._inputs.get("scale")) is not None:
-            inputs["scale"] = _as_pair((1, 1), scale)
+            inputs["image_size"] = _as_pair(placement.canvas[:: 1 if order == "wh" else -1], size)
+        if (scale := self._inputs.get("scale_factor")) is not None:
+            inputs["scale_factor"] = _as_pair((1, 1), scale)
         if self._book is not None:
             rows = self._book.rows(phrases, self._phrase_count)
             inputs["phrases"] = rows[None] if len(self._inputs["phrases"].shape) == 3 else rows
@@ -161,7 +164,7 @@ class CardDetector(Model):
             sides = [axis for axis in image.values() if axis[0] in ("height", "width")]
             lead = [("batch", (1, 1, self._feed.batch_size)), ("one", (1, 1, 1))]
             axes["mask"] = dict(enumerate(lead[: 2 if len(mask.shape) == 4 else 1] + sides))
-        for role in {"size", "scale"} & self._inputs.keys():
+        for role in {"image_size", "scale_factor"} & self._inputs.keys():
             if len(self._inputs[role].shape) != 1:
                 axes[role] = {0: ("batch", (1, 1, self._feed.batch_size))}
         if self._book is not None:

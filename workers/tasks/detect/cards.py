@@ -41,7 +41,9 @@ def _draft(graph: Drafter) -> None:
     sureness, style = _best_style(graph)
     if not sureness:
         remedy = "A card can name your own function: --set decode=FILE.py:FUNCTION."
-        raise graph.refuse("its outputs are in no layout of detections that Framescope knows", remedy)
+        raise graph.refuse(
+            "its outputs are in no layout of detections that Framescope knows", remedy
+        )
     decoder, roles = _decoder(style), guess_roles(graph.signature.inputs, INPUT_CLUES)
     known: Values = {"resize": "pad"} if "mask" in roles else {}
     usual, side = decoder.convention(graph), 640
@@ -52,9 +54,13 @@ def _draft(graph: Drafter) -> None:
     graph.settle_image(INPUT_CLUES, resizes, known, optional, side=side, usual=usual)
     graph.values["style"] = style
     size = graph.values.get("size") or (0, 0)
-    if "size" in roles and size[0] != size[1] and not roles["size"].is_named("^im_shape$"):
-        ways = (Choice("Width first", {"size_order": "wh"}), Choice("Height first", {"size_order": "hw"}))
-        hint = f"How the input {roles['size']} takes a size."
+    told = roles.get("image_size")
+    if told is not None and size[0] != size[1] and not told.is_named("^im_shape$"):
+        ways = (
+            Choice("Width first", {"size_order": "wh"}),
+            Choice("Height first", {"size_order": "hw"}),
+        )
+        hint = f"How the input {told} takes a size."
         graph.questions.append(Question("size_order", "Size input", hint, ways, tried=True))
     decoder.draft(graph)
 

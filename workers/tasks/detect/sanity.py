@@ -20,24 +20,44 @@ _FEW = 8  # boxes, of which no share means much
 
 
 def judge(predict: Predict, frames: Sequence[Pixels]) -> Evidence:
-    """A true object is found again in the mirrored frame. Junk is not."""
+    """A true object is found again in another view of the frame. Junk is not, however confident."""
     results: Sequence[Detections] = predict(frames, floor=_CONFIDENT)
-    counts, sizes = [len(found) for found in results], [size_of(frame) for frame in frames]
-    if not any(counts):
+    count, sizes = sum(map(len, results)), [size_of(frame) for frame in frames]
+    if not count:
         faint = predict(frames[:1], floor=1e-12)[0].boxes[:100]
         junk = "its boxes are not shapes in the frame" if _are_shapeless(faint, sizes[0]) else ""
         return Evidence(0, "no boxes", junk, f"it finds nothing with a score of {_CONFIDENT}")
-    mirrored = predict([frame[:, ::-1].copy() for frame in frames], floor=_CONFIDENT / 2)
-    followed = np.concatenate(list(map(_found_again, results, mirrored, sizes)))
-    scores = np.concatenate([found.scores[:_WEIGHED] for found in results]).clip(0, 1)
-    confidence = float((scores**2 * (0.05 + followed)).sum())
-    summary = f"{sum(counts):,} box{'es' * (sum(counts) > 1)}, {scores.mean():.2f} on average"
-    junk = _junk(results, sizes)
-    # A graph whose results never change says nothing of how it reads a picture.
-    changes = any(not np.array_equal(a.scores, b.scores[: len(a)]) for a, b in zip(results, mirrored, strict=True))
-    if not junk and changes and len(followed) >= _FEW and followed.mean() < 0.25:
-        junk = "its boxes do not follow the picture when that is mirrored"
-    return Evidence(confidence * (0.1 if junk else 1), summary, junk)
+    scores = np.concatenate([found.scores[:_WEIGHED] for found in results])
+    summary = f"{count:,} box{'es' * (count > 1)}, scoring {scores.mean():.2f} on average"
+    if junk := _junk(results, sizes):
+        return Evidence(0, summary, junk)
+    pairs = [(found, frame) for found, frame in zip(results, frames, strict=True) if len(found)]
+    others = predict([_other_view(frame) for _, frame in pairs], floor=_CONFIDENT / 2)
+    again = np.concatenate(
+        [_found_again(*pair, other) for pair, other in zip(pairs, others, strict=True)]
+    )
+    sure = float((scores**2)[again].sum())
+    share = sure / float((scores**2).sum())
+    lost = "its boxes are not found again when the picture is moved and mirrored"
+    if share < 0.2 and len(scores) >= _WEIGHED:
+        return Evidence(0, summary, lost)
+    return Evidence(sure * share, summary, doubt="" if sure else lost)
+
+
+def _other_view(frame: Pixels) -> Pixels:
+    """Mirrored, and without a tenth at the top and left, so that things fall on other cells."""
+    height, width = frame.shape[:2]
+    return frame[height // 10 :, width // 10 :][:, ::-1].copy()
+
+
+def _found_again(found: Detections, frame: Pixels, other: Detections) -> NDArray[np.bool_]:
+    ours, (width, height) = found.boxes[:_WEIGHED], size_of(frame)
+    if np.array_equal(found.scores, other.scores[: len(found)]):
+        return np.ones(len(ours), bool)  # equal results say nothing of how it reads a picture
+    turned = other.boxes[: 2 * _WEIGHED, [2, 1, 0, 3]] * (-1, 1, -1, 1)
+    theirs = turned + np.tile((width, height // 10), 2)
+    seen = np.maximum(ours, (width // 10, height // 10, 0, 0))
+    return np.asarray(box_iou(seen, theirs).max(axis=1, initial=0) >= 0.7)
 
 
 def _junk(results: Sequence[Detections], sizes: Sequence[Size]) -> str:
@@ -53,11 +73,6 @@ def _junk(results: Sequence[Detections], sizes: Sequence[Size]) -> str:
     if len(repeats) >= _FEW and repeats.mean() > 0.5:
         return "most of its boxes repeat a better one, so it lacks suppression"
     return ""
-
-
-def _found_again(found: Detections, mirrored: Detections, size: Size) -> NDArray[np.bool_]:
-    turned = mirrored.boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (size[0], 0, size[0], 0)
-    return np.asarray(box_iou(found.boxes[:_WEIGHED], turned).max(axis=1, initial=0) >= 0.5)
 
 
 def _are_strays(boxes: NDArray[np.float32], size: Size) -> NDArray[np.bool_]:

@@ -33,13 +33,13 @@ class DetectCard(ImageCard):
     anchors: list[Annotated[list[Spread], Field(min_length=2)]] | None = None
     priors: Text | None = None
     variances: Annotated[list[Spread], Pair] | None = None
-    size_order: Literal["wh", "hw"] | None = None  # of the input `size`
+    size_order: Literal["wh", "hw"] | None = None  # of the input `image_size`
     mask_true_on: Literal["padding", "image"] | None = None
     phrases: Text | None = None
     phrase_count: Annotated[int, Field(ge=1, le=4096)] | None = None
 
     path_keys = (*ImageCard.path_keys, "phrases", "priors", "decode")
-    input_roles = ("image", "mask", "phrases", "size", "scale")
+    input_roles = ("image", "mask", "phrases", "image_size", "scale_factor")
     output_roles = (
         *("logits", "boxes", "predictions", "scores", "classes"),
         *("count", "masks", "prototypes", "keypoints", *MAP_ROLES),

@@ -67,7 +67,9 @@ class CustomDecoder(Decoder):
 
     def _checked(self, given: object) -> dict[str, NDArray[Any]]:
         def refuse(problem: str) -> InputError:
-            remedy = "It returns a dict of boxes, scores and class_ids; and keypoints, angles or masks."
+            remedy = (
+                "It returns a dict of boxes, scores and class_ids; and keypoints, angles or masks."
+            )
             return self.card.refuse("decode", f"{self.card.decode} {problem}.", remedy)
 
         if not isinstance(given, Mapping) or not given.keys() >= set(_NEEDED):
@@ -87,7 +89,9 @@ class CustomDecoder(Decoder):
             if key not in shapes:
                 raise refuse(f"gave the unknown key {key!r}")
             if not count and array.ndim == 1:  # an empty list
-                found[key] = np.zeros([side if isinstance(side, int) else 1 for side in shapes[key][0]])
+                found[key] = np.zeros(
+                    [side if isinstance(side, int) else 1 for side in shapes[key][0]]
+                )
             elif not any(fits(array.shape, shape) for shape in shapes[key]):
                 raise refuse(f"gave {key} of shape {show(array.shape)}, not {show(shapes[key][0])}")
             elif not np.isfinite(array).all() or (key == "class_ids" and (array < 0).any()):

@@ -68,7 +68,10 @@ class DetrDecoder(Decoder):
         settle_units(graph, graph.samples.get(boxes.name), self.box_units)
         if "phrases" in graph.values["inputs"]:
             graph.values["activation"] = "none" if graph.are_scores(logits) else "sigmoid"
-            hint, filters = "A torch file of {phrase: vector}.", "Torch files (*.pt *.pth *.safetensors)"
+            hint, filters = (
+                "A torch file of {phrase: vector}.",
+                "Torch files (*.pt *.pth *.safetensors)",
+            )
             graph.questions.append(Question("phrases", "Phrase file", hint, (), "file", filters))
             return
         sample, columns = self.settle_layout(graph, outputs)

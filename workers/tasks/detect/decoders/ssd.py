@@ -76,14 +76,19 @@ class SsdDecoder(DetrDecoder):
         boxes = None if sample is None else sample.reshape(-1, 4)
         if boxes is not None and (boxes[:, 2:] < 0).mean() > 0.1:
             hint = "Its boxes are offsets from these: rows of centre x, centre y, width and height."
-            graph.questions.append(Question("priors", "Priors", hint, (), "file", "Text (*.txt *.csv)"))
+            graph.questions.append(
+                Question("priors", "Priors", hint, (), "file", "Text (*.txt *.csv)")
+            )
             graph.assume({"variances": [0.1, 0.2]}, "usual for SSD")
             return
         settle_units(graph, boxes, self.box_units)
         if boxes is not None and are_corners(boxes) is False:
             graph.assume({"box_format": "cxcywh"}, "its boxes are not two corners")
         elif graph.values["layout"] == "nhwc":
-            ways = (Choice("y first", {"box_format": "yxyx"}), Choice("x first", {"box_format": "xyxy"}))
+            ways = (
+                Choice("y first", {"box_format": "yxyx"}),
+                Choice("x first", {"box_format": "xyxy"}),
+            )
             hint = "TensorFlow's own models put y first."
             graph.questions.append(Question("box_format", "Corners", hint, ways, tried=True))
 
@@ -102,7 +107,9 @@ class SsdDecoder(DetrDecoder):
         return corners_from_centres(np.hstack([centres, sizes]))
 
     def depends_on(self) -> tuple[object, ...]:
-        return (weights.fingerprint(self.card.locate(self.card.priors)),) if self.card.priors else ()
+        return (
+            (weights.fingerprint(self.card.locate(self.card.priors)),) if self.card.priors else ()
+        )
 
 
 def _background_first(scores: NDArray[Any]) -> bool:

@@ -61,10 +61,14 @@ def is_finished(metadata: Mapping[str, str], outputs: Sequence[Tensor]) -> bool:
     """Whether rows are a box, a score and a class, as with `nms=True`, YOLOv10 and YOLO26."""
     rows = next((tensor for tensor in outputs if len(tensor.shape) == 3), Tensor(""))
     keys = stated_keys(metadata, outputs)
-    maps = {"prototypes": t for t in outputs if t.name in keys.get("outputs", {}).values()}
+    maps = {
+        role: t for role, name in keys.get("outputs", {}).items() for t in outputs if t.name == name
+    }
     card = DetectCard.model_construct(task="detect", **keys)
     arguments = hints.literal(metadata.get("args", ""))
-    said = metadata.get("end2end") == "True" or (isinstance(arguments, dict) and arguments.get("nms"))
+    said = metadata.get("end2end") == "True" or (
+        isinstance(arguments, dict) and arguments.get("nms")
+    )
     few = (rows.side(-2) or 0) <= _MOST_FINISHED
     return rows.side(-1) == 6 + extra_columns(card, maps) and bool(said or few)
 

@@ -32,6 +32,7 @@ YOLOX = hints.Convention(
     "YOLOX", "pad", hints.in_bgr(hints.LEVELS), hints.OPENCV | hints.GREY_PADDING
 )
 _COCO_CLASSES = 80
+_FEW_ANCHORS = 20  # too few to tell a keypoint by how it moves with its box
 
 
 class YoloDecoder(Decoder):
@@ -39,7 +40,7 @@ class YoloDecoder(Decoder):
 
     def recognise(self, graph: Drafter) -> float:
         tables = [tensor for tensor in graph.outputs if len(tensor.shape) == 3]
-        if len(tables) != 1:
+        if len(tables) != 1 or not tables[0].dtype.startswith("float"):
             return 0
         if ultralytics.class_count(graph.signature.metadata):
             return 0.9
@@ -47,7 +48,9 @@ class YoloDecoder(Decoder):
             return 0.2
         if rows.shape[1] < 5 or (rows[:, 2:4] < 0).mean() > 0.02:
             return 0
-        return 0.45 * bool(np.median(rows[:, 4]) <= 0.5)  # noise has no objects
+        if np.median(rows[:, 4]) > 0.5 or _unstated_extras(rows, False) is None:
+            return 0  # noise has no objects
+        return 0.65 if _fits_a_grid(graph, len(rows)) else 0.2
 
     def convention(self, graph: Drafter) -> hints.Convention:
         first = graph.outputs[0]
@@ -58,11 +61,14 @@ class YoloDecoder(Decoder):
     def draft(self, graph: Drafter) -> None:
         metadata = graph.signature.metadata
         keys = ultralytics.stated_keys(metadata, graph.outputs)
-        clues = {**self.clues(graph.outputs), **({"prototypes": (of_rank(4),)} if "outputs" in keys else {})}
+        clues = {
+            **self.clues(graph.outputs),
+            **({"prototypes": (of_rank(4),)} if "outputs" in keys else {}),
+        }
         outputs = graph.settle_roles("outputs", clues)
         tensor, rows = outputs["predictions"], self.sampled(graph, outputs["predictions"])
-        if not keys and rows is not None and not ultralytics.class_count(metadata):
-            graph.assume(keys := _unstated_extras(rows), "from the ranges of its columns")
+        if not ultralytics.class_count(metadata):
+            keys = self._settle_unstated(graph, tensor, rows) | keys
         graph.values |= {key: value for key, value in keys.items() if key != "outputs"}
         self.card = self.card.model_copy(update=keys)
         extras = ultralytics.extra_columns(self.card, outputs)
@@ -70,11 +76,11 @@ class YoloDecoder(Decoder):
         stated = graph.stated_labels()
         axis, lead = self.layout(tensor, len(stated[0]) + extras if stated else 0)
         graph.values["logits_layout"] = "queries-first" if axis == -1 else "classes-first"
-        self.draft_boxes(graph, rows)
-        if rows is not None and (scores := rows[:, 4 : rows.shape[1] - extras]).size:
-            # Broken int8 strays a little past 1, and a sigmoid would hide that.
-            if scores.min() < -0.5 or (scores.max() > 1 and not stated):
-                graph.values["activation"] = "sigmoid"
+        self._settle_boxes(graph, rows)
+        scores = np.zeros(0) if rows is None else rows[:, 4 : rows.shape[1] - extras]
+        # Broken int8 strays a little past 1, and a sigmoid would hide that.
+        if scores.min(initial=0) < -0.5 or (scores.max(initial=0) > 1 and not stated):
+            graph.values["activation"] = "sigmoid"
         if (columns := tensor.side(axis)) is None:
             return graph.settle_labels(None)
         scored = columns - 4 - extras
@@ -85,7 +91,18 @@ class YoloDecoder(Decoder):
             lead = self._settle_objectness(graph, tensor, scored)
         return graph.settle_labels(columns - lead - extras)
 
-    def draft_boxes(self, graph: Drafter, rows: NDArray[Any] | None) -> None:
+    def _settle_unstated(self, graph: Drafter, tensor: Tensor, rows: NDArray[Any] | None) -> Values:
+        if rows is None or not _fits_a_grid(graph, len(rows)):
+            hint = "Its shape fits, but no usual grid gives its number of rows."
+            choice = Choice("Laid out as YOLO's", {"style": "yolo"})
+            graph.questions.append(Question("style", "Outputs", hint, (choice,)))
+        if rows is None or len(graph.outputs) > 1:
+            return {}
+        keys = _unstated_extras(rows, self.layout(tensor, 0)[0] == -2) or {}
+        graph.assume(keys, "from how its columns vary")
+        return keys
+
+    def _settle_boxes(self, graph: Drafter, rows: NDArray[Any] | None) -> None:
         settle_units(graph, None if rows is None else rows[:, :4], self.box_units)
         if ultralytics.is_transformer(graph.signature.metadata):
             graph.values["nms_iou"] = 1.0  # it needs none
@@ -163,16 +180,21 @@ class YoloDecoder(Decoder):
         return axis, 4 + objectness
 
 
-def _unstated_extras(rows: NDArray[Any]) -> Values:
-    """For a file whose metadata was stripped. On noise, class scores are nearly all low."""
-    usual = np.median(rows[:, 5:], axis=0)
-    if rows[:, 4].min() < 0 or not (high := np.flatnonzero(np.abs(usual) > 0.05)).size:
-        return {}
-    rest = rows[:, 5 + high[0] :]
-    count = rest.shape[1]
-    if count == 1:
-        return {"rotated": True} if high[0] or rest.min() < 0 or rest.max() > 1 else {}
-    if np.corrcoef(rest[:, 0], rows[:, 0])[0, 1] > 0.9 if rest[:, 0].std() * rows[:, 0].std() else False:
-        with_scores = count % 3 == 0 and 0 <= rest[:, 2::3].min() <= rest[:, 2::3].max() <= 1
-        return {"keypoints": [count // 3, 3] if with_scores else [count // 2, 2]}
-    return {}
+def _fits_a_grid(graph: Drafter, anchors: int) -> bool:
+    return any(strides_for(graph.canvas, anchors, per_cell) for per_cell in (1, 3))
+
+
+def _unstated_extras(rows: NDArray[Any], classes_first: bool) -> Values | None:
+    """For a file whose metadata was stripped. None if its rows hold what no card can read."""
+    spread = rows.std(axis=0)
+    centred = (rows - rows.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    follows_x = (centred[:, :1] * centred[:, 5:]).mean(axis=0) > 0.95
+    if follows_x.any() and len(np.unique(rows[:, 0])) > _FEW_ANCHORS:
+        rest = follows_x[follows_x.argmax() :]
+        for values in (3, 2):
+            if len(rest) % values == 0 and rest[::values].all():
+                return {"keypoints": [len(rest) // values, values]}
+        return None
+    # With no objectness, the class scores of noise are nearly all low. An angle is not.
+    high = np.abs(np.median(rows[:, 4:], axis=0)) > 0.05
+    return {"rotated": True} if classes_first and high.sum() == 1 < len(high) and high[-1] else {}

@@ -1,0 +1,1 @@
+"""Finds the card keys that explain what a user's own pipeline saved."""
