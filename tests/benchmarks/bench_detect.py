@@ -36,7 +36,7 @@ def speed():
     transformers.logging.disable_progress_bar()
     image = read_image(min((SHARED / "data" / "coco" / "images").iterdir())).copy()
     model = ModelSpec("detect", str(tiny_detr()) if QUICK else "detr-resnet-50")
-    calibration = calibration_from(resolve_input(SHARED / "data" / "coco")[0], count=6)
+    calibration = calibration_from(resolve_input(SHARED / "data" / "coco")[0])
     with (
         Engine(model, EngineSpec("onnxruntime")) as onnxruntime,
         Engine(model, EngineSpec("openvino")) as openvino,
