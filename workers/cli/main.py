@@ -25,7 +25,7 @@ COMMANDS = {
     "card": (".cards", "Draft or check a model card for an ONNX file"),
     "compare": (".compare", "Find the frames on which engines disagree"),
     "comparisons": (".compare", "List, continue or report on the saved comparisons"),
-    "trace": (".layers", "Show the error that each node adds"),
+    "trace": (".trace", "Name the nodes that cause a disagreement, and the remedy"),
     "mend": (".layers", "Save a mix of precisions that meets a target agreement"),
     "variants": (".graphs", "List or delete the variants that mend has saved"),
     "export": (".graphs", "Write a variant's ONNX"),

@@ -33,6 +33,10 @@ EngineOptions = Annotated[
     list[str] | None,
     typer.Option("--engine-option", metavar="KEY=VALUE", help="A setting of the runtime."),
 ]
+LastEngineOptions = Annotated[
+    list[str] | None,
+    typer.Option("--engine-option", metavar="KEY=VALUE", help="A setting of the last engine."),
+]
 CalibrationInput = Annotated[
     Path | None, typer.Option("--calibration", help="Footage to calibrate static int8 on.")
 ]
@@ -58,3 +62,22 @@ def engine_spec(
     if text is None and batch_size is None:
         return None
     return replace(EngineSpec.parse(text or "auto"), batch_size=batch_size, options=settings)
+
+
+def two_engines(
+    texts: list[str] | None, settings: list[str] | None
+) -> tuple[EngineSpec, EngineSpec]:
+    """The reference and the other. A lone engine is set against its fp32."""
+    from workers.engine.choice import AUTOMATIC
+    from workers.models.files import ready
+
+    if not texts or len(texts) > 2:
+        raise UsageError("Give --engine once, or twice with the reference first.")
+    other = engine_spec(texts[-1], None, settings)
+    assert other is not None
+    if len(texts) == 2:
+        return EngineSpec.parse(texts[0]), other
+    if ready.is_readable(other.file):  # against the model's own file, on whatever runs that
+        return EngineSpec(AUTOMATIC), other
+    file = None if other.variant == "fp32" else other.file
+    return replace(other, variant="fp32", file=file), other

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Self
 
 import rich.progress
@@ -109,3 +111,16 @@ class Reporter:
 
 def _count(event: Progress) -> str:
     return f"{event.done:,.0f} / {event.total:,.0f} {event.unit}" if event.total else ""
+
+
+def plain(value: Any) -> Any:
+    """JSON has no infinity or NaN: they become "inf", "-inf" and null."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return str(value) if isinstance(value, Path) else value
