@@ -1,0 +1,1 @@
+"""Reading and editing a graph that is already quantized, by whichever tool."""
