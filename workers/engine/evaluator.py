@@ -22,6 +22,7 @@ from workers.models.requests import Predict
 from workers.tasks import get_task
 
 Send = Callable[[Predict], Reply[Sequence[Any]]]  # a session's `send`, or its `measure`
+_Z_95 = 1.96
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +62,38 @@ class Evaluation:
     def failed(self) -> int:
         return self.agreements.count(None)
 
-    def holds(self, target: float) -> bool:
-        """Whether the mean clears the target by a standard error, so that other frames will too."""
+    @property
+    def standard_error(self) -> float | None:
+        """Of the mean. One sample has none."""
         values = self.telling
-        doubt = np.std(values, ddof=1) / math.sqrt(len(values)) if len(values) > 1 else 0
-        return not self.failed and bool(self.mean - doubt >= target)
+        return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% confidence interval of the mean.
+
+        It is Wilson's where every value is 0 or 1, since a run of ones has no spread to go by.
+        """
+        from scipy.special import stdtrit
+
+        count, mean, error = len(self.telling), self.mean, self.standard_error
+        if count and set(self.telling) <= {0, 1}:
+            extra = _Z_95**2 / count
+            middle = (mean + extra / 2) / (1 + extra)
+            reach = math.sqrt(mean * (1 - mean) * extra + extra**2 / 4) / (1 + extra)
+        elif error is not None:
+            middle, reach = mean, float(stdtrit(count - 1, 0.975)) * error
+        else:
+            return None
+        return min(max(middle - reach, 0), mean), max(min(middle + reach, 1), mean)
+
+    def holds(self, target: float) -> bool:
+        """Whether the mean clears the target by a standard error, so that other frames will too.
+
+        Empty frames are no evidence.
+        """
+        margin = self.standard_error or 0
+        return bool(self.telling) and not self.failed and self.mean - margin >= target
 
 
 @dataclass(frozen=True, eq=False)
