@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from workers.compare.plan import Plan, labels_of
 from workers.compare.timing import STAGES
 from workers.core.agreement import Shares, describe_counts
-from workers.core.errors import FramescopeError, NewerFormatError, StorageError, explain
+from workers.core.errors import FramescopeError, NewerFormatError, StorageError, UsageError, explain
 from workers.core.paths import data_dir
 from workers.core.results import Result, load_result
 from workers.core.specs import RuntimeInfo
@@ -156,6 +156,13 @@ class Comparison:
 
 def comparisons_dir() -> Path:
     return data_dir() / "comparisons"
+
+
+def find_comparison(name: str) -> Path:
+    folder = comparisons_dir() / name
+    if Path(name).name != name or not (folder / PLAN).is_file():
+        raise UsageError(f"There is no comparison {name!r}.", "See `framescope comparisons`.")
+    return folder
 
 
 def result_path(folder: Path, number: int, engine: int) -> Path:

@@ -7,12 +7,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.compare.tracing.evidence import Evidence, Rounded
 from workers.compare.tracing.measure import HISTOGRAM_BINS, node_error, output_error
 from workers.compare.tracing.results import NodeDetail, NodeError
 from workers.compare.tracing.sides import FileSide
@@ -20,6 +22,7 @@ from workers.compare.tracing.tracer import WINDOW_BYTES
 from workers.compare.tracing.twins import Sketch, Twin, find_twins, sketch
 from workers.core.errors import EngineError, InputError, UsageError
 from workers.core.progress import Progress, report
+from workers.engine import binding
 from workers.engine.alignment import Alignment, align
 from workers.engine.conversion import image_size
 from workers.graph.variants.fp16 import FP16_MAX
@@ -27,6 +30,7 @@ from workers.models.base import Arrays
 from workers.models.files.signature import Tensor
 
 _SKETCHED_AT_ONCE = 48  # tensors, whose sizes are not known yet
+_WEIGHTED = ("conv", "matmul", "gemm", "fully_connected")  # in the operators of three formats
 
 
 class FileTracer:
@@ -42,6 +46,7 @@ class FileTracer:
         theirs = self._sketches(other, lambda a: sketch(a, sorted(shapes[a.size])))
         self.twins: dict[str, Twin] = find_twins(self._ours, theirs)
         self.paired = list(self.twins)
+        self.tensor_of: dict[str, str] = {}  # behind each row, once traced
         self.unpaired = len(self._ours) - len(self.twins)
         self._is_exact = reference.file.stored_as in ("fp32", "fp16")
 
@@ -79,7 +84,9 @@ class FileTracer:
                 label = node.name, self.reference.layer(node), node.operator
                 row = node_error(*label, expected[name], actual[name], exact.get(name))
                 if row.name not in rows or row.added > rows[row.name].added:
-                    rows[row.name] = row
+                    feeding = (self.reference.traced[n].name for n in self._starts[name])
+                    rows[row.name] = replace(row, inputs=tuple(dict.fromkeys(feeding)))
+                    self.tensor_of[row.name] = name
             done += len(window)
         return list(rows.values())
 
@@ -92,7 +99,8 @@ class FileTracer:
             raise UsageError("A node's subgraph can be exported only where both sides are ONNX.")
         exact = self._run_other([name])[1] or self.reference.expose([name])
         values = exact[name][np.isfinite(exact[name])]
-        clip = self.other.clip_range(self.twins[name].name)
+        stored = self.other.quantization(self.twins[name].name)
+        clip = stored.range if stored else None
         if self.other.engine.setup.precision == "fp16":
             clip = -FP16_MAX, FP16_MAX
         outside = np.count_nonzero((values < clip[0]) | (values > clip[1])) if clip else 0
@@ -100,6 +108,37 @@ class FileTracer:
         share = float(outside / max(values.size, 1))
         shown = "the node's output in the reference"
         return NodeDetail(node, shown, edges, counts, clip, share, math.nan, math.nan)
+
+    def examine(self, nodes: Sequence[str]) -> Iterator[Evidence]:
+        """Its weights cannot be paired, so they answer for all that its range does not explain."""
+        actuals, exacts = self._run_other(
+            [n for n in self.twins if n in map(self.tensor_of.get, nodes)]
+        )
+        for node in nodes:
+            if (name := self.tensor_of[node]) not in exacts:
+                continue
+            exact, actual = exacts[name], actuals[name]
+            clipped, stated, activations = exact, exact, []
+            if stored := self.other.quantization(self.twins[name].name):
+                activations.append(output := Rounded("output", exact, *stored.range, stored.scale))
+                clipped, stated = output.clipped(), output.rounded()
+            steps = self.reference.behind([name], self.twins)[0]
+            if any(word in step.operator.lower() for step in steps for word in _WEIGHTED):
+                rest = actual - stated
+                stages = exact + rest, clipped + rest, actual
+            else:
+                stages = exact, clipped, stated
+            yield Evidence(node, name, exact, *stages, actual, tuple(activations))
+
+    def expected(self, tensor: str) -> NDArray[Any]:
+        return self.reference.expose([tensor])[tensor]
+
+    def run_reference(self, given: Arrays) -> Arrays:
+        """The graph's outputs in fp32, from tensors that were made elsewhere."""
+        file = self.reference.file
+        rest = [name for name in file.outputs if name not in given]
+        found = (self.reference.compute(rest, given) if rest else {}) | given
+        return binding.bind_outputs(file, self.reference.graph, {n: found[n] for n in file.outputs})
 
     def _sketches(
         self, side: FileSide, make: Callable[[NDArray[Any]], Sketch]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -19,13 +18,14 @@ from workers.models.files.kinds import is_graph_file
 from workers.tasks import get_task
 
 if TYPE_CHECKING:
+    from workers.compare.causes.trials import Sample
     from workers.compare.tracing.file_tracer import FileTracer
     from workers.compare.tracing.tracer import Tracer
     from workers.engine.loaded import LoadedEngine
+    from workers.models.base import Arrays, Graph
 
 TRACE_JOB = f"{__name__}:trace"
 NODE_JOB = f"{__name__}:inspect"
-_NEGLIGIBLE = 1e-4  # an output error that fp32 runtimes reach between themselves
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class TraceRequest:
     graph: str = ""  # the model's main graph by default
     threshold: float = 0.5
     other_model: ModelSpec | None = None  # where the other engine has a card of its own
+    trials: int | None = None  # the most edited graphs to run for causes; by default, by its size
 
 
 @dataclass(frozen=True)
@@ -56,21 +57,30 @@ class _Setup:
     agreement: float | None
     output_error: float
     notes: list[str]
+    sample: Sample
+    evaluator: Evaluator
+    own_inputs: Arrays  # what the other side's own card feeds its graph
+    calibration: tuple[str, ...]
 
 
 def trace(request: TraceRequest) -> Iterator[Trace]:
+    from workers.compare.causes.cards import with_card_causes
+    from workers.compare.causes.divergence import traced_error
+    from workers.compare.causes.finder import explain
+    from workers.compare.tracing.tracer import Tracer
+
     with _set_up(request) as setup:
         tracer, notes, plain = setup.tracer, setup.notes, setup.output_error
         nodes = tracer.trace()
-    traced = max(tracer.output_errors, key=lambda error: _unlikeness(error, plain))
-    reproduces = math.isnan(plain) or plain < _NEGLIGIBLE or _unlikeness(traced, plain) <= 2
-    if plain < _NEGLIGIBLE:
-        notes.append("The two engines give the same outputs on this frame.")
-    elif not reproduces:
+        traced, reproduces = traced_error(tracer.output_errors, plain)
+        found = explain(tracer, nodes, [setup.sample], setup.evaluator, plain, request.trials)
+        if request.other_model is not None and isinstance(tracer, Tracer):
+            found = with_card_causes(found, tracer, setup.evaluator, setup.sample, setup.own_inputs)
+    if not reproduces:
         notes.append(
             f"The traced run does not show the same fault: its output error is {traced:.3g}, "
             f"against {plain:.3g} untraced. Exposing tensors has changed how the runtime fuses "
-            "nodes, so the fault may lie in a fused kernel rather than in a node listed here."
+            "nodes, so the fault may lie in a fused kernel rather than in a node of the table."
         )
     if tracer.unpaired:
         notes.append(
@@ -79,7 +89,8 @@ def trace(request: TraceRequest) -> Iterator[Trace]:
         )
     yield Trace(
         *(tracer.other.graph.name, setup.graphs, setup.actuals[0], setup.actuals[1], tuple(nodes)),
-        *(setup.agreement, plain, traced, reproduces, tuple(notes)),
+        *(setup.agreement, plain, traced, reproduces, (*found.notes, *notes)),
+        *(found.causes, found.first_divergence, setup.calibration),
     )
 
 
@@ -115,20 +126,24 @@ def _cannot_trace(engine: LoadedEngine) -> EngineUnavailableError:
     )
 
 
-def _unlikeness(a: float, b: float) -> float:
-    """The larger error over the smaller."""
-    if a == b:
-        return 1
-    return max(a, b) / min(a, b) if min(a, b) > 0 else math.inf
+def _require_same_shapes(ours: Arrays, theirs: Arrays) -> None:
+    shapes = [[list(array.shape) for array in inputs.values()] for inputs in (ours, theirs)]
+    if shapes[0] != shapes[1]:
+        raise UsageError(
+            f"One card feeds its graph {shapes[0]} and the other {shapes[1]}, so their tensors "
+            "cannot be paired.",
+            "Give both the same size, or hold their results against each other with `compare`.",
+        )
 
 
 @contextmanager
 def _set_up(request: TraceRequest) -> Iterator[_Setup]:
+    from workers.compare.causes.trials import Sample
     from workers.compare.tracing.file_tracer import FileTracer
     from workers.compare.tracing.measure import output_error
     from workers.compare.tracing.sides import open_side
     from workers.compare.tracing.tracer import Tracer
-    from workers.engine.edited_graphs import record_runs
+    from workers.engine.edited_graphs import GraphRun, record_runs
     from workers.engine.loaded import LoadedEngine
     from workers.media.inputs import read_frame
     from workers.models.files.ready import is_readable
@@ -166,36 +181,48 @@ def _set_up(request: TraceRequest) -> Iterator[_Setup]:
         reference.release()
 
         evaluator = Evaluator(request.model.task, settings, request.threshold)
+        fed: dict[str, Arrays] = {}
+
+        def noting(graph: Graph, inputs: Arrays) -> Arrays:
+            fed.setdefault(graph.name, inputs)
+            return other.run(graph, inputs)
+
         outcome = evaluator.run(other.send, images)
         agreed = None if outcome.result is None else evaluator.judge(expected, outcome.result).value
         if outcome.error is not None:
             notes.append(outcome.error.message)
-        other_graph = run[0]
-        if request.other_model is not None:
-            other_graph = other.graph_named(name)
+        other_graph, own_inputs = run[0], run[1]
+        if request.other_model is not None:  # its own card may feed it otherwise
+            evaluator.run(lambda wish: other.send(wish, noting), images)
+            other_graph, own_inputs = other.graph_named(name), fed[name]
         tracer: Tracer | FileTracer
         files = reference.builder.file(run[0]).path, other.builder.file(other_graph).path
         if any(map(is_readable, files)) and all(map(is_graph_file, files)):
-            own_run = run
-            if request.other_model is not None:  # its own card may feed it otherwise
-                own_run = next(
-                    r for r in record_runs(other, images, settings)[1] if r[0].name == name
-                )
+            own_run: GraphRun = other_graph, own_inputs, {}
             tracer = FileTracer(open_side(reference, run), open_side(other, own_run))
             plain = tracer.plain_error
             notes += tracer.notes()
         else:
+            _require_same_shapes(run[1], own_inputs)
             plain = output_error(other.run(other_graph, run[1]), run[2])
             other.release()
             tracer = Tracer(reference, other, run, other_graph)
+            if tracer.other.is_converted:
+                notes.append(
+                    "Its integer operators are traced as the Q/DQ pairs that they stand for."
+                )
         if not tracer.paired:
             alike = ", and no like tensors" * isinstance(tracer, FileTracer)
             raise UsageError(
                 f"The two graphs share no node or tensor names{alike}, so none can be paired."
             )
-        if str(request.frames[0]) in other.actual().details.get("calibration", ()):
+        calibration = tuple(other.actual().details.get("calibration", ()))
+        if str(request.frames[0]) in calibration:
             notes.append(
                 "This frame is one of those calibrated on, so it hides clipping that others suffer."
             )
         actuals = [str(engine.actual()) for engine in (reference, other)]
-        yield _Setup(tracer, graphs, actuals, agreed, plain, notes)
+        yield _Setup(
+            *(tracer, graphs, actuals, agreed, plain, notes),
+            *(Sample(images, expected, run), evaluator, own_inputs, calibration),
+        )

@@ -1,13 +1,10 @@
-"""Finds the tensors of an original graph in a variant of it, and cuts graphs at them."""
+"""Finds the tensors of an original graph in a variant of it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
-import onnx
-from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto
 
 from workers.graph import onnx_graph
@@ -19,18 +16,23 @@ _UNTRACED = {
     *("Slice", "Split", "Cast", "SplitToSequence", "SequenceConstruct", "SequenceInsert"),
     *("Optional", "Loop", "If", QUANTIZE, DEQUANTIZE),
 }
-GIVEN = "@given"
+_RECTIFIERS = ("Relu", "Clip")
+_SATURATING = {"Sigmoid", "HardSigmoid", "HardSwish"}
+_SATURATED = -4.0
 
 
 def traced_tensors(model: ModelProto) -> dict[str, NodeProto]:
     """The tensors worth comparing, in the graph's order, with the nodes that make them."""
     varying = onnx_graph.data_dependent(model)
     outputs = {value.name for value in model.graph.output}
-    return {
-        name: node
-        for name, node in onnx_graph.producers(model).items()
-        if name in varying and (node.op_type not in _UNTRACED or name in outputs)
-    }
+    made_by, read_by = onnx_graph.producers(model), onnx_graph.consumers(model)
+    found: dict[str, NodeProto] = {}
+    for name, node in made_by.items():
+        if name in varying and (node.op_type not in _UNTRACED or name in outputs):
+            # The reference may be quantized itself.
+            own = _after_own_quantizer(name, made_by, read_by)
+            found.setdefault(own, _before_quantizers(node, made_by))
+    return found
 
 
 def pair_tensors(original: ModelProto, variant: ModelProto) -> dict[str, tuple[str, str]]:
@@ -40,19 +42,23 @@ def pair_tensors(original: ModelProto, variant: ModelProto) -> dict[str, tuple[s
     nodes = {node.name: node for node in variant.graph.node}
     original_tensors = onnx_graph.producers(original)
     original_nodes = {node.name for node in original.graph.node}
-    pairs = {}
+    pairs: dict[str, tuple[str, str]] = {}
+    owners: dict[str, str] = {}
     for name, node in traced_tensors(original).items():
         twin, blamed = name, node.name
         if name not in made_by:
             outputs = nodes[node.name].output if node.name in nodes else ()
-            position = list(node.output).index(name)
+            position = list(node.output).index(name) if name in node.output else 0
             if len(outputs) <= position or outputs[position] in original_tensors:
                 continue  # merged into a later node, whose row then covers both
             twin = outputs[position]
         elif node.name not in nodes:  # a quantizer has folded it into the node before
             source = _before_quantizers(made_by[name], made_by)
             blamed = source.name if source.name in original_nodes else blamed
-        pairs[name] = _after_own_quantizer(twin, made_by, read_by), blamed
+        twin = _after_own_quantizer(twin, made_by, read_by)
+        if twin in owners and original_tensors.get(name, node).op_type in _RECTIFIERS:
+            blamed = pairs.pop(owners[twin])[1]  # one kernel, with no tensor in between
+        pairs[name], owners[twin] = (twin, blamed), name
     return pairs
 
 
@@ -66,8 +72,15 @@ def _after_own_quantizer(
     name: str, made_by: Mapping[str, NodeProto], read_by: Mapping[str, list[NodeProto]]
 ) -> str:
     """An int8 node's output is rounded by that node. Any other rounding is its reader's."""
-    is_int8 = any(i in made_by and made_by[i].op_type == DEQUANTIZE for i in made_by[name].input)
-    readers = read_by.get(name, [])
+    maker, readers = made_by[name], read_by.get(name, [])
+    if maker.op_type in _RECTIFIERS and len(read_by[maker.input[0]]) == 1:
+        steps = [maker, made_by.get(maker.input[0], maker)]
+    else:
+        steps = [maker]
+        if len(readers) == 1 and readers[0].op_type in _RECTIFIERS:
+            readers = read_by.get(readers[0].output[0], [])
+    sources = (made_by[i] for step in steps for i in step.input if i in made_by)
+    is_int8 = any(source.op_type == DEQUANTIZE for source in sources)
     if is_int8 and len(readers) == 1 and readers[0].op_type == QUANTIZE:
         for node in read_by.get(readers[0].output[0], []):
             if node.op_type == DEQUANTIZE and node.output[0] != f"{name}.int8":  # ours: an input
@@ -75,40 +88,23 @@ def _after_own_quantizer(
     return name
 
 
-def boundary(model: ModelProto, outputs: Iterable[str], cuts: Collection[str]) -> list[str]:
-    """The tensors of `cuts` that are read first on the way up from `outputs`."""
-    made_by = onnx_graph.producers(model)
-    waiting = [made_by[name] for name in outputs]
-    seen, found = set(), []
-    while waiting:
-        for name in onnx_graph.reads(waiting.pop()):
-            if name not in seen:
-                seen.add(name)
-                if name in cuts:
-                    found.append(name)
-                elif name in made_by:
-                    waiting.append(made_by[name])
+def floors(model: ModelProto) -> dict[str, float]:
+    """Tensors that only a sigmoid or a swish reads, and the value below which it gives about 0."""
+    made_by, found = onnx_graph.producers(model), {}
+    outputs = {value.name for value in model.graph.output}
+
+    def is_gate(name: str, of: str) -> bool:
+        gate = made_by.get(name)
+        return gate is not None and gate.op_type in _SATURATING and gate.input[0] == of
+
+    for name, readers in onnx_graph.consumers(model).items():
+        if name not in outputs and all(
+            node.op_type in _SATURATING
+            or (node.op_type == "Mul" and any(is_gate(other, name) for other in node.input))
+            for node in readers
+        ):
+            found[name] = _SATURATED
     return found
-
-
-def cut(model: ModelProto, outputs: Iterable[str], given: Mapping[str, NDArray[Any]]) -> ModelProto:
-    """Make `model` compute `outputs` from the `given` tensors, fed as `name + GIVEN`."""
-    for node in model.graph.node:
-        for position, name in enumerate(node.input):
-            if name in given:
-                node.input[position] = name + GIVEN
-    for name, array in given.items():
-        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        model.graph.input.append(
-            onnx.helper.make_tensor_value_info(name + GIVEN, kind, array.shape)
-        )
-    del model.graph.output[:]
-    onnx_graph.add_outputs(model, outputs)
-    onnx_graph.set_nodes(model, model.graph.node)
-    read = {name for node in model.graph.node for name in onnx_graph.reads(node)}
-    for value in [value for value in model.graph.input if value.name not in read]:
-        model.graph.input.remove(value)
-    return model
 
 
 def layer_name(node: NodeProto) -> str:

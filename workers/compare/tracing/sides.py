@@ -14,7 +14,8 @@ import numpy as np
 import onnx
 
 from workers.backends.base import TensorSpec
-from workers.compare.tracing import pairing
+from workers.compare.tracing import pairing, subgraphs
+from workers.compare.tracing.tracer import traceable
 from workers.core.progress import check_cancelled, listening
 from workers.engine.edited_graphs import GraphRun, built_copy, run_exactly
 from workers.engine.loaded import LoadedEngine
@@ -22,7 +23,7 @@ from workers.graph import onnx_graph
 from workers.graph.graph_files import GraphFile
 from workers.models.base import Arrays, Graph
 from workers.models.files import ready
-from workers.models.files.signature import Node
+from workers.models.files.signature import Node, Quantization
 
 
 class FileSide(ABC):
@@ -44,7 +45,7 @@ class FileSide(ABC):
     def layer(self, node: Node) -> str:
         return node.name
 
-    def clip_range(self, tensor: str) -> tuple[float, float] | None:
+    def quantization(self, tensor: str) -> Quantization | None:
         return None
 
     def behind(self, outputs: Iterable[str], cuts: Collection[str]) -> tuple[list[Node], list[str]]:
@@ -65,7 +66,7 @@ class FileSide(ABC):
 class OnnxSide(FileSide):
     def __init__(self, engine: LoadedEngine, graph: Graph, feed: Arrays) -> None:
         super().__init__(engine, graph, feed)
-        model = onnx_graph.load(self.file.path)
+        model = self._load()
         self._types = onnx_graph.element_types(model)
         self._layers = {node.name: pairing.layer_name(node) for node in model.graph.node}
         by_name = {
@@ -80,7 +81,7 @@ class OnnxSide(FileSide):
 
     def expose(self, tensors: Sequence[str]) -> Arrays:
         check_cancelled()
-        model = onnx_graph.load(self.file.path)
+        model = self._load()
         onnx_graph.add_outputs(model, tensors, self._types)
         with built_copy(self.engine, self.graph, model) as built:
             return built.run(self.feed)
@@ -88,9 +89,11 @@ class OnnxSide(FileSide):
     def compute(self, outputs: Sequence[str], given: Arrays) -> Arrays:
         to_numpy = onnx.helper.tensor_dtype_to_np_dtype
         given = {n: np.asarray(a, to_numpy(self._types.get(n) or 1)) for n, a in given.items()}
-        feed = self.feed | {name + pairing.GIVEN: value for name, value in given.items()}
-        part = pairing.cut(onnx_graph.load(self.file.path), outputs, given)
-        return run_exactly(part, feed, self.engine.builder.threads)
+        part = subgraphs.cut(self._load(), outputs, given)
+        return run_exactly(part, self.feed | subgraphs.as_given(given), self.engine.builder.threads)
+
+    def _load(self) -> onnx.ModelProto:
+        return traceable(onnx_graph.load(self.file.path))
 
 
 class ReadySide(FileSide):
@@ -109,9 +112,8 @@ class ReadySide(FileSide):
                     if is_real and (node.computes or name in self.file.outputs):
                         self.traced[name] = node
 
-    def clip_range(self, tensor: str) -> tuple[float, float] | None:
-        stored = self._ready.tensors[tensor].quantization
-        return stored and stored.range
+    def quantization(self, tensor: str) -> Quantization | None:
+        return self._ready.tensors[tensor].quantization
 
     def expose(self, tensors: Sequence[str]) -> Arrays:
         return self._run(self.nodes, self.feed, [*dict.fromkeys((*self.file.outputs, *tensors))])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto
 
-from workers.compare.tracing import pairing
+from workers.compare.tracing import pairing, subgraphs
+from workers.compare.tracing.evidence import Evidence, examine
 from workers.compare.tracing.measure import node_error, output_error
 from workers.compare.tracing.results import NodeError
 from workers.core.errors import EngineError
@@ -20,9 +22,17 @@ from workers.engine import binding
 from workers.engine.edited_graphs import GraphRun, built_copy, run_exactly
 from workers.engine.loaded import LoadedEngine
 from workers.graph import onnx_graph
+from workers.graph.repair.qdq_form import to_qdq
+from workers.graph.repair.qoperator import has_integer_operators
+from workers.graph.repair.sites import QuantizedGraph
 from workers.models.base import Arrays, Graph
 
 WINDOW_BYTES = 300 << 20  # of tensors exposed at once, on each of three sides
+
+
+def traceable(model: ModelProto, original: ModelProto | None = None) -> ModelProto:
+    """A QOperator graph holds integers under other names, so its Q/DQ form is what is traced."""
+    return to_qdq(model, original) if has_integer_operators(model) else model
 
 
 class Side:
@@ -37,14 +47,30 @@ class Side:
         self.file = engine.builder.file(self.graph)
         if not self.file.is_onnx:
             raise EngineError(f"{self.file.path} is already built, so its nodes cannot be traced.")
-        model = self.load()
+        stored = onnx_graph.load(self.file.path)
+        model = traceable(stored, original)
+        self.is_converted = model is not stored
+        self._converted = model.SerializeToString() if self.is_converted else b""
         pairs = pairing.pair_tensors(original, model)
         self.names = {name: twin for name, (twin, _) in pairs.items()}
         self.blamed = {name: node for name, (_, node) in pairs.items()}
         self.types = onnx_graph.element_types(model)
 
     def load(self) -> ModelProto:
+        if self.is_converted:
+            return ModelProto.FromString(self._converted)
         return onnx_graph.load(self.file.path)
+
+    @functools.cached_property
+    def quantized(self) -> QuantizedGraph:
+        return QuantizedGraph(self.load())
+
+    @property
+    def in_fp16(self) -> bool:
+        return self.engine.setup.precision.startswith("fp16") or self.file.stored_as == "fp16"
+
+    def as_own(self, name: str, value: NDArray[Any]) -> NDArray[Any]:
+        return _typed(value, self.types.get(name))
 
     @property
     def feed(self) -> Arrays:
@@ -60,6 +86,15 @@ class Side:
         with built_copy(self.engine, self.graph, model) as built:
             return built.run(self.feed)
 
+    def run_with(self, given: Arrays) -> Arrays:
+        """The graph's outputs, from tensors of its own that were made elsewhere."""
+        given = {name: self.as_own(name, value) for name, value in given.items()}
+        if not (rest := [name for name in self.file.outputs if name not in given]):
+            return self.graph_outputs(given)
+        part = subgraphs.cut(self.load(), rest, given, self.types)
+        with built_copy(self.engine, self.graph, part) as built:
+            return self.graph_outputs(built.run(self.feed | subgraphs.as_given(given)) | given)
+
     def graph_outputs(self, exposed: Arrays) -> Arrays:
         own = {name: exposed[name] for name in self.file.outputs}
         return binding.bind_outputs(self.file, self.graph, own)
@@ -70,9 +105,9 @@ class Tracer:
         self, reference: LoadedEngine, other: LoadedEngine, run: GraphRun, other_graph: Graph
     ) -> None:
         graph, inputs, _ = run
-        self._source = reference.builder.source(graph)
+        self.source = reference.builder.source(graph)
         self.threads = reference.builder.threads
-        self.feed = binding.bind_inputs(self._source, inputs)[0]
+        self.feed = binding.bind_inputs(self.source, inputs)[0]
         original = self.load_original()
         self.reference = Side(reference, graph, inputs, original)
         self.other = Side(other, other_graph, inputs, original)
@@ -80,11 +115,17 @@ class Tracer:
         self._labels = {n.name: (pairing.layer_name(n), n.op_type) for n in original.graph.node}
         self.paired = [name for name in self.other.names if name in self.reference.names]
         self.unpaired = len(pairing.traced_tensors(original)) - len(self.paired)
+        made_by, cuts = onnx_graph.producers(original), set(self.paired)
+        self.starts = {name: subgraphs.boundary(made_by, [name], cuts) for name in self.paired}
+        # An int8 range may cut these off on purpose.
+        self.floors = pairing.floors(original) if self.other.file.stored_as == "int8" else {}
+        # Behind each row. Where a node has several outputs, tracing picks the worst.
+        self.tensor_of = {self.other.blamed[name]: name for name in reversed(self.paired)}
         self.output_errors: list[float] = []  # of each traced run of the other engine
         self._expected = run[2]
 
     def load_original(self) -> ModelProto:
-        return onnx_graph.load(self._source.path)
+        return traceable(onnx_graph.load(self.source.path))
 
     def trace(self) -> list[NodeError]:
         rows: dict[str, NodeError] = {}
@@ -92,9 +133,9 @@ class Tracer:
         for window in self._windows():
             check_cancelled()
             report(Progress("Tracing", done, len(self.paired), "nodes"))
-            for row in self._trace_window(window):
+            for name, row in self._trace_window(window):
                 if row.name not in rows or row.added > rows[row.name].added:
-                    rows[row.name] = row
+                    rows[row.name], self.tensor_of[row.name] = row, name
             done += len(window)
         return list(rows.values())
 
@@ -115,13 +156,23 @@ class Tracer:
         return {name.removesuffix(".size"): int(size) for name, size in sizes.items()}
 
     def as_original(self, name: str, value: NDArray[Any]) -> NDArray[Any]:
-        kind = self.types.get(name)
-        return np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(kind) if kind else None)
+        return _typed(value, self.types.get(name))
 
     def compute(self, model: ModelProto, outputs: Sequence[str], given: Arrays) -> Arrays:
         """The original's nodes in fp32, on tensors that the other engine made."""
-        feed = self.feed | {name + pairing.GIVEN: value for name, value in given.items()}
-        return run_exactly(pairing.cut(model, outputs, given), feed, self.threads)
+        part = subgraphs.cut(model, outputs, given)
+        return run_exactly(part, self.feed | subgraphs.as_given(given), self.threads)
+
+    def examine(self, nodes: Sequence[str]) -> Iterator[Evidence]:
+        return (evidence for evidence, _ in examine(self, nodes))
+
+    def expected(self, tensor: str) -> NDArray[Any]:
+        name = self.reference.names[tensor]
+        return self.reference.expose([name], whole=False)[name]
+
+    def run_reference(self, given: Arrays) -> Arrays:
+        """The graph's outputs, from tensors that were made elsewhere."""
+        return self.reference.run_with({self.reference.names[n]: a for n, a in given.items()})
 
     def _windows(self) -> Iterator[list[str]]:
         report(Progress("Tracing", 0, len(self.paired), "nodes"))
@@ -136,9 +187,9 @@ class Tracer:
         if window:
             yield window
 
-    def _trace_window(self, window: list[str]) -> Iterator[NodeError]:
+    def _trace_window(self, window: list[str]) -> Iterator[tuple[str, NodeError]]:
         original, names = self.load_original(), self.other.names
-        inputs = pairing.boundary(original, window, set(self.paired))
+        inputs = dict.fromkeys(start for name in window for start in self.starts[name])
         theirs = self.other.expose([names[name] for name in (*window, *inputs)])
         self.output_errors.append(output_error(self.other.graph_outputs(theirs), self._expected))
         given = {name: self.as_original(name, theirs[names[name]]) for name in inputs}
@@ -151,10 +202,17 @@ class Tracer:
         for name in window:
             expected = ours[self.reference.names[name]]
             if expected.dtype.kind == "f":
-                yield self._row(name, expected, theirs[names[name]], exact.get(name))
+                yield name, self._row(name, expected, theirs[names[name]], exact.get(name))
 
     def _row(
         self, tensor: str, expected: NDArray[Any], actual: NDArray[Any], exact: NDArray[Any] | None
     ) -> NodeError:
         name = self.other.blamed[tensor]
-        return node_error(name, *self._labels[name], expected, actual, exact)
+        floor = self.floors.get(tensor)
+        row = node_error(name, *self._labels[name], expected, actual, exact, floor)
+        feeding = (self.other.blamed[start] for start in self.starts[tensor])
+        return replace(row, inputs=tuple(dict.fromkeys(feeding)))
+
+
+def _typed(value: NDArray[Any], kind: int | None) -> NDArray[Any]:
+    return np.asarray(value, onnx.helper.tensor_dtype_to_np_dtype(kind) if kind else None)
