@@ -10,6 +10,7 @@ import typer
 
 from workers.cli import options, sample
 from workers.cli.output import Reporter, print_json, print_table, say
+from workers.core.specs import EngineSpec
 from workers.engine.export import ExportRequest, export_onnx, save_raw
 from workers.graph.variants import saved
 from workers.models.catalog import presets
@@ -33,10 +34,11 @@ def export(
     **flags: Any,
 ) -> None:
     """Write the ONNX that an engine runs, with its variant applied and its card inside."""
-    spec, settings = sample.model_and_settings(task, model, weights, **flags)
+    runner = options.engine_spec(engine or "onnxruntime")
+    spec, settings = sample.model_and_settings(task, model or _own_model(runner), weights, **flags)
     with Reporter() as reporter:
         request = ExportRequest(
-            *(spec, options.engine_spec(engine or "onnxruntime"), output.absolute()),
+            *(spec, runner, output.absolute()),
             frames=sample.one_sample(spec, frame) if frame else (),
             settings=settings,
             calibration=sample.given_calibration(spec, calibration, settings),
@@ -51,6 +53,11 @@ def export(
         say(f"Wrote the {graph} graph{card} to {path}")
     for note in exported.notes:
         say(note)
+
+
+def _own_model(engine: EngineSpec | None) -> str | None:
+    variant = saved.find_variant(engine.variant) if engine else None
+    return variant.model if variant else None
 
 
 @app.command()
@@ -128,8 +135,19 @@ def variants(
         print_json([asdict(variant) for variant in found])
     elif found:
         print_table(
-            ("Variant", "Model", "Recipe", "Kept in fp32", "Made on"),
-            ((v.name, v.model, v.kind, len(v.keep_fp32), v.backend) for v in found),
+            ("Variant", "Model", "Recipe", "Kept in fp32", "Made on", "Target"),
+            (
+                (v.name, v.model, _made_by(v), len(v.keep_fp32), v.backend, _target(v.verdict))
+                for v in found
+            ),
         )
     else:
         say("No variant is saved. `framescope mend` makes one.")
+
+
+def _made_by(variant: saved.SavedVariant) -> str:
+    return f"repair of {Path(variant.source).name}" if variant.source else variant.kind
+
+
+def _target(verdict: saved.Verdict | None) -> str:
+    return "" if verdict is None else f"{verdict.target:g}, {'met' if verdict.met else 'missed'}"

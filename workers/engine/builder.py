@@ -105,7 +105,7 @@ class Builder:
     @property
     def calibration_key(self) -> str:
         if self._setup.saved is not None:
-            return self._setup.saved.ranges_file
+            return self._setup.saved.graph_file or self._setup.saved.ranges_file
         if self._calibration is None:
             return ""
         file = self._setup.spec.file
@@ -115,7 +115,7 @@ class Builder:
     @property
     def ranges_path(self) -> Path:
         saved = self._setup.saved
-        return saved.ranges_path if saved else graph_cache_dir() / f"{self.calibration_key}.npz"
+        return saved.ranges_path if saved else graph_cache_dir() / f"{self.calibration_key}-2.npz"
 
     def ranges(self) -> GraphRanges:
         if self._ranges is None:
@@ -246,12 +246,14 @@ class Builder:
         details = session.details()
         if request.precision == "int8" and self._calibration is not None:
             details["calibration"] = [str(ref) for ref in self._calibration.frames]
-        if setup.saved is not None and request.rewritten:
+        if setup.saved is not None and (
+            request.rewritten or (setup.saved.graph_file and self._replacement(graph))
+        ):
             details |= {"variant": setup.saved.name, "calibration": list(setup.saved.calibration)}
         return CompiledGraph(graph, file, session, precision, details)
 
     def _replacement(self, graph: Graph) -> Path | None:
-        return self._setup.spec.file if graph.name == self._model.main_graph else None
+        return self._setup.file if graph.name == self._model.main_graph else None
 
     def _given_calibration(self) -> Calibration:
         if self._calibration is None:

@@ -61,10 +61,10 @@ class CardRunner(Closing):
             backend = load_backend(backend_for_file(file))
             if not (probe := backend.probe()).available:
                 raise UsageError(f"{file} runs on {backend.name}, which is absent.", probe.reason)
-            key = graph_files.fingerprint(file)
+            key, path = graph_files.fingerprint(file), str(graph_files.users_file(file).path)
             threads = int(number_from_environment("FRAMESCOPE_THREADS", 0)) or None
             cache = str(graph_cache_dir())
-            request = BuildRequest(key, cache, "cpu", "fp32", path=str(file), threads=threads)
+            request = BuildRequest(key, cache, "cpu", "fp32", path=path, threads=threads)
             self._sessions[file] = backend.open(request)
         return self._sessions[file]
 

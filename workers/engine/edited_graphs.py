@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -60,8 +60,14 @@ def built_copy(engine: LoadedEngine, graph: Graph, model: ModelProto) -> Iterato
             built.close()
 
 
-def run_exactly(model: ModelProto, inputs: Arrays, threads: int | None = None) -> Arrays:
+@contextmanager
+def exact_runner(model: ModelProto, threads: int | None) -> Iterator[Callable[[Arrays], Arrays]]:
     """Node by node on the CPU, with nothing fused or folded."""
     with _temporary_file(model) as file:
         session = reference_session(file, threads, optimisation="none", order="graph")
-        return session.run({spec.name: inputs[spec.name] for spec in file.inputs})
+        yield lambda inputs: session.run({spec.name: inputs[spec.name] for spec in file.inputs})
+
+
+def run_exactly(model: ModelProto, inputs: Arrays, threads: int | None = None) -> Arrays:
+    with exact_runner(model, threads) as run:
+        return run(inputs)

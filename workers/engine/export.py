@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -15,10 +16,13 @@ from workers.core.frames import FrameRef, Pixels
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
 from workers.core.storage import atomic_path, write_arrays
 from workers.core.text import file_stem
+from workers.engine.choice import file_to_run
 from workers.engine.client import Engine
 from workers.engine.export_cards import Copy, WriteDescribed
 from workers.engine.session import Calibration
+from workers.graph.variants.saved import SavedVariant, Verdict, find_variant
 from workers.media.inputs import read_frame
+from workers.models import weights
 from workers.models.base import Arrays
 from workers.models.cards import embedded
 from workers.models.requests import RawTensors
@@ -35,6 +39,8 @@ class ExportRequest:
     frames: tuple[FrameRef, ...] = ()  # one sample, where the graphs depend on the frame's size
     settings: dict[str, Any] = field(default_factory=dict, hash=False)
     calibration: Calibration | None = None
+    verdict: Verdict | None = None  # by default, a saved variant's own
+    protected: tuple[Path, ...] = ()  # more of the user's files, besides those named above
 
 
 @dataclass(frozen=True)
@@ -59,20 +65,42 @@ def export_onnx(request: ExportRequest) -> Iterator[Exported]:
         if not graphs:
             raise UsageError(f"{request.model.name} runs no graph, so there is nothing to export.")
         targets = _targets(request.output, graphs)
-        originals = {original.resolve() for _, original in graphs.values()}
+        saved = find_variant(engine.start().spec.variant)
+        own = [*_named_files(request), *(original for _, original in graphs.values())]
         for target in targets.values():
-            if target.resolve() in originals:
-                raise UsageError(f"{target} is the model itself.", "Name another output.")
-        copies = {
-            name: Copy(graphs[name][0], target, files.enter_context(atomic_path(target)))
-            for name, target in targets.items()
-        }
-        metadata = engine.send(WriteDescribed(images, request.settings, copies=copies)).value
+            refuse_to_overwrite(target, own, saved)
+        copies = {}
+        for name, (file, original) in graphs.items():
+            temporary = files.enter_context(atomic_path(targets[name]))
+            copies[name] = Copy(file, targets[name], temporary, rewritten=file != original)
+        verdict = request.verdict or (saved.verdict if saved else None)
+        write = WriteDescribed(images, request.settings, copies=copies, verdict=verdict)
+        metadata = engine.send(write).value
     with_card = next(
         (targets[g] for g, said in metadata.items() if embedded.CARD_KEY in said), None
     )
     notes = (note for graph, said in metadata.items() for note in _notes(targets[graph], said))
     yield Exported(targets, with_card, tuple(notes))
+
+
+def refuse_to_overwrite(
+    target: Path, own: Iterable[Path], saved: SavedVariant | None = None
+) -> None:
+    """The file that a variant was made from is known by its content, wherever it is now."""
+    if not target.is_file():
+        return
+    if any(file.is_file() and file.samefile(target) for file in own):
+        raise UsageError(f"{target} is the model itself.", "Name another output.")
+    if saved is not None and saved.source_fingerprint == weights.fingerprint(target):
+        raise UsageError(
+            f"{target} is the file that {saved.name} was made from.", "Name another output."
+        )
+
+
+def _named_files(request: ExportRequest) -> list[Path]:
+    model, engine = request.model, request.engine
+    named = file_to_run(model), model.weights, engine.file if engine else None
+    return [*filter(None, named), Path(os.path.expanduser(model.name)), *request.protected]
 
 
 def _targets(output: Path, graphs: Iterable[str]) -> dict[str, Path]:
@@ -86,13 +114,15 @@ def _targets(output: Path, graphs: Iterable[str]) -> dict[str, Path]:
 
 
 def _notes(file: Path, metadata: Mapping[str, str]) -> list[str]:
+    notes = [f"{file.name}: {note}" for note in embedded.notes_of(metadata)]
     if reason := metadata.get(embedded.NO_CARD_KEY):
-        return [f"{file.name} has no card, and will not run by itself: {reason}."]
-    return [f"{file.name}: {note}" for note in embedded.notes_of(metadata)]
+        notes.append(f"{file.name} has no card, and will not run by itself: {reason}.")
+    return notes
 
 
 def save_raw(request: ExportRequest, *, with_inputs: bool = False) -> RawOutputs:
     """Write the outputs by their own names; with several runs, as `graph.run.name`."""
+    refuse_to_overwrite(request.output, _named_files(request))
     with Engine(request.model, request.engine, request.calibration) as engine:
         reply = engine.send(RawTensors(_images(request), request.settings))
     if not reply.value:

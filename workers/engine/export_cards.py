@@ -5,8 +5,9 @@ A card goes in only if, read back, it feeds the graph as the model did and gives
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from workers.core.errors import FramescopeError, InputError
 from workers.core.results import Result
 from workers.core.storage import writing
+from workers.graph.variants.saved import Verdict
 from workers.models.base import Arrays, Graph, Model, RunGraph
 from workers.models.cards import embedded
 from workers.models.cards.draft import Values
@@ -32,6 +34,7 @@ class Copy:
     source: Path
     target: Path
     temporary: Path  # whoever asks renames it to `target`
+    rewritten: bool = False  # so what its metadata says of a target is of another graph
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,6 +42,7 @@ class WriteDescribed(OnImages[dict[str, dict[str, str]]]):
     """Answers with the metadata that each graph was given."""
 
     copies: dict[str, Copy]  # by graph
+    verdict: Verdict | None = None
 
     checks_finite = False
 
@@ -53,7 +57,7 @@ class WriteDescribed(OnImages[dict[str, dict[str, str]]]):
                 except InputError as error:
                     reason = error.message.replace(str(copy.source), copy.target.name)
                     written[name] = embedded.no_card_metadata(model.info.task, reason.rstrip("."))
-                _write(copy, written[name])
+                written[name] = _write(copy, written[name], self.verdict)
         return written
 
     def _metadata(self, model: Model, run: RunGraph, file: Path) -> dict[str, str]:
@@ -170,13 +174,29 @@ def _close(a: Any, b: Any) -> bool:
     return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-4, atol=1e-3, equal_nan=True)
 
 
-def _write(copy: Copy, metadata: Mapping[str, str]) -> None:
+def _write(copy: Copy, metadata: dict[str, str], verdict: Verdict | None) -> dict[str, str]:
     from workers.graph import onnx_graph
+    from workers.graph.repair.head import split_again
+    from workers.models.files.joins import JOIN_KEY
 
     model = onnx_graph.load(copy.source)
-    others = {p.key: p.value for p in model.metadata_props if not p.key.startswith(embedded.PREFIX)}
+    if split_again(model):
+        parts = ", ".join(value.name for value in model.graph.output)
+        note = f"Its outputs are in parts ({parts}); `{JOIN_KEY}` in its metadata joins them."
+        metadata = embedded.with_notes(metadata, [note])
+    earlier = {entry.key: entry.value for entry in model.metadata_props}
+    lasting = [JOIN_KEY] if copy.rewritten else [JOIN_KEY, embedded.TARGET_KEY]
+    metadata = {key: earlier[key] for key in lasting if key in earlier} | metadata
+    if verdict is not None:
+        metadata[embedded.TARGET_KEY] = json.dumps(asdict(verdict))
+    if verdict is not None and not verdict.met:
+        found = "" if verdict.agreement is None else f": it agreed at {verdict.agreement:.4f}"
+        note = f"It missed its target of {verdict.target:g}{found}."
+        metadata = embedded.with_notes(metadata, [note])
+    others = {key: value for key, value in earlier.items() if not key.startswith(embedded.PREFIX)}
     del model.metadata_props[:]
-    for key, value in (others | dict(metadata)).items():
+    for key, value in (others | metadata).items():
         model.metadata_props.add(key=key, value=value)
     with writing(copy.target):
         copy.temporary.write_bytes(model.SerializeToString())
+    return metadata

@@ -49,7 +49,7 @@ class LoadedEngine(EngineSession):
             self._check_saved_variant(model)
             threads = threads or int(number_from_environment("FRAMESCOPE_THREADS", 0)) or None
             self.builder = Builder(self.model, self.setup, calibration, threads)
-            file = self.setup.spec.file
+            file = self.setup.file
             self._weights = graph_files.fingerprint(file) if file else self.model.info.fingerprint
         except BaseException:
             self.setup.backend.close()

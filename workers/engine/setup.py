@@ -7,11 +7,11 @@ from pathlib import Path
 
 from workers.backends import load_backend
 from workers.backends.base import AS_IS, AS_IS_CALIBRATED, Backend, Probe
-from workers.core.errors import EngineUnavailableError, InputError, UsageError
+from workers.core.errors import EngineUnavailableError, InputError, StorageError, UsageError
 from workers.core.specs import EngineSpec
 from workers.engine.choice import backend_for_file
 from workers.graph.graph_files import users_file
-from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS, Recipe
+from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS, Recipe, built_in
 from workers.graph.variants.saved import SavedVariant, find_variant, saved_variants
 from workers.models.files import kinds, ready
 
@@ -25,6 +25,11 @@ class EngineSetup:
     recipe: Recipe | None = None
     saved: SavedVariant | None = None
     backend_calibrates: bool = False
+
+    @property
+    def file(self) -> Path | None:
+        """What takes the place of the model's main graph: the user's file, or a saved one."""
+        return (self.saved and self.saved.graph_path) or self.spec.file
 
 
 def set_up(spec: EngineSpec, file: Path | None = None) -> EngineSetup:
@@ -82,13 +87,17 @@ def _set_up_on(backend: Backend, spec: EngineSpec, file: Path | None) -> EngineS
         if how in (AS_IS, AS_IS_CALIBRATED):
             precision = spec.variant.removesuffix("-static")
             return EngineSetup(spec, backend, probe, precision, backend_calibrates=how != AS_IS)
-        recipe = Recipe(how, traits=traits)
+        recipe = built_in(how, traits)
         return EngineSetup(spec, backend, probe, recipe.precision, recipe)
 
     saved = None if spec.variant in BUILT_IN_NAMES else find_variant(spec.variant)
     if saved is None:
         raise _not_offered(spec, offered)
-    recipe = Recipe(_kind_here(saved, spec, backend, offered), saved.keep_fp32, traits)
+    if saved.graph_path is not None:
+        _check_saved_file(saved, saved.graph_path, spec, backend)
+        return EngineSetup(spec, backend, probe, "fp32", saved=saved)  # it runs as it is stored
+    kind = _kind_here(saved, spec, backend, offered)
+    recipe = Recipe(kind, saved.keep_fp32, traits, saved.methods)
     return EngineSetup(spec, backend, probe, recipe.precision, recipe, saved)
 
 
@@ -110,6 +119,21 @@ def _runs_as_stored(
             f"Ask for plain {spec.backend}, or make the variant from the ONNX original.",
         )
     return True
+
+
+def _check_saved_file(saved: SavedVariant, file: Path, spec: EngineSpec, backend: Backend) -> None:
+    if spec.file is not None:
+        raise UsageError(
+            f"The variant {saved.name} is a whole graph, so it cannot be applied to {spec.file}.",
+            f"Give {replace(spec, file=None)}, with no file.",
+        )
+    if backend.runs_modules or not backend.takes_onnx:
+        raise EngineUnavailableError(
+            f"{spec.backend} cannot run {saved.name}, which is an ONNX file.",
+            f"It was made on {saved.backend}.",
+        )
+    if not file.is_file():
+        raise StorageError(f"{file} is missing.", f"Mend again to remake the variant {saved.name}.")
 
 
 def _kind_here(

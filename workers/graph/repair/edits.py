@@ -45,7 +45,14 @@ class Requantize:
     narrow: bool = False  # to 7 bits, even if it had 8
 
 
-Edit = Undo | Rescale | Requantize
+@dataclass(frozen=True)
+class RestoreBias:
+    """Give a layer whose bias is in float the original's."""
+
+    key: str  # the layer's name
+
+
+Edit = Undo | Rescale | Requantize | RestoreBias
 
 
 def edited(graph: QuantizedGraph, edits: Iterable[Edit]) -> ModelProto:
@@ -69,6 +76,9 @@ class _Editor:
 
     def apply(self) -> ModelProto:
         for key, edit in self._edits.items():
+            if isinstance(edit, RestoreBias):
+                self._restore_bias(self._made_by[self._graph.nodes[key].output[0]])
+                continue
             site = self._graph.sites[key]
             if isinstance(edit, Undo):
                 self._undo(site)
@@ -98,6 +108,11 @@ class _Editor:
             node.CopyFrom(
                 make_node("Relu" if rectify else "Identity", [source], [result], node.name)
             )
+
+    def _restore_bias(self, layer: NodeProto) -> None:
+        if (bias := self._graph.float_bias(layer.name)) is not None:
+            name = self._fresh(f"{layer.name}.bias")
+            layer.input[2] = onnx_graph.add_constant(self._model, name, bias)
 
     def _best(self, site: Site) -> NDArray[Any]:
         exact = self._graph.exact(site)

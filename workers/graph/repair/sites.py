@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -82,8 +82,11 @@ class QuantizedGraph:
         keys = (n.output[0] for n in self.read_by.get(tensor, ()) if n.op_type == QUANTIZE)
         return [self.sites[key] for key in keys if key in self.sites]
 
-    def tied(self, site: Site) -> list[Site]:
-        """It, and the pairs that round the same values in the same way, before or after a move."""
+    def tied(self, site: Site, apart: Collection[str] = ()) -> list[Site]:
+        """It, and the pairs that round the same values in the same way, before or after a move.
+
+        No tie passes through the nodes in `apart`.
+        """
         if site.role != "activation":
             return [site]
         found, seen, waiting = {site.key}, set(), [site.source, *site.results]
@@ -102,7 +105,7 @@ class QuantizedGraph:
                     *(node.input if node.op_type == "Concat" else node.input[:1]),
                     *node.output,
                 ]
-                if node.op_type in _PASSES_GRID and tensor in moved:
+                if node.op_type in _PASSES_GRID and tensor in moved and node.name not in apart:
                     waiting += moved
         return [other for key, other in self.sites.items() if key in found]
 
@@ -132,6 +135,38 @@ class QuantizedGraph:
         else:
             fits = _rounds_to(values, self.integers(site), site.grid)
         return values.astype(site.scale.dtype) if fits else None
+
+    def float_bias(self, layer: str) -> NDArray[Any] | None:
+        """The original's bias, for a layer that keeps another one in float."""
+        node = self.nodes.get(layer)
+        if node is None or node.op_type not in LAYERS or len(node.input) < 3:
+            return None
+        own, weight = _constant(self.constants, node.input[2]), self.giving.get(node.input[1])
+        if own is None or weight is None or self.exact(weight) is None:
+            return None
+        values = self._in_original(node, 2)
+        values = np.zeros_like(own) if values is None else values.astype(own.dtype)
+        return values if values.shape == own.shape and not np.array_equal(values, own) else None
+
+    def float_nodes(self) -> list[str]:
+        """Those that compute, and whose inputs or outputs no pair rounds."""
+        varying, nodes = onnx_graph.data_dependent(self.model), self.model.graph.node
+        passing = {*_PASSES_GRID, *RECTIFIERS}
+        whole: set[str] = set()  # tensors whose values lie on a grid
+        closed: set[str] = set()  # tensors that are rounded before anything computes with them
+        for node in nodes:
+            given = varying.intersection(node.input)
+            if node.op_type == DEQUANTIZE or (node.op_type in passing and given <= whole):
+                whole.update(node.output)
+        for node in reversed(nodes):
+            if node.op_type == QUANTIZE or (node.op_type in passing and node.output[0] in closed):
+                closed.update(node.input)
+        return [
+            node.name
+            for node in nodes
+            if node.output[0] in varying and node.op_type not in (*passing, QUANTIZE, DEQUANTIZE)
+            if node.output[0] not in closed or not varying.intersection(node.input) <= whole
+        ]
 
     def hides_rectifier(self, site: Site) -> bool:
         """Whether the pair may be all that is left of a ReLU, with no original to tell."""

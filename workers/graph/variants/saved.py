@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from workers.core.errors import StorageError, UsageError
 from workers.core.paths import data_dir
 from workers.core.storage import read_record, with_tuples, write_bytes, write_versioned
-from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS
+from workers.graph.variants.recipe import BUILT_IN_NAMES, KINDS, METHODS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FILE = "file"  # the kind of a variant that is a whole graph, not a recipe
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How a variant did on frames that played no part in making it."""
+
+    target: float
+    agreement: float | None  # None if no frame showed anything
+    met: bool
 
 
 @dataclass(frozen=True)
 class SavedVariant:
     name: str
-    kind: str  # a key of `recipe.KINDS`
+    kind: str  # a key of `recipe.KINDS`, or `FILE`
     task: str
     model: str  # as the user named it
     model_fingerprint: str
@@ -30,6 +41,24 @@ class SavedVariant:
     calibration: tuple[str, ...] = ()  # the frames that gave the ranges
     tuned_on: tuple[str, ...] = ()  # the frames that chose `keep_fp32`
     backend: str = ""  # the one that it was made on
+    methods: tuple[str, ...] = ()  # as `Recipe.methods`
+    graph_file: str = ""  # beside this record, so that the file it came from may move
+    source: str = ""  # the user's file that it was made from
+    source_fingerprint: str = ""
+    changes: tuple[str, ...] = ()  # from that file, in sentences
+    target: float | None = None
+    agreement: float | None = None
+    met: bool | None = None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.target is None or self.met is None:
+            return None
+        return Verdict(self.target, self.agreement, self.met)
+
+    @property
+    def graph_path(self) -> Path | None:
+        return _folder() / Path(self.graph_file).name if self.graph_file else None
 
     @property
     def ranges_path(self) -> Path:
@@ -49,14 +78,25 @@ def check_name(name: str) -> str:
     return name
 
 
-def save_variant(variant: SavedVariant, ranges: Path | None = None) -> None:
-    """Store it, replacing one of the same name. The record is written last."""
+def save_variant(
+    variant: SavedVariant, ranges: Path | None = None, graph: Path | None = None
+) -> SavedVariant:
+    """Store it, replacing one of the same name. The record is written last.
+
+    `graph` is a whole ONNX file. Its copy is named by its content, in the record that is returned.
+    """
     old = find_variant(check_name(variant.name))  # refuses to overwrite a newer format
     if ranges is not None:
         write_bytes(variant.ranges_path, ranges.read_bytes())
+    if graph is not None:
+        data = graph.read_bytes()
+        name = f"graph-{hashlib.sha256(data).hexdigest()[:24]}.onnx"
+        variant = replace(variant, kind=FILE, graph_file=name)
+        write_bytes(_folder() / name, data)
     write_versioned(_folder() / f"{variant.name}.json", FORMAT_VERSION, asdict(variant))
     if old is not None:
-        _drop_unused_ranges(old)
+        _drop_unused_files(old)
+    return variant
 
 
 def delete_variant(name: str) -> None:
@@ -64,13 +104,14 @@ def delete_variant(name: str) -> None:
     if variant is None:
         raise UsageError(f"There is no variant {name!r}.", "`framescope variants` lists them.")
     (_folder() / f"{name}.json").unlink()
-    _drop_unused_ranges(variant)
+    _drop_unused_files(variant)
 
 
-def _drop_unused_ranges(gone: SavedVariant) -> None:
-    if gone.ranges_file and all(v.ranges_file != gone.ranges_file for v in saved_variants()):
+def _drop_unused_files(gone: SavedVariant) -> None:
+    used = {name for v in saved_variants() for name in (v.ranges_file, v.graph_file)}
+    for name in {gone.ranges_file, gone.graph_file} - used - {""}:
         with suppress(OSError):
-            gone.ranges_path.unlink()
+            (_folder() / Path(name).name).unlink()
 
 
 def find_variant(name: str) -> SavedVariant | None:
@@ -79,8 +120,10 @@ def find_variant(name: str) -> SavedVariant | None:
 
 
 def _parse(data: dict[str, Any]) -> SavedVariant:
-    if data["kind"] not in KINDS:
+    if data["kind"] not in ((FILE,) if data.get("graph_file") else KINDS):
         raise ValueError("an unknown kind")
+    if not set(data.get("methods", ())) <= set(METHODS):
+        raise ValueError("an unknown method")
     known = {f.name: data[f.name] for f in fields(SavedVariant) if f.name in data}
     return SavedVariant(**with_tuples(known))
 

@@ -24,6 +24,7 @@ TASK_KEY = PREFIX + "task"
 CARD_KEY = PREFIX + "card"  # TOML, as in a card's own file, with a `version` and no `file`
 NO_CARD_KEY = PREFIX + "no_card"  # in its place: why no card describes the graph
 NOTES_KEY = PREFIX + "notes"  # a sentence on each line, for whoever opens it
+TARGET_KEY = PREFIX + "target"  # JSON: the `target`, the `agreement`, and whether it was `met`
 _MOST_NOTES, _LONGEST_NOTE = 8, 1000
 
 
@@ -31,8 +32,13 @@ def card_metadata(task: str, keys: Values, notes: Sequence[str] = ()) -> dict[st
     values = {"version": FORMAT_VERSION, "task": task}
     values |= {key: value for key, value in keys.items() if key not in values}
     metadata = {TASK_KEY: task, CARD_KEY: Draft(values, (), (), ()).text({})}
-    lines = dict.fromkeys(map(_one_line, notes))
-    return metadata | ({NOTES_KEY: "\n".join(lines)} if lines else {})
+    return with_notes(metadata, notes)
+
+
+def with_notes(metadata: Mapping[str, str], notes: Sequence[str]) -> dict[str, str]:
+    """These come before any that it has."""
+    lines = dict.fromkeys([*map(_one_line, notes), *notes_of(metadata)])
+    return dict(metadata) | ({NOTES_KEY: "\n".join(lines)} if lines else {})
 
 
 def no_card_metadata(task: str, reason: str) -> dict[str, str]:

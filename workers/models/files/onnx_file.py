@@ -8,7 +8,7 @@ import onnx
 from onnx import ModelProto, TensorProto
 
 from workers.core.errors import InputError
-from workers.models.files import kinds
+from workers.models.files import joins, kinds
 from workers.models.files.signature import Signature, Tensor
 from workers.models.weights import names_beside
 
@@ -31,6 +31,7 @@ def parse(path: Path, *, weights: bool) -> ModelProto:
     if not model.graph.output:
         kinds.require_model(path)
         raise InputError(f"{path} is not an ONNX model: it has no outputs.", kinds.GIVE_A_MODEL)
+    joins.join_outputs(model, path)
     return model
 
 

@@ -1,0 +1,1 @@
+"""Repairs a file that another tool quantized."""

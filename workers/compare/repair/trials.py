@@ -1,0 +1,82 @@
+"""Runs edited copies of a quantized file on the tuning frames."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from onnx import ModelProto
+
+from workers.compare.optimize.footage import TuningSample
+from workers.compare.tracing.measure import output_damage
+from workers.core.progress import check_cancelled
+from workers.engine import binding
+from workers.engine.edited_graphs import GraphRun, built_copy, record_runs
+from workers.engine.evaluator import Evaluation, Evaluator
+from workers.engine.loaded import LoadedEngine
+from workers.models.base import Arrays, Graph
+
+_WORTHWHILE = 0.03  # of the harm: a smaller gain is luck, or not worth a change to the file
+_SLIP = 0.01  # agreement moves in steps, so a true gain can cost this much of it
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    evaluation: Evaluation
+    error: float  # of the graph's outputs: it moves where agreement does not
+
+    @property
+    def harm(self) -> float:
+        return 1 - self.evaluation.mean + min(self.error, 1)
+
+    def improves_on(self, other: Result) -> bool:
+        mine, theirs = self.evaluation, other.evaluation
+        if mine.failed != theirs.failed:
+            return mine.failed < theirs.failed
+        return self.harm < other.harm * (1 - _WORTHWHILE) and mine.mean >= theirs.mean - _SLIP
+
+
+class Trials:
+    def __init__(self, engine: LoadedEngine, reference: LoadedEngine, evaluator: Evaluator) -> None:
+        self.engine, self.reference, self.evaluator = engine, reference, evaluator
+        self.samples: list[TuningSample] = []
+        self.runs: list[list[GraphRun]] = []  # the reference's, of the main graph, for each sample
+
+    def add(self, samples: Sequence[TuningSample]) -> None:
+        for sample in samples:
+            self.samples.append(sample)
+            self.runs.append(self.main_runs(sample.images))
+
+    def main_runs(self, images: Sequence[np.ndarray]) -> list[GraphRun]:
+        check_cancelled()
+        runs = record_runs(self.reference, images, self.evaluator.settings)[1]
+        return [run for run in runs if run[0].name == self.reference.model.main_graph]
+
+    @property
+    def graph(self) -> Graph:
+        return next(run[0] for runs in self.runs for run in runs)
+
+    def of(self, model: ModelProto) -> Result:
+        """`model` is built on the file's own engine, and is used up."""
+        results, errors = [], []
+        with ExitStack() as stack:
+            built = stack.enter_context(built_copy(self.engine, self.graph, model))
+
+            def run(graph: Graph, inputs: Arrays, expected: list[GraphRun]) -> Arrays:
+                check_cancelled()
+                if graph.name != self.engine.model.main_graph:
+                    return self.engine.run(graph, inputs)
+                outputs = binding.bind_outputs(built.file, graph, built.run(inputs))
+                if expected:
+                    errors.append(min(output_damage(outputs, expected.pop(0)[2]), 1))
+                binding.check_finite(graph, outputs)
+                return outputs
+
+            for sample, runs in zip(self.samples, self.runs, strict=True):
+                send = partial(self.engine.send, run=partial(run, expected=list(runs)))
+                results.append(self.evaluator.run(send, sample.images).result)
+        found = self.evaluator.evaluate([sample.expected for sample in self.samples], results)
+        return Result(found, float(np.mean(np.nan_to_num(errors, nan=1))))
