@@ -18,10 +18,10 @@ from guiapp.widgets.controls import (
     set_role,
     tool_button,
 )
-from guiapp.widgets.job_progress import duration, progress_text, show_fraction
+from guiapp.widgets.job_progress import progress_text, show_fraction
 from guiapp.widgets.messages import Glyph
 from guiapp.workspace import Workspace
-from workers.core.text import counted
+from workers.core.text import counted, duration
 
 _GLYPHS = {
     "running": ("progress-clock", "accent"),

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from workers.core.errors import FramescopeError
-from workers.core.progress import Notice, Progress
+from workers.core.progress import SECONDS, Notice, Progress
 from workers.thread import Submission, WorkerThread
 
 State = Literal["running", "cancelling", "done", "cancelled", "failed"]
@@ -54,7 +54,8 @@ class Job(QObject):
 
     @property
     def seconds_left(self) -> float | None:
-        rate, progress = self.rate, self.progress
+        progress = self.progress
+        rate = 1 if progress.unit == SECONDS else self.rate
         return max(progress.total - progress.done, 0) / rate if rate and progress.total else None
 
     def cancel(self) -> None:

@@ -7,13 +7,8 @@ from PySide6.QtWidgets import QProgressBar, QWidget
 from guiapp import theme
 from guiapp.state.jobs import Job
 from guiapp.widgets.controls import ElidedLabel, Grow, button, column, row
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+from workers.core.progress import SECONDS
+from workers.core.text import duration
 
 
 def progress_text(job: Job, *, brief: bool = False) -> str:
@@ -21,6 +16,8 @@ def progress_text(job: Job, *, brief: bool = False) -> str:
     if job.state == "cancelling":
         return "Cancelling…"
     progress, rate, left = job.progress, job.rate, job.seconds_left
+    if progress.unit == SECONDS and left is not None:
+        return f"{progress.stage} · about {duration(left)} left in all"
     scale, unit = (1e6, "MB") if progress.unit == "bytes" else (1, progress.unit)
     parts = [] if brief and progress.total and unit == "frames" else [progress.stage]
     if progress.total:

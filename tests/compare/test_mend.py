@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.comparing import colour_card, colour_folder, colour_frames
 from tests.support.media import write_images
-from workers.compare.mixed_precision.job import mend
-from workers.compare.mixed_precision.request import MendRequest
+from workers.compare.optimize.job import mend
+from workers.compare.optimize.request import MendRequest
 from workers.core.frames import FrameRef
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.graph.variants.saved import find_variant

@@ -17,7 +17,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from workers.core.progress import Notice, Progress, listening
+from workers.core.progress import SECONDS, Notice, Progress, listening
+from workers.core.text import duration
 
 _LOG_INTERVAL = 10  # seconds between progress lines where there is no terminal
 
@@ -98,7 +99,7 @@ class Reporter:
                 rich.progress.TextColumn("{task.description}", markup=False),
                 rich.progress.BarColumn(),
                 rich.progress.TextColumn("{task.fields[count]}", markup=False),
-                rich.progress.TimeRemainingColumn(),
+                *([] if event.unit == SECONDS else [rich.progress.TimeRemainingColumn()]),
                 console=Console(stderr=True),
                 transient=True,
                 redirect_stdout=sys.stdout.isatty(),
@@ -110,6 +111,8 @@ class Reporter:
 
 
 def _count(event: Progress) -> str:
+    if event.unit == SECONDS:
+        return f"(about {duration(event.total - event.done)} left in all)"
     return f"{event.done:,.0f} / {event.total:,.0f} {event.unit}" if event.total else ""
 
 

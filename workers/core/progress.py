@@ -15,6 +15,8 @@ from typing import Any
 
 from workers.core.errors import CancelledError
 
+SECONDS = "seconds"  # as a unit: the job itself reckons the time left, over all of its stages
+
 
 @dataclass(frozen=True)
 class Progress:

@@ -1,1 +1,1 @@
-"""The Compare panel: engines on one frame, sweeps, the layer trace, and mending."""
+"""The Compare panel: engines on one frame, sweeps, the layer trace, and optimizing."""

@@ -14,7 +14,7 @@ from guiapp.panels.compare.charts import badge
 from guiapp.panels.compare.fit_page import FitPage
 from guiapp.panels.compare.frame_page import FramePage
 from guiapp.panels.compare.layers_page import LayersPage
-from guiapp.panels.compare.mend_page import MendPage
+from guiapp.panels.compare.optimize_page import OptimizePage
 from guiapp.panels.compare.rankings_page import RankingsPage
 from guiapp.panels.compare.results_page import ResultsPage
 from guiapp.panels.compare.setup import SetupForm
@@ -37,12 +37,12 @@ from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.messages import Banner
 from guiapp.widgets.scope_picker import ScopePicker
 from guiapp.workspace import Workspace
-from workers.compare.mixed_precision.request import Mended
+from workers.compare.optimize.request import Mended, Standing
 from workers.compare.plan import Plan
 from workers.core.frames import FrameRef
 from workers.core.specs import ModelSpec
 
-_APART = " No judged frame played a part in the mend."
+_APART = " No judged frame played a part in the search."
 
 
 class ComparePanel(Panel):
@@ -66,8 +66,8 @@ class ComparePanel(Panel):
 
         self.worst.chosen.connect(self.open_frame)
         self.results.stretch_chosen.connect(self._open_stretch)
-        self.mend.saved.connect(self.form.add_engine)
-        self.mend.again_wanted.connect(self._compare_again)
+        self.optimize.saved.connect(self.form.add_engine)
+        self.optimize.again_wanted.connect(self._compare_again)
         self.form.calibration.changed.connect(self.frame.recalibrate)
         self.sweeps.started.connect(self.progress.follow)
         self.sweeps.failed.connect(self.banner.show_error)
@@ -137,7 +137,8 @@ class ComparePanel(Panel):
         self.trace = add(
             "Trace this frame", self._trace, "Ctrl+Shift+R", icon="layers-search-outline"
         )
-        add("Mend…", lambda: self.show_page(self.mend), icon="wrench-outline")
+        add("Optimize…", lambda: self._open_search(mending=False), icon="speedometer")
+        add("Mend…", lambda: self._open_search(mending=True), icon="wrench-outline")
         add("Fit the card to my pipeline…", lambda: self.show_page(self.fit), icon="tune-variant")
         self.report = add(
             "Save the report…", self._save_report, "Ctrl+E", icon="file-chart-outline"
@@ -149,13 +150,13 @@ class ComparePanel(Panel):
         self.rankings = RankingsPage(self, self.state, self.frame)
         self.results = ResultsPage(self.state)
         self.layers = LayersPage(self, self.state, self.frame.engines)
-        self.mend = MendPage(self, self.state, self.frame.engines, self.scopes.scope)
+        self.optimize = OptimizePage(self, self.state, self.frame.engines, self.scopes.scope)
         self.fit = FitPage(
             self, self.state, self.frame.engines, lambda: self.selection.scope(self.scopes.kind)
         )
         self.pages = QTabWidget()
-        pages = self.frame, self.rankings, self.results, self.layers, self.mend, self.fit
-        titles = "Frame", "Rankings", "Results", "Layers", "Mixed precision", "My pipeline"
+        pages = self.frame, self.rankings, self.results, self.layers, self.optimize, self.fit
+        titles = "Frame", "Rankings", "Results", "Layers", "Optimize", "My pipeline"
         self._tabs: dict[QWidget, QScrollArea] = {
             page: QScrollArea(widgetResizable=True) for page in pages
         }
@@ -211,11 +212,11 @@ class ComparePanel(Panel):
         self.banner.clear()
         self.sweeps.resume()
 
-    def _compare_again(self, mended: Mended) -> None:
+    def _compare_again(self, found: Mended | Standing) -> None:
         plan = self.state.live_plan
-        held_out = plan.held_out.removesuffix(_APART) + _APART * mended.apart
-        again = replace(plan, sets=mended.unused, held_out=held_out.strip())
-        title = "held-out frames" if mended.apart else "the mend's frames"
+        held_out = plan.held_out.removesuffix(_APART) + _APART * found.apart
+        again = replace(plan, sets=found.unused, held_out=held_out.strip())
+        title = "held-out frames" if found.apart else "the search's frames"
         self.sweeps.sweep_plan(title, lambda: again, self.state.calibration)
 
     def _search(self) -> None:
@@ -226,9 +227,13 @@ class ComparePanel(Panel):
         self.show_page(self.layers)
         self.layers.trace()
 
+    def _open_search(self, *, mending: bool) -> None:
+        self.optimize.form.set_mending(mending)
+        self.show_page(self.optimize)
+
     def _export(self) -> None:
-        self.show_page(self.mend)
-        self.mend.export_onnx()
+        self.show_page(self.optimize)
+        self.optimize.export_onnx()
 
     def _save_report(self) -> None:
         if path := ask_save_file(self, "Save the report", "report.html", "Web pages (*.html)"):

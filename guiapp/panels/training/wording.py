@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from guiapp.widgets.job_progress import duration
+from workers.core.text import duration
 from workers.training.reading.watcher import Snapshot
 
 # State: its icon, and its tint, which is also a label's role.

@@ -40,6 +40,7 @@ class Footage:
         self._split = hold_out(frames, share=0.5, least=self.size)
         self._checking = self._split.judged
         self._used: list[FrameRef] = []
+        self._tuned_before: list[FrameRef] = []
 
     def calibration(self) -> Calibration:
         return calibration_from(self._split.held, self.evaluator.settings, pairs=self.size == 2)
@@ -48,32 +49,39 @@ class Footage:
         """These frames have played a part."""
         self._used += refs
 
-    def recall(self, names: Iterable[str]) -> None:
-        """As `use`, for those of a saved variant's frames that are in this footage."""
+    def recall(self, names: Iterable[str], *, tuned_on: bool = False) -> None:
+        """As `use`, for those of a saved variant's frames that are in this footage.
+
+        Frames that it was `tuned_on` may tune again, but never check.
+        """
+        used = self._tuned_before if tuned_on else self._used
         sources = {str(frames.source.location): frames.source for frames in self._frames}
         for name in names:
             location, _, index = name.rpartition("#")
             if name in sources:
-                self.use([FrameRef(sources[name], 0)])
+                used.append(FrameRef(sources[name], 0))
             elif location in sources and index.isdecimal():
-                self.use([FrameRef(sources[location], int(index))])
+                used.append(FrameRef(sources[location], int(index)))
 
     def learn_from(self, samples: Iterable[TuningSample]) -> None:
         """A check's frames now tune. The next check may take any that are left, of either half."""
         self.use(ref for sample in samples for ref in sample.refs)
         self._checking = tuple(self._frames)
 
+    def spare(self) -> tuple[FrameSet, ...]:
+        """The frames to tune on."""
+        return without(self._split.held, self._used)
+
     def fresh(self) -> tuple[FrameSet, ...]:
         """The frames to check on. Empty if all have played a part."""
-        return without(self._checking, self._used)
+        return without(self._checking, [*self._used, *self._tuned_before])
 
     def second_half(self) -> tuple[FrameSet, ...]:
         return self._split.judged
 
     def tuning(self, reference: Send, count: int, *, use: bool = True) -> list[TuningSample]:
         """Nothing is clipped on a frame that was calibrated on, so it would flatter every mix."""
-        held = self._split.held
-        sets = without(held, self._used)
+        held, sets = self._split.held, self.spare()
         if count_frames(sets) <= min(count * self.size, count_frames(held)) // 2:
             sets = held
             self.notes.append(_FLATTERED)
@@ -87,11 +95,10 @@ class Footage:
             self.use(ref for sample in samples for ref in sample.refs)
         return samples
 
-    def first_sample(self, reference: Send) -> TuningSample:
-        """Any readable one. It does not count as used."""
-        sets = self._split.held
-        for refs, images in self.read(sets, 8, "Running the reference"):
-            return self._sample(reference, refs, images)
+    def first_images(self) -> list[Pixels]:
+        """Of any readable sample. It does not count as used."""
+        for _, images in self.read(self._split.held, 16, "Running the reference"):
+            return images
         raise InputError("There are no readable frames to tune on.")
 
     def tells(self, sample: TuningSample) -> bool:

@@ -1,1 +1,0 @@
-"""Mending a variant. The job loads its engines in its own process: use `run_in_child`."""
