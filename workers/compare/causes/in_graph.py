@@ -48,11 +48,15 @@ class GraphSearch:
 
     def run(self, base: Score) -> Findings:
         harms = self._harms(base)
+        if not harms:
+            return Findings()
         ranked = sorted(harms, key=lambda name: -harms[name])
         chosen = [name for name in ranked if harms[name] >= _MINOR * harms[ranked[0]]]
         groups = self._groups(chosen[: _MOST_CAUSES + 1])[:_MOST_CAUSES]
         causes, together = self._confirm(groups, base)
         notes = []
+        if base.agreement >= _AGREES and not any(cause.confirmed for cause in causes):
+            causes, notes = [], ["The results agree, and no node stands out."]
         if base.agreement < _AGREES and together.harm > base.harm / 2:
             notes.append(
                 f"The error is spread over many nodes: with the {len(groups)} worst undone, the "
@@ -67,7 +71,7 @@ class GraphSearch:
         rows = list(self._rows.values())
         first = suspects.screened(rows, self._tracer.other.in_fp16)
         harms = {name: harm([name]) for name in first[: max(self._trials.left - 1, 1)]}
-        if base.agreement >= _AGREES and base.harm < 0.1:
+        if base.agreement >= _AGREES and base.harm < _MINOR:
             return harms  # there is too little to bring back
         tried = {n for name in harms for n in suspects.overflow_run(self._rows, name)}
         rest = [

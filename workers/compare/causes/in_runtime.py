@@ -12,14 +12,18 @@ import numpy as np
 
 from workers.compare.causes import kinds, suspects
 from workers.compare.causes.trials import Score, Trials, measured, unmeasured
+from workers.compare.tracing import subgraphs
 from workers.compare.tracing.evidence import Evidence
 from workers.compare.tracing.file_tracer import FileTracer
-from workers.compare.tracing.results import Findings, NodeError
-from workers.compare.tracing.tracer import Tracer
+from workers.compare.tracing.results import RUNTIME, Cause, Findings, NodeError
+from workers.compare.tracing.tracer import WINDOW_BYTES, Tracer
+from workers.core.progress import check_cancelled
+from workers.engine.edited_graphs import built_copy
 from workers.models.base import Arrays
 
 _MOST_CAUSES = 3
 _MINOR = 0.25  # of the worst node's harm
+_WRONG = 0.02  # more than two runtimes differ by in one node's rounding
 
 
 def search(
@@ -49,7 +53,51 @@ def search(
             causes.append(measured(found.node, diagnosis, base, trials.of_outputs(outputs)))
         else:
             causes.append(unmeasured(found.node, diagnosis))
+    is_settled = any((cause.removes or 0) > 0.5 for cause in causes)
+    if not is_settled and causes and causes[0].kind == RUNTIME and causes[0].recovers is not None:
+        assert isinstance(tracer, Tracer) and base is not None
+        if (group := _repeated_fault(tracer, rows, trials, base)) and group.confirmed:
+            causes = [group]
     return Findings(tuple(causes), harms=harms)
+
+
+def _repeated_fault(
+    tracer: Tracer, rows: Sequence[NodeError], trials: Trials, base: Score
+) -> Cause | None:
+    """A runtime that gets a pattern wrong does so wherever the pattern is."""
+    wrong = [row for row in rows if row.added > _WRONG]
+    tensors = [tracer.tensor_of[row.name] for row in wrong]
+    if len(wrong) < 2 or 4 * sum(tracer.sizes[name] for name in tensors) > WINDOW_BYTES:
+        return None
+    diagnosis = kinds.runtime(
+        f"On the same inputs, the runtime's output is {kinds.percent(wrong[0].added)} off what "
+        f"the file defines, and {len(wrong) - 1} of the nodes after it go wrong too."
+    )
+    after = trials.of_outputs(_with_right_outputs(tracer, tensors))
+    return measured(wrong[0].name, diagnosis, base, after, nodes=tuple(r.name for r in wrong))
+
+
+def _with_right_outputs(tracer: Tracer, tensors: Sequence[str]) -> Arrays:
+    """The other engine's outputs, if these tensors are made in fp32 from what reaches them."""
+    other, original = tracer.other, tracer.load_original()
+    names, depths = other.names, dict[str, int]()
+    for name in tracer.paired:  # how many of `tensors` lie on the way to it
+        depths[name] = max((depths[n] for n in tracer.starts[name]), default=0) + (name in tensors)
+    first = other.expose([names[name] for name in tensors])
+    given = {names[name]: other.as_own(names[name], first[names[name]]) for name in tensors}
+    starts = [names[start] for name in tensors for start in tracer.starts[name]]
+    wanted = [name for name in dict.fromkeys((*other.file.outputs, *starts)) if name not in given]
+    part = subgraphs.cut(other.load(), wanted, given, other.types)
+    with built_copy(other.engine, other.graph, part) as built:
+        for depth in range(1, max(depths.values()) + 2):
+            check_cancelled()
+            found = built.run(other.feed | subgraphs.as_given(given)) | given
+            if ready := [name for name in tensors if depths[name] == depth]:
+                read = (start for name in ready for start in tracer.starts[name])
+                inputs = {name: tracer.as_original(name, found[names[name]]) for name in read}
+                for name, value in tracer.compute(original, ready, inputs).items():
+                    given[names[name]] = other.as_own(names[name], value)
+    return other.graph_outputs(found)
 
 
 def _runs_own_file(tracer: Tracer | FileTracer) -> bool:
