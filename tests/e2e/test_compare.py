@@ -143,17 +143,19 @@ def test_trace_mend_compare_again_and_export(app, card, tmp_path, answer_dialog)
     assert app.wait_for_jobs().state == "done"
     assert "from weights" in layers.node.text.text() and list(tmp_path.glob("mix/*.onnx"))
     layers.table.currentItem().setCheckState(0, Qt.CheckState.Checked)
-    assert panel.mend.kept.toPlainText() == "mix"
+    page = panel.optimize
+    assert page.form.kept.toPlainText() == "mix" and page.run.text() == "Mend"
 
-    panel.show_page(panel.mend)
-    app.type("sound", panel.mend.name)
-    app.click(panel.mend.run)
-    assert app.wait_for_jobs().state == "done", panel.mend.banner.text()
-    assert (panel.mend.mended.before.failed, panel.mend.mended.after.agreement > 0.95) == (4, True)
+    panel.show_page(page)
+    app.type("sound", page.form.name)
+    app.click(page.run)
+    assert app.wait_for_jobs().state == "done", page.banner.text()
+    assert (page.mended.before.failed, page.mended.after.agreement > 0.95) == (4, True)
     assert panel.state.contender.engine.variant == "sound"
-    assert panel.mend.scores.rows()[2].text(0) == "After: fp16 (simulated, mixed with fp32)"
+    assert page.mended.after.precision == "fp16 (simulated, mixed with fp32)"
+    assert "before, it failed on 4" in page.banner.text()
 
-    app.click(panel.mend.again)
+    app.click(page.again)
     app.wait(panel.results.isVisible)
     _, before, after = panel.state.results.engines
     assert (before.frames["failed"], after.frames["judged"]) == (4, 4)
@@ -245,7 +247,7 @@ def test_both_rankings(app, tmp_path):
     heavy = {"torch", "onnxruntime", "openvino", "cv2"} - set(sys.modules)
     app.open(colour_folder(tmp_path, 6, dark=[1, 4])).go(".", 4)
     panel = set_up(app, tiny_siglip_spec(), "onnxruntime:fp16-sim")
-    assert panel.mend.target.value() == 0.99, "any embedder reaches a detector's target"
+    assert panel.optimize.form.target.value() == 0.99, "any embedder reaches a detector's target"
     panel.show_page(panel.rankings)
     app.click(panel.rankings.run)
     app.wait(lambda: panel.rankings.grids[1].tiles)

@@ -37,6 +37,7 @@ class Ranges:
     values: GraphRanges
     frames: tuple[str, ...]
     path: Path  # in the cache, from where whoever saves the variant copies it
+    widened: bool = False  # by more frames than it began with
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ class Family:
         if self.needs_ranges and self.mix.ranges is None:
             builder, saved = self.engine.builder, self.engine.setup.saved
             frames = saved.calibration if saved else tuple(map(str, calibration.frames))
-            self._use(builder.ranges(), frames, builder.calibration_key)
+            self._use(builder.ranges(), frames, builder.calibration_key, False)
 
     def widen(self, more: Calibration) -> None:
         """From now on, its ranges cover these frames too."""
@@ -90,11 +91,11 @@ class Family:
         assert old is not None
         found = Calibrator(self.engine.model, builder.source, builder.threads).ranges(more)
         frames = (*old.frames, *map(str, more.frames))
-        self._use(merged(old.values, found), frames, old.path.name + calibration_key(more))
+        self._use(merged(old.values, found), frames, old.path.name + calibration_key(more), True)
 
-    def _use(self, values: GraphRanges, frames: tuple[str, ...], key: str) -> None:
+    def _use(self, values: GraphRanges, frames: tuple[str, ...], key: str, widened: bool) -> None:
         save_ranges(path := graph_cache_dir() / f"{content_key('search', key)}.npz", values)
-        self.mix = replace(self.mix, ranges=Ranges(values, frames, path))
+        self.mix = replace(self.mix, ranges=Ranges(values, frames, path, widened))
 
     @contextmanager
     def running(self, mix: Mix) -> Iterator[EngineSession]:

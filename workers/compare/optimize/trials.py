@@ -47,7 +47,8 @@ class Trial:
 
     @property
     def title(self) -> str:
-        return wording.title(self.family.spec, self.mix.recipe, len(self.kept))
+        again = self.mix.ranges is not None and self.mix.ranges.widened
+        return wording.title(self.family.spec, self.mix.recipe, len(self.kept), recalibrated=again)
 
     @property
     def pace(self) -> float:
@@ -180,11 +181,11 @@ class Trials:
         return self.winner() or min(self.contenders(), key=self.deficit, default=None)
 
     def outrun(self, trial: Trial) -> bool:
-        """Whether it would lose even if it were enough."""
+        """Whether it would lose even if it were enough, or were made so."""
         winner = self.winner()
         if winner is None or winner is trial or not (self.by_time and trial.speed.pairs):
             return False
-        if winner.family.exact:
+        if winner.family.exact or (winner.family is not trial.family and self.refuted(trial)):
             return not trial.speed.beats(winner.speed)
         return winner.speed.beats(trial.speed)
 
@@ -215,7 +216,7 @@ class Trials:
 
     def _decided(self, trial: Trial) -> bool:
         seen, unseen = len(trial.agreements), len(self.samples) - len(trial.agreements)
-        if unseen * self.schedule.run_seconds < _QUICK_SECONDS:
+        if unseen * self.schedule.run_seconds < _QUICK_SECONDS * min(trial.pace, 1):
             return False
         if trial.family.exact or not trial.family.may_win or self.outrun(trial):
             return seen >= 2

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from workers.compare.optimize.request import Candidate, Mended, Score, Standing
 from workers.compare.wording import figure, milliseconds
@@ -26,11 +28,10 @@ def times(speedup: float | None) -> str:
     return "–" if speedup is None else f"{speedup:.2f}x"
 
 
-def title(engine: EngineSpec, recipe: Recipe | None, kept: int) -> str:
+def title(engine: EngineSpec, recipe: Recipe | None, kept: int, *, recalibrated: bool) -> str:
     """The engine, and how the candidate differs from its variant."""
-    parts = [engine.spelt(engine.variant).partition("=")[0]]
-    if engine.file is not None:
-        parts[0] = f"{str(engine).partition('=')[0]}={engine.file.name}"
+    short = replace(engine, file=Path(engine.file.name)) if engine.file else engine
+    parts = [str(short), *["recalibrated"] * recalibrated]
     if recipe is not None and recipe.methods:
         usual, own = recipes.DEFAULT_METHODS, recipe.methods
         parts += [method for method in own if method not in usual]
