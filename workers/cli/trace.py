@@ -80,7 +80,7 @@ def trace(
             entry = saved.open_entry(saved.find_comparison(comparison))
             place = _place_in(entry, task, engines or [])
             refs = sample.one_sample(ModelSpec(task, ""), frames)
-            request = stored.request_for(entry.plan, place, refs)
+            request = stored.request_for(entry.plan, place, refs, entry)
         else:
             (spec, settings), own = chosen[0], chosen[-1][0]
             reference, other = _engines(spec, own, engines, engine_options)
@@ -97,12 +97,8 @@ def trace(
             (found,) = reporter.follow(run_in_child(TRACE_JOB, request))
             if comparison is not None:
                 stored.save_trace(entry.folder, place, refs, found)
-            elif unlike := stored.other_calibration(request, found):
-                note = (
-                    "The last comparison of this engine was calibrated on other frames, so it "
-                    f"judged another graph. To trace that, give --comparison {unlike.folder.name}."
-                )
-                found = replace(found, notes=(*found.notes, note))
+            else:
+                found = stored.with_calibration_note(request, found, "give --comparison {id}")
             facts = asdict(replace(found, nodes=tuple(found.ranked())))
         else:
             wish = NodeRequest(request, node, export and export.absolute())

@@ -1,4 +1,4 @@
-"""The Layers page: the error that each node adds on one frame."""
+"""The Layers page: the causes of a bad frame, and the error that each node adds."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyqtgraph as pg
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtWidgets import QLineEdit, QSplitter, QTreeWidgetItem, QWidget
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget, QTreeWidgetItem, QWidget
 
 from guiapp import theme
 from guiapp.panel import Panel
-from guiapp.panels.compare.charts import ORDER, SHARE, Row, Table, clearest_elision, make_plot
+from guiapp.panels.compare.cause_list import CauseList
+from guiapp.panels.compare.charts import ORDER, SHARE, Row, Table, clearest_elision
+from guiapp.panels.compare.error_plot import ErrorPlot
+from guiapp.panels.compare.graph_view import GraphView
 from guiapp.panels.compare.job_page import JobPage
 from guiapp.panels.compare.node_view import NodeView, percent
 from guiapp.panels.compare.state import CompareState
@@ -23,20 +25,20 @@ from guiapp.widgets.controls import ElidedLabel, button, column, combo, plain_ti
 from guiapp.widgets.files import ask_folder
 from guiapp.widgets.messages import EmptyState
 from workers.compare.live import LiveEngines
+from workers.compare.tracing import stored
 from workers.compare.tracing.job import NODE_JOB, TRACE_JOB, NodeRequest, TraceRequest
 from workers.compare.tracing.results import NodeDetail, NodeError, Trace
 from workers.compare.wording import figure
-from workers.core.errors import UsageError
+from workers.core.errors import FramescopeError, UsageError
 from workers.core.text import file_stem
 from workers.rpc.job import run_in_child
 
-_LOWEST, _HIGHEST = -5, 1  # the plot's powers of ten
-_TICKS = [(-4, "0.01%"), (-2, "1%"), (0, "100%")]
 _OVERFLOWS = {"predicted": "would overflow fp16", "seen": "overflows", "": ""}
 _HEADINGS = {
-    "Layer": "Tick a node to keep it in fp32 when you mend",
+    "Layer": "Tick a node to keep it in fp32 when you optimize",
     "Operator": "",
     "Added": "The error that this node makes by itself, relative to its signal",
+    "By channel": "The same, with each channel against its own signal, so that small ones count",
     "Inherited": "The error that it would have in fp32, from its inputs alone",
     "Peak": "The reference's largest magnitude here. fp16 ends at 65,504",
 }
@@ -57,15 +59,11 @@ class LayersPage(JobPage):
         self.graphs.hide()
         self.heading = ElidedLabel()
         self._ran = ElidedLabel(role="muted")
-        self.plot = make_plot("", "")
-        legend = self.plot.addLegend(offset=(-4, 1), colCount=3)
-        legend.layout.setContentsMargins(0, 0, 0, 0)
-        theme.style_plot(self.plot)
-        self.plot.getAxis("left").setTicks([_TICKS])
-        self.plot.setMouseEnabled(True, False)
-        self.plot.setToolTip("Nodes in the graph's order. Click to choose one; scroll to zoom")
-        self.plot.scene().sigMouseClicked.connect(self._plot_clicked)
-        self._cursor = pg.InfiniteLine()
+        self.causes = CauseList()
+        self.graph = GraphView()
+        self.errors = ErrorPlot(self.choose)
+        for source in (self.causes, self.graph):
+            source.chosen.connect(self.choose)
         self.filter = QLineEdit(placeholderText="Filter layers", clearButtonEnabled=True)
         self.filter.setFixedWidth(130)
         self.filter.textChanged.connect(self._filter)
@@ -78,19 +76,25 @@ class LayersPage(JobPage):
         self.node = NodeView()
         self.node.inspect.clicked.connect(lambda: self.inspect())
         self.node.export.clicked.connect(self._export)
+        self._views = QStackedWidget()
+        for view in (self.graph, self.errors.plot, self.node.plot):
+            self._views.addWidget(view)
+        self.view = combo("Graph", "All nodes", "Histogram", tip="What is drawn beside the causes")
+        self.view.currentIndexChanged.connect(self._views.setCurrentIndex)
+        self.view.activated.connect(self._view_chosen)
         plots, listing = QWidget(), QWidget()
         plots.setLayout(upper := row())
-        upper.addWidget(self.plot, 2)
-        upper.addWidget(self.node.plot, 1)
+        upper.addWidget(self.causes, 9)
+        upper.addWidget(self._views, 11)
         tools = row(self.filter, gap=8)
         tools.addWidget(self.node.text, 1)
-        tools.addLayout(row(self.node.inspect, self.node.export))
+        tools.addLayout(row(self.view, self.node.inspect, self.node.export))
         listing.setLayout(column(tools, self.table, gap=4))
         self._body = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
         self._body.addWidget(plots)
         self._body.addWidget(listing)
-        self._body.setSizes([4200, 5800])
-        hint = "Go to a bad frame and trace it, to see which node adds the error."
+        self._body.setSizes([5200, 4800])
+        hint = "Go to a bad frame and trace it, to see which node causes it, and the remedy."
         self._empty = EmptyState("layers-search-outline", "Which layer is at fault?", hint)
         top = row(self.run, self.graphs, gap=10)
         top.addLayout(column(self.heading, self._ran, gap=0), 4)
@@ -100,41 +104,56 @@ class LayersPage(JobPage):
         state.kept_changed.connect(self._show_ticks)
         state.busy_changed.connect(self._enable)
         state.setup_changed.connect(self._setup_changed)
+        for signal in (
+            self.selection.frame_changed,
+            state.results_changed,
+            state.inspected_changed,
+        ):
+            signal.connect(self._recall)
         theme.signals.changed.connect(self._draw)
-        self._show(None)
+        self._show(None, None)
 
     @property
     def current(self) -> NodeError | None:
         item = self.table.currentItem()
         return self.found.nodes[item.data(0, ORDER)] if self.found and item else None
 
+    def showEvent(self, event: QShowEvent) -> None:
+        self._recall()
+
+    def choose(self, node: str) -> None:
+        for item, row_of in zip(self._rows, self.found.nodes if self.found else (), strict=True):
+            if row_of.name == node:
+                self.table.setCurrentItem(item)
+
     def trace(self) -> None:
-        frame, plan = self.selection.frame, self.state.setup
-        first, other = plan.contenders[0], self.state.contender
-        if frame is None or other.model is None or other.engine is None:
+        frame, place, results = self.selection.frame, self.state.inspected, self.state.own_results
+        if frame is None or self.state.contender.engine is None:
             return
-        if first.model is None or first.engine is None:
-            self.banner.show_error(UsageError("Saved outputs have no layers.", "Give A an engine."))
+        entry, frames = results and results.comparison.entry, self.state.frames_at(frame.ref)
+        try:
+            asked = stored.request_for(self.state.setup, place, frames, entry)
+        except UsageError as error:
+            self.banner.show_error(error)
             return
-        asked = TraceRequest(
-            *(first.model, first.engine, other.engine, self.state.frames_at(frame.ref)),
-            settings=plan.settings,
-            graph=self.graphs.currentText(),
-            threshold=plan.threshold,
-            other_model=other.model if other.model != first.model else None,
-        )
-        calibration = self.calibration(asked.frames)
+        calibration = self.calibration(frames)
+        asked = replace(asked, graph=self.graphs.currentText())
 
         def events() -> Iterator[Any]:
             request = replace(asked, calibration=calibration())
             for event in run_in_child(TRACE_JOB, request):
-                yield (request, event) if isinstance(event, Trace) else event
+                if not isinstance(event, Trace):
+                    yield event
+                    continue
+                request = replace(request, graph=event.graph)
+                if entry is None:
+                    yield request, stored.with_calibration_note(request, event, "open it first")
+                else:
+                    yield request, event
+                    stored.save_trace(entry.folder, place, frames, event)
 
-        def traced(found: tuple[TraceRequest, Trace]) -> None:
-            self._request = found[0]
-            self._show(found[1])
-
-        self.start("trace", f"Trace {frame.ref.source.name}#{frame.ref.index}", events, traced)
+        title = f"Trace {frame.ref.source.name}#{frame.ref.index}"
+        self.start("trace", title, events, lambda found: self._show(*found))
 
     def inspect(self, export_to: Path | None = None) -> None:
         node, traced = self.current, self._request
@@ -145,11 +164,31 @@ class LayersPage(JobPage):
         def found(detail: NodeDetail) -> None:
             if traced is self._request:
                 self._details[detail.name] = detail
+                self.view.setCurrentIndex(self._views.indexOf(self.node.plot))
                 self._show_node()
             if detail.exported_to:
                 self.workspace.say(f"Saved the subgraph and its inputs in {detail.exported_to}")
 
         self.start("trace", f"Inspect {node.name}", lambda: run_in_child(NODE_JOB, request), found)
+
+    def _view_chosen(self) -> None:
+        is_inspected = self.current is None or self.current.name in self._details
+        if self._views.currentWidget() is self.node.plot and not is_inspected:
+            self.inspect()
+
+    def _recall(self) -> None:
+        """Show the trace that the open comparison has of this frame, if it has one."""
+        frame, results, place = self.selection.frame, self.state.own_results, self.state.inspected
+        if frame is None or results is None or self.state.busy or not self.isVisible():
+            return
+        entry, frames = results.comparison.entry, self.state.frames_at(frame.ref)
+        try:
+            if (trace := stored.load_trace(entry.folder, place, frames)) is not None:
+                request = stored.request_for(entry.plan, place, frames, entry)
+                if (request := replace(request, graph=trace.graph)) != self._request:
+                    self._show(request, trace)
+        except FramescopeError as error:
+            self.banner.show_error(error)
 
     def _export(self) -> None:
         if (node := self.current) and (folder := ask_folder(self, "Save the subgraph under")):
@@ -158,15 +197,17 @@ class LayersPage(JobPage):
     def _setup_changed(self) -> None:
         models = [contender.model for contender in self.state.setup.contenders]
         if self._request is not None and self._request.model not in models:
-            self._request = None
             self.state.set_kept(())
-            self._show(None)
+            self._show(None, None)
 
     def _enable(self) -> None:
         for widget in (self.run, self.graphs, self.node.inspect, self.node.export):
             widget.setEnabled(not self.state.busy)
 
-    def _show(self, trace: Trace | None) -> None:
+    def _show(self, request: TraceRequest | None, trace: Trace | None) -> None:
+        self._request = request
+        self.causes.show_trace(trace)
+        self.view.setCurrentIndex(0)
         self.table.setSortingEnabled(False)
         self.table.clear()
         self.found, self._details, self._rows = trace, {}, []
@@ -188,14 +229,14 @@ class LayersPage(JobPage):
         )
         self.heading.setText(f"Frame {ref.index}: {agreed}.{shows}")
         self._ran.setText(trace.other)
-        if trace.notes:
-            show = self.banner.show_info if trace.reproduces else self.banner.show_warning
-            show("\n".join(trace.notes))
+        if not trace.reproduces:
+            self.banner.show_warning("With every tensor exposed, the fault is not the same.")
         self._fill(trace)
         self._draw()
 
     def _fill(self, trace: Trace) -> None:
-        most = max((node.added for node in trace.nodes if 0 < node.added < math.inf), default=1)
+        errors = [node.channel_error for node in trace.nodes]
+        most = max((error for error in errors if 0 < error < math.inf), default=1)
         self.table.setTextElideMode(clearest_elision([n.layer or n.name for n in trace.nodes]))
         with QSignalBlocker(self.table):
             self._rows = self.table.set_rows(
@@ -203,6 +244,7 @@ class LayersPage(JobPage):
                     n.layer or n.name,
                     n.operator,
                     percent(n.added),
+                    percent(n.channel_error),
                     percent(n.inherited),
                     f"{n.peak:.3g}",
                 )
@@ -210,65 +252,40 @@ class LayersPage(JobPage):
             )
             for place, (item, node) in enumerate(zip(self._rows, trace.nodes, strict=True)):
                 item.setData(0, ORDER, place)
-                item.setData(0, SHARE, min(node.added / most, 1) if node.added > 0 else None)
+                item.setData(0, SHARE, min(errors[place] / most, 1) if errors[place] > 0 else None)
                 total = f"SQNR {node.sqnr_db:.1f} dB, cosine {node.cosine:.4f}"
                 tip = f"{node.name}\n{total}\n{_OVERFLOWS[node.overflow]}"
                 item.setToolTip(0, plain_tip(tip.strip()))
-                for at, value in enumerate((node.added, node.inherited, node.peak), 2):
+                for at, value in enumerate(
+                    (node.added, node.channel_error, node.inherited, node.peak), 2
+                ):
                     item.setData(at, ORDER, -1.0 if math.isnan(value) else value)
                 if node.overflow:
-                    item.setIcon(4, theme.icon("alert", "bad"))
-                    item.setToolTip(4, f"This node {_OVERFLOWS[node.overflow]}")
+                    item.setIcon(5, theme.icon("alert", "bad"))
+                    item.setToolTip(5, f"This node {_OVERFLOWS[node.overflow]}")
         self._show_ticks()
         self.table.setSortingEnabled(True)
         self.table.header().setSortIndicatorShown(False)  # it would cover the headings
-        self.table.sortByColumn(2, Qt.SortOrder.DescendingOrder)
+        self.table.sortByColumn(3, Qt.SortOrder.DescendingOrder)
         self._filter()
         if trace.nodes:
-            self.table.setCurrentItem(self._rows[trace.nodes.index(trace.ranked()[0])])
+            self.choose(trace.causes[0].node if trace.causes else trace.ranked()[0].name)
 
     def _draw(self) -> None:
-        self.plot.clear()
-        if self.found is None:
-            return
-        nodes = self.found.nodes
-        places = np.arange(len(nodes))
-        added, inherited = (
-            _heights([getattr(n, name) for n in nodes]) for name in ("added", "inherited")
-        )
-        stems = np.column_stack([np.full(len(nodes), _LOWEST), added]).ravel()
-        pen = pg.mkPen(theme.series(1), width=2 if len(nodes) < 200 else 1)
-        self.plot.plot(places.repeat(2), stems, connect="pairs", pen=pen, name="added")
-        self.plot.plot(
-            places,
-            inherited,
-            pen=pg.mkPen(theme.series(0), width=1.5),
-            name="inherited",
-            antialias=True,
-        )
-        if marks := [place for place, node in enumerate(nodes) if node.overflow]:
-            style = {"symbol": "t", "symbolBrush": theme.colour("bad"), "symbolPen": None}
-            self.plot.plot(marks, [0] * len(marks), pen=None, name="fp16 overflow", **style)
-        self._cursor.setPen(pg.mkPen(theme.colour("text"), style=Qt.PenStyle.DotLine))
-        self.plot.addItem(self._cursor)
-        self.plot.setRange(xRange=(-1, len(nodes)), yRange=(_LOWEST, _HIGHEST + 0.6), padding=0)
-        self._show_node()
-
-    def _plot_clicked(self, event: Any) -> None:
-        """Of the nodes within a few pixels, take the one that adds the most."""
-        box = self.plot.getViewBox()
-        x, reach = box.mapSceneToView(event.scenePos()).x(), max(4 * box.viewPixelSize()[0], 0.5)
-        near = range(max(math.ceil(x - reach), 0), min(math.floor(x + reach) + 1, len(self._rows)))
-        if near:
-            self.table.setCurrentItem(
-                max((self._rows[n] for n in near), key=lambda r: r.data(2, ORDER))
-            )
+        if self.found is not None:
+            self.errors.show(self.found.nodes)
+            self._show_node()
 
     def _show_node(self) -> None:
         node = self.current
-        self.node.show(self._details.get(node.name) if node else None)
-        if (item := self.table.currentItem()) is not None:
-            self._cursor.setValue(item.data(0, ORDER))
+        detail = self._details.get(node.name) if node else None
+        self.node.show(detail)
+        if detail is None and self._views.currentWidget() is self.node.plot:
+            self.view.setCurrentIndex(0)
+        if node is not None and self.found is not None:
+            self.errors.cursor.setValue(self.found.nodes.index(node))
+            blamed = {cause.node for cause in self.found.causes}
+            self.graph.show_around(self.found.nodes, node.name, blamed)
 
     def _filter(self) -> None:
         words = self.filter.text().casefold().split()
@@ -290,7 +307,3 @@ class LayersPage(JobPage):
         with QSignalBlocker(self.table):
             for item, node in zip(self._rows, self.found.nodes if self.found else (), strict=True):
                 item.setCheckState(0, states[node.name in kept])
-
-
-def _heights(errors: list[float]) -> np.ndarray:
-    return np.log10(np.clip(np.nan_to_num(errors), 10.0**_LOWEST, 10.0**_HIGHEST))

@@ -35,7 +35,6 @@ class NodeView:
 
     def show(self, detail: NodeDetail | None) -> None:
         self.plot.clear()
-        self.plot.setVisible(detail is not None)
         if detail is None:
             self.text.setText("")
             return

@@ -1,6 +1,7 @@
 """Causes in other people's models: the faults that they came with, and planted ones."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -20,6 +21,7 @@ from workers.engine.session import Calibration
 from workers.graph import onnx_graph
 from workers.graph.repair.sites import QuantizedGraph
 from workers.graph.variants.int8 import layers
+from workers.graph.variants.rewrite import rewrite
 from workers.media.inputs import parse_frame, read_frame
 
 pytestmark = pytest.mark.verify
@@ -27,7 +29,8 @@ KINDS = (
     *(results.SHARED_SCALE, results.CLIPPING, results.OVERFLOW),
     *(results.COARSE_WEIGHTS, results.BIAS, results.RUNTIME),
 )
-MODELS = ("yolov8n.onnx", "yolox_nano.onnx", "ultraface-RFB-320.onnx")
+# How many first layers stay in float, for the int8 to be sound before a fault is planted.
+MODELS = {"yolov8n.onnx": 0, "yolox_nano.onnx": 30, "ultraface-RFB-320.onnx": 0}
 
 
 def traced(cli, data, *engines):
@@ -69,8 +72,13 @@ class Subject:
         self.layers = [layer.node for layer in layers(self.original)]
         spec = EngineSpec("onnxruntime", "int8-static")
         with LoadedEngine(self.model, spec, Calibration(tuple(frames[1:]), settings)) as int8:
-            self.sound_error = self.error(int8)
-            sound = onnx_graph.load(int8.builder.file(self.run[0]).path)
+            ranges, recipe = int8.builder.ranges()[self.run[0].name], int8.setup.recipe
+        kept = tuple(node.name for node in self.layers[: MODELS[name]])
+        self.layers = self.layers[len(kept) :]
+        sound = rewrite(onnx_graph.load(self.source), replace(recipe, keep_fp32=kept), ranges)
+        onnx.save(sound, file := folder / f"sound-{name}")
+        with LoadedEngine(self.model, EngineSpec("onnxruntime", file=file)) as engine:
+            self.sound_error = self.error(engine)
         self.graph = QuantizedGraph(sound, self.original)
 
     def error(self, engine):
@@ -116,6 +124,7 @@ def test_planted_faults_are_named_first_with_their_kind(data, tmp_path, seed=0, 
     for name in MODELS:
         with ExitStack() as outer:
             subject = Subject(outer, data, name, tmp_path)
+            print(name, subject.sound_error)
             for kind in KINDS * each:
                 for attempt in range(30):
                     with ExitStack() as stack:

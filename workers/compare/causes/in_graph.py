@@ -101,10 +101,10 @@ class GraphSearch:
         if diagnosis.activation is None or (site := diagnosis.activation.site) is None:
             return _Group(node, (node,), diagnosis)
         tracer, other = self._tracer, self._tracer.other
-        tied = {name for own in other.quantized.tied(site) for name in own.results}
+        tied = {name for own in tracer.quantized.tied(site) for name in own.results}
         twins, ranges = {other.names[name] for name in tracer.paired}, defaultdict(set)
         for name in tracer.paired:
-            steps = subgraphs.upstream(other.quantized.made_by, [other.names[name]], twins)
+            steps = subgraphs.upstream(tracer.quantized.made_by, [other.names[name]], twins)
             ranges[other.blamed[name]] |= tied & {step.output[0] for step in steps}
         rows = [row for row in self._rows.values() if ranges[row.name] or row.name == node]
         level = self._rows[node].channel_error / 2
@@ -117,7 +117,7 @@ class GraphSearch:
         own = tracer.tensor_of[node]
         sources = tracer.starts[own] or list(self._inputs)
         if diagnosis.activation.role == "input":
-            behind = subgraphs.upstream(other.quantized.made_by, [site.key], twins)
+            behind = subgraphs.upstream(tracer.quantized.made_by, [site.key], twins)
             read = {name for step in behind for name in onnx_graph.reads(step)}
             own = next((n for n in sources if (other.names | self._inputs)[n] in read), "")
         return _Group(named.name, tuple(row.name for row in rows), diagnosis, own)

@@ -52,7 +52,7 @@ def diagnose(found: Evidence, row: NodeError, applied: str = "") -> Diagnosis:
     if worst == 0:
         if found.is_rewritten:
             return _rewritten(f"its output is {off} off")
-        return _weights(stages[0], stages[1], found.offset, off)
+        return _weights(stages[0], stages[1], found.by_bias, off)
     if worst == 1:
         return _clipping(found)
     if worst == 2:
@@ -81,11 +81,9 @@ def _rewritten(effect: str) -> Diagnosis:
     return Diagnosis(results.RUNTIME, sentence, "Convert the model again, and check this operator.")
 
 
-def _weights(
-    exact: NDArray[Any], weighted: NDArray[Any], offset: NDArray[Any] | None, off: str
-) -> Diagnosis:
+def _weights(exact: NDArray[Any], weighted: NDArray[Any], by_bias: bool, off: str) -> Diagnosis:
     gap = weighted - exact
-    if offset is not None and np.linalg.norm(gap - offset) < 0.5 * np.linalg.norm(gap):
+    if by_bias:
         sentence = f"Its stored bias is not the original's, which shifts its output by {off}."
         return Diagnosis(results.BIAS, sentence, "Take the bias from the original again.")
     signals = channel_views(exact)

@@ -84,6 +84,7 @@ class Trials:
 
         def run(graph: Graph, inputs: Arrays) -> Arrays:
             if graph.name == sample.run[0].name and waiting:
+                binding.check_finite(graph, outputs)
                 return waiting.pop()
             return self.engine.run(graph, inputs)
 

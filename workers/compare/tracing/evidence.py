@@ -14,6 +14,7 @@ from workers.compare.tracing import subgraphs
 from workers.engine.edited_graphs import run_exactly
 from workers.graph import onnx_graph
 from workers.graph.onnx_graph import DEQUANTIZE
+from workers.graph.repair.qdq_form import RECTIFIERS
 from workers.graph.repair.sites import QuantizedGraph, Site
 from workers.graph.variants.fp16 import FP16_MAX
 from workers.models.base import Arrays
@@ -52,7 +53,7 @@ class Evidence:
     stated: NDArray[Any]  # and its rounding: all that its file says
     actual: NDArray[Any]  # as its runtime gave it
     activations: tuple[Rounded, ...] = ()
-    offset: NDArray[Any] | None = None  # what `weighted - exact` is on inputs of zero
+    by_bias: bool = False  # most of what `weighted` loses is lost on inputs of zero too
     is_rewritten: bool = False  # the other file has another operator here, not other weights
     floor: float | None = None  # values below it are all alike to the node's readers
 
@@ -68,8 +69,8 @@ class Excerpt:
 
 
 def examine(tracer: Tracer, nodes: Sequence[str]) -> Iterator[tuple[Evidence, Excerpt]]:
-    other, original = tracer.other, tracer.load_original()
-    variant = other.quantized
+    other, variant, original = tracer.other, tracer.quantized, tracer.quantized.original
+    assert original is not None
     outputs = {node: tracer.tensor_of[node] for node in nodes}
     own = set(other.names.values())
     starts = {
@@ -129,11 +130,23 @@ def _stages(
         unrounded, feed = _without_rounding(part, sites, clip=False), feeds[1]
     weighted = run(unrounded, feed)
     clipped = run(_without_rounding(part, sites, clip=True), feeds[1]) if sites else weighted
-    offset = None
+    by_bias = False
     if weighted.shape == exact.shape and not np.array_equal(weighted, exact):
-        offset = run(unrounded, _zeros(feed)) - run(ours, _zeros(feeds[0]))
-    names = "exact", "weighted", "clipped", "stated", "activations", "offset"
-    return dict(zip(names, (exact, weighted, clipped, stated, activations, offset), strict=True))
+        sums, own_sums = _unrectified(unrounded), _unrectified(ours)
+        gap = run(sums, feed) - run(own_sums, feeds[0])
+        offset = run(sums, _zeros(feed)) - run(own_sums, _zeros(feeds[0]))
+        by_bias = bool(np.linalg.norm(gap - offset) < np.linalg.norm(gap) / 2)
+    names = "exact", "weighted", "clipped", "stated", "activations", "by_bias"
+    return dict(zip(names, (exact, weighted, clipped, stated, activations, by_bias), strict=True))
+
+
+def _unrectified(part: ModelProto) -> ModelProto:
+    model = subgraphs.cut(part, [part.graph.output[0].name], {})
+    for node in model.graph.node:
+        if node.op_type in RECTIFIERS:
+            node.op_type, node.input[:] = "Identity", node.input[:1]
+            del node.attribute[:]
+    return model
 
 
 def _zeros(feed: Arrays) -> Arrays:

@@ -39,6 +39,7 @@ class TraceRequest:
     graph: str = ""  # the model's main graph by default
     threshold: float = 0.5
     other_model: ModelSpec | None = None  # where the other engine has a card of its own
+    swept_key: str = ""  # the other engine's in a comparison, to tell whether it has changed
     trials: int | None = None  # the most edited graphs to run for causes; by default, by its size
 
 
@@ -216,6 +217,8 @@ def _set_up(request: TraceRequest) -> Iterator[_Setup]:
             raise UsageError(
                 f"The two graphs share no node or tensor names{alike}, so none can be paired."
             )
+        if request.swept_key not in ("", other.info.key):
+            notes.append("The model, its file or the runtime has changed since the comparison ran.")
         calibration = tuple(other.actual().details.get("calibration", ()))
         if str(request.frames[0]) in calibration:
             notes.append(

@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto
 
 from workers.graph import onnx_graph
 from workers.graph.onnx_graph import DEQUANTIZE, QUANTIZE
+from workers.graph.repair.qdq_form import RECTIFIERS
 
 # These compute nothing, and exposing their outputs would double the memory of a trace.
 _UNTRACED = {
@@ -16,7 +17,6 @@ _UNTRACED = {
     *("Slice", "Split", "Cast", "SplitToSequence", "SequenceConstruct", "SequenceInsert"),
     *("Optional", "Loop", "If", QUANTIZE, DEQUANTIZE),
 }
-_RECTIFIERS = ("Relu", "Clip")
 _SATURATING = {"Sigmoid", "HardSigmoid", "HardSwish"}
 _SATURATED = -4.0
 
@@ -56,7 +56,7 @@ def pair_tensors(original: ModelProto, variant: ModelProto) -> dict[str, tuple[s
             source = _before_quantizers(made_by[name], made_by)
             blamed = source.name if source.name in original_nodes else blamed
         twin = _after_own_quantizer(twin, made_by, read_by)
-        if twin in owners and original_tensors.get(name, node).op_type in _RECTIFIERS:
+        if twin in owners and original_tensors.get(name, node).op_type in RECTIFIERS:
             blamed = pairs.pop(owners[twin])[1]  # one kernel, with no tensor in between
         pairs[name], owners[twin] = (twin, blamed), name
     return pairs
@@ -73,11 +73,11 @@ def _after_own_quantizer(
 ) -> str:
     """An int8 node's output is rounded by that node. Any other rounding is its reader's."""
     maker, readers = made_by[name], read_by.get(name, [])
-    if maker.op_type in _RECTIFIERS and len(read_by[maker.input[0]]) == 1:
+    if maker.op_type in RECTIFIERS and len(read_by[maker.input[0]]) == 1:
         steps = [maker, made_by.get(maker.input[0], maker)]
     else:
         steps = [maker]
-        if len(readers) == 1 and readers[0].op_type in _RECTIFIERS:
+        if len(readers) == 1 and readers[0].op_type in RECTIFIERS:
             readers = read_by.get(readers[0].output[0], [])
     sources = (made_by[i] for step in steps for i in step.input if i in made_by)
     is_int8 = any(source.op_type == DEQUANTIZE for source in sources)

@@ -21,7 +21,9 @@ _FIGURES = ("error", "sqnr_db", "cosine", "added", "inherited", "peak", "channel
 _OUTPUT_FIGURES = ("output_error", "traced_output_error")
 
 
-def request_for(plan: Plan, engine: int, frames: Sequence[FrameRef]) -> TraceRequest:
+def request_for(
+    plan: Plan, engine: int, frames: Sequence[FrameRef], swept: saved.Entry | None = None
+) -> TraceRequest:
     """The trace of one of a plan's engines against its first, calibrated as the sweep was."""
     first, other = plan.contenders[0], plan.contenders[engine]
     if not (first.model and first.engine and other.model and other.engine):
@@ -31,6 +33,7 @@ def request_for(plan: Plan, engine: int, frames: Sequence[FrameRef]) -> TraceReq
         calibration=Calibration(plan.calibration, plan.settings) if plan.calibration else None,
         threshold=plan.threshold,
         other_model=other.model if other.model != first.model else None,
+        swept_key=swept.engines[engine].key if swept else "",
     )
 
 
@@ -39,14 +42,25 @@ def save_trace(folder: Path, engine: int, frames: Sequence[FrameRef], trace: Tra
     fields = asdict(trace)
     fields["nodes"] = [_converted(node, _FIGURES, repr) for node in fields["nodes"]]
     fields = _converted(fields, _OUTPUT_FIGURES, repr)  # JSON has no infinity or NaN
-    write_versioned(_path(folder, engine, frames), FORMAT_VERSION, {"trace": fields})
+    write_versioned(trace_path(folder, engine, frames), FORMAT_VERSION, {"trace": fields})
 
 
 def load_trace(folder: Path, engine: int, frames: Sequence[FrameRef]) -> Trace | None:
-    return read_record(_path(folder, engine, frames), FORMAT_VERSION, _parse)
+    return read_record(trace_path(folder, engine, frames), FORMAT_VERSION, _parse)
 
 
-def other_calibration(request: TraceRequest, trace: Trace) -> saved.Entry | None:
+def with_calibration_note(request: TraceRequest, trace: Trace, how: str) -> Trace:
+    """`how` to trace as a comparison ran; it may name its {id}."""
+    if (entry := _calibrated_otherwise(request, trace)) is None:
+        return trace
+    note = (
+        f"The comparison of {entry.when} calibrated this engine on other frames, so it judged "
+        f"another graph. To trace that one, {how.format(id=entry.folder.name)}."
+    )
+    return replace(trace, notes=(*trace.notes, note))
+
+
+def _calibrated_otherwise(request: TraceRequest, trace: Trace) -> saved.Entry | None:
     """The newest comparison of this engine on this footage, if it was calibrated otherwise."""
     model, source = request.other_model or request.model, request.frames[0].source.fingerprint
     for entry in saved.list_entries() if trace.calibration else ():
@@ -65,7 +79,7 @@ def _holds(folder: Path, frame: FrameRef) -> bool:
     return frame.source.location.parent == folder
 
 
-def _path(folder: Path, engine: int, frames: Sequence[FrameRef]) -> Path:
+def trace_path(folder: Path, engine: int, frames: Sequence[FrameRef]) -> Path:
     key = content_key([(ref.source.fingerprint, ref.index) for ref in frames])
     return folder / "traces" / f"{key}-{engine}.json"
 

@@ -61,10 +61,6 @@ class Side:
             return ModelProto.FromString(self._converted)
         return onnx_graph.load(self.file.path)
 
-    @functools.cached_property
-    def quantized(self) -> QuantizedGraph:
-        return QuantizedGraph(self.load())
-
     @property
     def in_fp16(self) -> bool:
         return self.engine.setup.precision.startswith("fp16") or self.file.stored_as == "fp16"
@@ -126,6 +122,11 @@ class Tracer:
 
     def load_original(self) -> ModelProto:
         return traceable(onnx_graph.load(self.source.path))
+
+    @functools.cached_property
+    def quantized(self) -> QuantizedGraph:
+        """The other side's graph, with any ReLU that its quantizer folded away put back."""
+        return QuantizedGraph(self.other.load(), self.load_original())
 
     def trace(self) -> list[NodeError]:
         rows: dict[str, NodeError] = {}
