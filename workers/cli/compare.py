@@ -125,9 +125,7 @@ def comparisons(
         if output or go_on or delete or gate.is_set:
             raise UsageError("Name a comparison.", "`framescope comparisons` lists their ids.")
         return _list(as_json)
-    folder = saved.comparisons_dir() / name
-    if Path(name).name != name or not (folder / saved.PLAN).is_file():
-        raise UsageError(f"There is no comparison {name!r}.", "See `framescope comparisons`.")
+    folder = saved.find_comparison(name)
     if delete:
         return saved.delete_comparison(folder)
     with Reporter() as reporter:
