@@ -2,13 +2,15 @@
 
 import json
 import time
+from dataclasses import replace
 
 import onnx
 from PySide6.QtCore import QPointF
 
 from guiapp.panels.compare import optimize_page
 from guiapp.widgets.job_progress import progress_text
-from tests.support.optimizing import chain, noise
+from tests.support.optimizing import MadeUpMeter, chain, noise
+from workers.compare.optimize.job import optimize
 from workers.compare.optimize.request import Standing
 from workers.core.progress import check_cancelled
 from workers.core.specs import EngineSpec
@@ -30,13 +32,18 @@ def place_of(page, title):
     return [candidate.title for candidate in page.standing.candidates].index(title)
 
 
-def test_optimize_pick_another_candidate_and_export(app, tmp_path, answer_dialog):
+def test_optimize_pick_another_candidate_and_export(app, tmp_path, answer_dialog, monkeypatch):
+    def with_made_up_times(_, request):
+        meter = MadeUpMeter({"onnxruntime fp32": 100, "onnxruntime int8 (static)": 40})
+        return optimize(replace(request, engines=(EngineSpec("onnxruntime"),)), meter)
+
+    monkeypatch.setattr(optimize_page, "run_in_child", with_made_up_times)
     panel, page = page_on_a_chain(app, tmp_path)
     app.click(page.run)
     assert app.wait_for_jobs().state == "done", page.banner.text()
     assert "The fastest that meets 0.96" in page.banner.text() and page.again.isEnabled()
     view = page.candidates
-    assert view.picked == page.standing.best
+    assert view.picked == page.standing.best and panel.state.contender.engine.variant == "optimized"
     assert len(view.points.points()) == len(view.table.rows()) == len(page.standing.candidates)
 
     place = place_of(page, "onnxruntime:int8-static")
@@ -54,7 +61,8 @@ def test_optimize_pick_another_candidate_and_export(app, tmp_path, answer_dialog
     assert app.wait_for_jobs().state == "done", page.banner.text()
     said = {entry.key: entry.value for entry in onnx.load(tmp_path / "picked.onnx").metadata_props}
     assert not json.loads(said["framescope.target"])["met"] and "missed" in page.banner.text()
-    assert find_variant(panel.state.contender.engine.variant).kind == "int8-static"
+    assert panel.state.contender.engine.variant == "optimized-2"
+    assert [find_variant(name).met for name in ("optimized", "optimized-2")] == [True, False]
 
 
 def test_a_cancelled_search_offers_the_best_so_far(app, tmp_path, monkeypatch):

@@ -16,7 +16,8 @@ from guiapp.widgets.controls import Grow, plain_tip, row
 from workers.compare.optimize import wording
 from workers.compare.optimize.request import Candidate, Standing
 from workers.compare.plots import agreement_floor
-from workers.compare.wording import milliseconds
+from workers.compare.wording import figure, milliseconds
+from workers.core.text import counted
 
 
 class CandidatesView(QWidget):
@@ -36,7 +37,7 @@ class CandidatesView(QWidget):
         self.points = pg.ScatterPlotItem()
         self.points.sigClicked.connect(self._point_clicked)
         self.table = Table("Candidate", "Agreement", "Speed")
-        self.table.setMinimumHeight(5 * self.fontMetrics().height() + 24)
+        self.table.setMinimumHeight(4 * self.fontMetrics().height() + 24)
         self.table.itemSelectionChanged.connect(self._row_chosen)
         self.setLayout(row(Grow(self.plot, 2), Grow(self.table, 3), gap=10))
         theme.signals.changed.connect(self._draw)
@@ -48,14 +49,15 @@ class CandidatesView(QWidget):
         ranked = sorted(enumerate(standing.candidates), key=lambda item: -(item[1].speedup or 0))
         with QSignalBlocker(self.table):
             rows = self.table.set_rows(
-                (c.title, wording.rough_agreement(c), wording.times(c.speedup)) for _, c in ranked
+                (c.title, figure(c.agreement), wording.times(c.speedup)) for _, c in ranked
             )
         for item, (place, candidate) in zip(rows, ranked, strict=True):
             item.setData(0, ORDER, place)
             role = wording.role(standing, place)
             lines = f"{candidate.title} ({role})" if role else candidate.title, *candidate.changes
             item.setToolTip(0, plain_tip("\n".join(lines)))
-            item.setToolTip(1, f"On {candidate.frames} tuning frames, ± a standard error")
+            frames = counted(candidate.frames, "tuning frame")
+            item.setToolTip(1, f"{wording.rough_agreement(candidate)} on {frames}")
             item.setToolTip(2, milliseconds(candidate.ms))
             if place == standing.best:
                 (font := item.font(0)).setBold(True)
@@ -107,7 +109,7 @@ class CandidatesView(QWidget):
         self.plot.addItem(self.points)
         reach = (min(*across, 0.9), max(*across, 1.1)) if self._timed else (0, max(*across, 10))
         floor = agreement_floor([*up, target - 0.005])
-        self.plot.setRange(xRange=reach, yRange=(floor, 1), padding=0.08)
+        self.plot.setRange(xRange=reach, yRange=(floor, 1), padding=0.1)
 
     def _spot(self, place: int, candidate: Candidate, at: tuple[float, float]) -> dict[str, Any]:
         picked = place == self.picked

@@ -15,7 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from guiapp.panels.compare.state import CompareState
-from guiapp.widgets.controls import STRETCH, column, combo, form, holding, label, row
+from guiapp.widgets.controls import Grow, column, combo, form, label, row
 from workers.compare.wording import letter
 from workers.core.errors import FramescopeError
 from workers.core.hosts import list_hosts
@@ -42,20 +42,19 @@ class OptimizeForm(QWidget):
             "Tick nodes under Layers, or type names: one a line, * for any"
         )
         self.kept.setFixedHeight(2 * self.fontMetrics().height() + 12)
-        self.worst = QSpinBox(maximum=64)
+        self.worst = QSpinBox(maximum=64, prefix="Calibrate on ", suffix=" worst")
+        self.worst.setSpecialValueText("Same calibration")
         self.worst.setToolTip("Add so many of the worst frames to those of the calibration")
         self.integer_only = QCheckBox("Leave no node in float")
         self.integer_only.setToolTip("For a target that computes in integers alone")
-        self.by_hand = QCheckBox("Only this: no search")
-        self._recalibrate = holding(row(label("Calibrate on the"), self.worst, label("worst too")))
-        more = row(self._recalibrate, self.integer_only, STRETCH, self.by_hand)
+        self.by_hand = QCheckBox("By hand: no search")
+        more = column(self.worst, self.integer_only, self.by_hand, gap=2)
         aim = row(self.target, label("within", "muted"), self.minutes, label("Save as", "muted"))
         aim.addWidget(self.name, 1)
         self._rows = form(
             ("Search", row(self.engines, run)),
             ("Agreement", aim),
-            ("Keep in fp32", self.kept),
-            ("", more),
+            ("Keep in fp32", row(Grow(self.kept), more)),
         )
         self._rows.setLabelAlignment(Qt.AlignmentFlag.AlignLeft)
         self.setLayout(column(self._rows))
@@ -116,9 +115,8 @@ class OptimizeForm(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        for place in (2, 3):
-            self._rows.setRowVisible(place, self.mending)
-        self._recalibrate.setVisible(self.mending and not self.repairing)
+        self._rows.setRowVisible(2, self.mending)
+        self.worst.setVisible(self.mending and not self.repairing)
         self.integer_only.setVisible(self.mending and self.repairing)
         for widget in (self.target, self.minutes):
             widget.setEnabled(not (self.mending and self.by_hand.isChecked()))

@@ -120,8 +120,12 @@ def mended(
     changes: Sequence[str] = (),
     notes: Sequence[str] = (),
     limit: str = "",
+    timed: bool = False,
 ) -> Mended:
-    """Sets the variant as it was beside a check of the mended one."""
+    """Sets the variant as it was beside a check of the mended one.
+
+    With `timed`, the notes already say whether it is faster than the reference.
+    """
     (reference, before), evaluator = engines, footage.evaluator
     reference.release()
     outcomes = []
@@ -137,8 +141,8 @@ def mended(
         ),
         score(after[1], check.outcomes, check.evaluation),
     )
-    notes = [*footage.notes, *notes, *check.caveats(request.target)]
-    if scores[2].median_ms >= scores[0].median_ms:
+    notes = [*notes, *footage.notes, *check.caveats(request.target)]
+    if not timed and scores[2].median_ms >= scores[0].median_ms:
         notes.append(f"This mix is no faster than {scores[0].actual}.")
     shortfall = check.shortfall(request.target)
     return Mended(
@@ -146,27 +150,4 @@ def mended(
         *(check.sets, check.apart, len(check.samples), tuple(dict.fromkeys(notes))),
         changes=tuple(changes),
         limit=shortfall and f"{shortfall} {limit}".strip(),
-    )
-
-
-def checked_mend(
-    request: MendRequest,
-    footage: Footage,
-    reference: LoadedEngine,
-    before: LoadedEngine,
-    after: LoadedEngine,
-    kept: Sequence[str] = (),
-    changes: Sequence[str] = (),
-    notes: Sequence[str] = (),
-    limit: str = "",
-) -> Mended:
-    """Checks a variant that is saved already. `limit` is told only if it misses its target."""
-    check = run_check(footage, reference, after, request.checking_samples)
-    after.release()
-    return mended(
-        *(request, footage, check, (reference, before), (after.setup.spec, after.actual())),
-        kept=kept,
-        changes=changes,
-        notes=notes,
-        limit=limit,
     )

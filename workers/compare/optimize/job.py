@@ -150,6 +150,7 @@ def _mend(
         changes=best.changes,
         notes=notes,
         limit=standing.what_limits(search, trial),
+        timed=trial.speed.beats() or bool(standing.int8_verdict(search, trial)),
     )
     delivery.keep(result, result.best, request.name)  # last, as it may replace the one it mends
     yield outcome

@@ -36,7 +36,7 @@ def final(search: Search, model: ModelSpec, *, needs_apart: bool) -> Standing:
     limit = check.shortfall(search.target)
     if needs_apart and not (limit or check.apart or untuned):
         limit = "There were too few frames to check it on any that played no part."
-    notes = [*search.footage.notes, *earlier.notes, int8_verdict(search, best)]
+    notes = [int8_verdict(search, best), *earlier.notes, *search.footage.notes]
     notes += [] if untuned else check.caveats(search.target)
     if search.out_of_time:
         notes.append("The time budget ran out, so this is the best that was found until then.")
