@@ -58,6 +58,8 @@ class RawOutputs:
 
 
 def export_onnx(request: ExportRequest) -> Iterator[Exported]:
+    saved = find_variant(request.engine.variant) if request.engine else None
+    refuse_to_overwrite(request.output, _named_files(request), saved)
     images = _images(request) or _pattern(request.model)
     # The engine ends first, so that nothing is still writing when the files are renamed or removed.
     with ExitStack() as files, Engine(request.model, request.engine, request.calibration) as engine:
@@ -65,7 +67,6 @@ def export_onnx(request: ExportRequest) -> Iterator[Exported]:
         if not graphs:
             raise UsageError(f"{request.model.name} runs no graph, so there is nothing to export.")
         targets = _targets(request.output, graphs)
-        saved = find_variant(engine.start().spec.variant)
         own = [*_named_files(request), *(original for _, original in graphs.values())]
         for target in targets.values():
             refuse_to_overwrite(target, own, saved)

@@ -174,6 +174,12 @@ def _close(a: Any, b: Any) -> bool:
     return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-4, atol=1e-3, equal_nan=True)
 
 
+def _missed(verdict: Verdict) -> str:
+    if verdict.agreement is None:
+        return f"It was not shown to meet its target of {verdict.target:g}."
+    return f"It missed its target of {verdict.target:g}: it agreed at {verdict.agreement:.4f}."
+
+
 def _write(copy: Copy, metadata: dict[str, str], verdict: Verdict | None) -> dict[str, str]:
     from workers.graph import onnx_graph
     from workers.graph.repair.head import split_again
@@ -190,9 +196,7 @@ def _write(copy: Copy, metadata: dict[str, str], verdict: Verdict | None) -> dic
     if verdict is not None:
         metadata[embedded.TARGET_KEY] = json.dumps(asdict(verdict))
     if verdict is not None and not verdict.met:
-        found = "" if verdict.agreement is None else f": it agreed at {verdict.agreement:.4f}"
-        note = f"It missed its target of {verdict.target:g}{found}."
-        metadata = embedded.with_notes(metadata, [note])
+        metadata = embedded.with_notes(metadata, [_missed(verdict)])
     others = {key: value for key, value in earlier.items() if not key.startswith(embedded.PREFIX)}
     del model.metadata_props[:]
     for key, value in (others | metadata).items():

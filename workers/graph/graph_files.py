@@ -131,8 +131,14 @@ def users_file(path: Path) -> GraphFile:
         return GraphFile(path, key)
     if (file := _recall(key, path)) is None:
         from workers.graph import onnx_graph
+        from workers.models.files.joins import stated_join
 
-        file = describe(onnx_graph.load(path, weights=False), path, key)
+        model = onnx_graph.load(path, weights=False)
+        file = describe(model, path, key)
+        if stated_join(model):  # a runtime is given the graph as it is read, with its parts joined
+            whole = weights.fingerprint(path, *weight_files(path, file.weight_names).values())
+            joined = content_key("joined", whole)
+            return _cached(joined, "Joining the graph's outputs", lambda: onnx_graph.load(path))
         with suppress(StorageError):
             _remember(file)
     beside = weight_files(path, file.weight_names).values()

@@ -69,7 +69,8 @@ class _Repair:
     def run(self) -> Iterator[Candidate | Mended]:
         request, footage = self._request, self._footage
         if self._earlier is not None:
-            footage.recall((*self._earlier.calibration, *self._earlier.tuned_on))
+            footage.recall(self._earlier.calibration)
+            footage.recall(self._earlier.tuned_on, tuned_on=True)
         footage.use(request.calibration.frames if request.calibration else ())
         self._trials.add(footage.tuning(self._reference.send, request.tuning_samples))
         if not any(self._trials.runs) or not any(map(footage.tells, self._trials.samples)):
@@ -170,9 +171,9 @@ class _Repair:
         request, earlier = self._request, self._earlier
         source = self._engine.setup.file or self._engine.builder.source(self._trials.graph).path
         changes = [*(earlier.changes if earlier else ()), *(r.sentence for r in search.plan)]
-        size = file.stat().st_size
+        growth = file.stat().st_size / _size(source)
         self._notes.append(
-            f"It takes {size / 1e6:.1f} MB, {size / _size(source):.2f} times as much as before."
+            f"The file is {growth:.2f} times as large as it was."
             if search.plan
             else "Nothing was changed."
         )

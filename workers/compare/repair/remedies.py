@@ -44,13 +44,14 @@ class Remedies:
         where = cause.node
         if cause.kind == kinds.SHARED_SCALE:
             why = f"at {where}, whose one scale served values of unlike ranges"
-            found = [self._unrounded(pairs, why), self._split({*nodes, *(s.node for s in pairs)})]
+            found = [self._unrounded(pairs, why), self.split_head(nodes)]
         elif cause.kind == kinds.CLIPPING:
             found = [self._rescaled(pairs, f"at {where}, which clipped")]
         elif cause.kind == kinds.BIAS:
             found = [self._biases(nodes)]
         elif cause.kind == kinds.ROUNDING:
-            found = [self._rescaled(pairs, f"at {where}"), self._unrounded(pairs, f"at {where}")]
+            loose = [site for site in pairs if self._is_loose(site)]
+            found = [self._rescaled(loose, f"at {where}"), self._unrounded(pairs, f"at {where}")]
         else:
             narrow = self._narrow or cause.kind != kinds.COARSE_WEIGHTS
             found = [self._requantized(nodes, narrow=narrow)]
@@ -66,9 +67,9 @@ class Remedies:
         ]
         return (remedy for remedy in found if remedy.edits)
 
-    def split_head(self) -> Remedy:
-        """At each of the last Concat nodes that joins unlike ranges."""
-        mixed = []
+    def split_head(self, blamed: Collection[str] = ()) -> Remedy:
+        """At each of the last Concat nodes that joins unlike ranges, or is blamed for that."""
+        mixed = list(blamed)
         for name, node in self._tail.items():
             if node.op_type == "Concat":
                 parts = [self._graph.giving.get(tensor) for tensor in node.input]
@@ -146,7 +147,7 @@ class Remedies:
             for tensor in node.input
             if tensor not in made and tensor in graph.giving
         ]
-        cramped = [site for site in parts if 0 < self._span(site) * 2 < site.high - site.low]
+        cramped = [site for site in parts if self._is_loose(site)]
         edits += self._rescaled(cramped, "", [node.name for node in after]).edits if edits else ()
         sentence = (
             f"Split the output at {first_few(concats)}, so that each part has an int8 scale of "
@@ -172,6 +173,10 @@ class Remedies:
 
     def _touched(self, sites: Sequence[Site]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for site in sites for name in (site.node, *site.readers)))
+
+    def _is_loose(self, site: Site) -> bool:
+        """Whether its values take up less than half of its range."""
+        return 0 < self._span(site) * 2 < site.high - site.low
 
     def _span(self, site: Site) -> float:
         low, high = self._survey.ranges.get(site.key, (0, 0))

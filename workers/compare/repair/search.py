@@ -27,8 +27,11 @@ from workers.models.cards.embedded import PREFIX
 
 MOST_IN_FLOAT = 0.5  # of the arithmetic: past it, the result is no longer an int8 file
 _ROUNDS = 3  # one cause can hide another
+_CLEAR_GAIN = 0.02  # of agreement, after which other causes may have come to light
 _BLOCKS = 12
-_TRACED_SAMPLES = 8
+_PATIENCE = 3  # blocks in a row that do not help
+_TRACED_SAMPLES = 6
+_LATER_TRIALS = 16  # a cause that stands out takes few, and the first trace has had its full count
 
 
 class Search:
@@ -58,17 +61,21 @@ class Search:
         self._best = self._measure(self.plan)
         yield self._candidate(self.plan, self._best, "So far" if self.plan else "The file as it is")
         for _ in range(_ROUNDS):
-            kept = len(self.plan)
+            before = self._best.evaluation.mean
             for cause in self._find_causes():
                 yield from self._first_that_helps(self._remedies.for_cause(cause), NEXT_TO_NOTHING)
             for remedy in self._remedies.for_whole_graph():
                 yield from self._first_that_helps([remedy], NEXT_TO_NOTHING)
-            if len(self.plan) == kept:
+            if self._best.evaluation.mean < before + _CLEAR_GAIN:
                 break
         for cause in self._causes:
             yield from self._first_that_helps(self._remedies.for_cause(cause), MOST_IN_FLOAT)
+        misses = 0
         for remedy in self._blocks_by_gain():
+            kept = len(self.plan)
             yield from self._first_that_helps([remedy], MOST_IN_FLOAT)
+            if (misses := 0 if len(self.plan) > kept else misses + 1) == _PATIENCE:
+                break
 
     def limit(self) -> str:
         """What keeps the result from its target."""
@@ -120,7 +127,8 @@ class Search:
                 engine = stack.enter_context(self.engine_on(stack.enter_context(self.file())))
                 reference = traceable_reference(stack, trials.reference, self._request.model)
                 samples = [trials.samples[place].images for place in worst]
-                found = find_causes(reference, engine, samples, trials.evaluator).causes
+                budget = _LATER_TRIALS if self.plan else None
+                found = find_causes(reference, engine, samples, trials.evaluator, budget).causes
             self._causes, self._traced = tuple(c for c in found if c.confirmed), len(self.plan)
         return self._causes
 

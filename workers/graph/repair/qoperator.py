@@ -113,15 +113,18 @@ class _Rewriter:
     def _on_integers(self, node: NodeProto) -> None:
         parameters = self._grids[node.input[0]]
         node.input[0] = self._float(node.input[0], parameters)
-        if node.op_type == "Pad":
-            fill = node.input[2] if len(node.input) > 2 else ""
-            if fill:
-                node.input[2] = self._float(fill, parameters)
-            elif parameters[1] and onnx_graph.attribute(node, "mode", b"constant") == b"constant":
-                zero = np.zeros((), self._constants[parameters[1]].dtype)  # the integer, not 0.0
-                fill = add_constant(self._model, self._fresh(f"{node.name}_fill"), zero)
-                node.input[2:3] = [self._float(fill, parameters)]
+        if node.op_type == "Pad" and onnx_graph.attribute(node, "mode", b"constant") == b"constant":
+            node.input[2:3] = [self._fill(node, parameters)]
         self._quantize_outputs(node, parameters)
+
+    def _fill(self, pad: NodeProto, parameters: Parameters) -> str:
+        """A Pad's integer, which is 0 by default, as the value that it stands for."""
+        whole = pad.input[2] if len(pad.input) > 2 else ""
+        if whole and whole not in self._constants:
+            return self._float(whole, parameters)
+        fill, scale, zero = (self._constants[n].item() if n else 0 for n in (whole, *parameters))
+        value = np.array((fill - zero) * scale, np.float32)
+        return add_constant(self._model, self._fresh(f"{pad.name}_fill"), value)
 
     def _quantize_outputs(self, node: NodeProto, parameters: Parameters) -> None:
         self._nodes.append(node)
@@ -141,7 +144,7 @@ class _Rewriter:
         if key in self._floats:
             return self._floats[key]
         for node in self._read_by.get(whole, ()):  # one DQ node for each tensor is enough
-            if node.op_type == DEQUANTIZE and _parameters(node.input[1:]) == parameters:
+            if node.op_type == DEQUANTIZE and (node.input[0], _parameters(node.input[1:])) == key:
                 self._hoisted.add(node.output[0])
                 break
         else:

@@ -25,7 +25,7 @@ class Verdict:
     """How a variant did on frames that played no part in making it."""
 
     target: float
-    agreement: float | None  # None if no frame showed anything
+    agreement: float | None  # None if it was not checked, or no frame showed anything
     met: bool
 
 
