@@ -20,7 +20,7 @@ _LEAST = 0.02
 
 
 def judge(predict: Predict, frames: Sequence[Pixels]) -> Evidence:
-    """Confidence is the top score that survives a closer view, above its score on no picture."""
+    """A frame counts by the top score that survives a closer view, less that on no picture."""
     found: Sequence[Classification] = predict(frames)
     closer: Sequence[Classification] = predict([_closer(frame) for frame in frames])
     noise = np.random.default_rng(1).integers(0, 256, (224, 224, 3), np.uint8)
@@ -32,14 +32,14 @@ def judge(predict: Predict, frames: Sequence[Pixels]) -> Evidence:
             for first, second in zip(found, closer, strict=True)
         ]
     )
-    confidence = float((held.clip(0) * ~saturated).mean())
+    confidence = float((held.clip(0) * ~saturated).sum())
     names = Counter(result.name(result.best) for result in found)
     top = np.mean([result.scores[result.best] for result in found])
     listed = ", ".join(name for name, _ in names.most_common(2)) + ", …" * (len(names) > 2)
     doubt = ""
     if saturated.mean() > 0.5:
         doubt = "its scores are saturated, as they are when pixels come in too large a range"
-    elif confidence < _LEAST:
+    elif confidence < _LEAST * len(frames):
         doubt = "its top classes are no surer than on a blank frame, or change with a slight zoom"
     return Evidence(confidence, f"{listed} (mean score {top:.2f})", doubt=doubt)
 

@@ -23,7 +23,7 @@ _LEAST_UNSURE = 0.03  # or a saturated network would win by its certainty
 
 
 def judge(predict: Predict, frames: Sequence[Pixels]) -> Evidence:
-    """Confidence is how well regions survive a mirroring, times how sure the network is."""
+    """A frame counts by how well regions survive a mirroring, and how sure the network is."""
     found: Sequence[Segmentation] = predict(frames)
     mirrored: Sequence[Segmentation] = predict([frame[:, ::-1].copy() for frame in frames])
     overlaps, names = [], Counter[str]()
@@ -36,11 +36,11 @@ def judge(predict: Predict, frames: Sequence[Pixels]) -> Evidence:
         overlaps.append((marked & (ours == theirs)).sum() / max(marked.sum(), 1))
         names.update(first.labels[class_id] for class_id in np.flatnonzero(areas))
     sure = [result.confidence.mean() / 255 for result in found if result.confidence is not None]
-    unsure = max(1 - np.mean(sure), _LEAST_UNSURE) if sure else 1
+    unsure = max(1 - np.mean(sure), _LEAST_UNSURE) if sure else _LEAST_UNSURE
     doubt = ""
     if not any(overlaps) and len(names) == 1:
         doubt = "each mask is one class all over"
     elif np.quantile(overlaps, 0.9) < _LEAST_OVERLAP:
         doubt = "its regions are lost when a frame is mirrored"
     summary = f"masks with {first_few([name for name, _ in names.most_common()])}"
-    return Evidence(float(np.mean(overlaps) / unsure), summary, doubt=doubt)
+    return Evidence(float(sum(overlaps) * _LEAST_UNSURE / unsure), summary, doubt=doubt)
