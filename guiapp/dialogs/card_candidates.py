@@ -41,7 +41,8 @@ class CandidateStrip(QWidget):
             tile.setChecked(candidate.picks.items() <= picks.items())
 
     def _tile(self, candidate: Candidate) -> QToolButton:
-        tile, lines = QToolButton(checkable=True), [*candidate.picks.values(), candidate.summary]
+        tile, lines = QToolButton(), [*candidate.picks.values(), candidate.summary]
+        tile.setCheckable(True)
         tile.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
         tile.setIcon(QIcon(QPixmap.fromImage(to_image(candidate.picture))))
         height, width = candidate.picture.shape[:2]

@@ -10,6 +10,7 @@ from tests.models.cards.conftest import stripes
 from tests.support import REPOSITORY
 from tests.support.card_graphs import colour_segmenter, factory_card, write_card, yolo_graph
 from tests.support.media import write_images
+from workers.media.images import read_image
 from workers.models.cards.reading import read_card
 
 
@@ -107,3 +108,18 @@ def test_the_window_side_loads_no_runtime(tmp_path):
         "assert not {'onnx', 'onnxruntime', 'torch', 'cv2'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, card], check=True, cwd=REPOSITORY)
+
+
+def test_a_dropped_detector_is_tried_on_the_open_folder(app, data, tmp_path):
+    photos = sorted((data / "coco" / "images").iterdir())[:4]
+    app.open(write_images(tmp_path / "photos", map(read_image, photos)))
+    dialog = dialog_for(app, data / "zoo" / "yolox_nano.onnx")
+    app.wait(dialog.run.isEnabled)
+    (best, _), (rival, its), *_ = dialog.candidates.tiles
+    assert dialog.draft.confirmed and best.isChecked()
+    app.click(rival)
+    assert {key: dialog.fields[key].box.currentText() for key in its.picks} == its.picks
+    app.click(best)
+    assert 'channel_order = "bgr"' in dialog.text.toPlainText()
+    app.click(dialog.run)
+    assert len(result_in(app, "detect").result)

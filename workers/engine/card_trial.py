@@ -21,7 +21,6 @@ from workers.models.cards.draft import Candidate, Choice, Draft, Question, Value
 from workers.models.cards.reading import parse_card
 from workers.models.cards.support import Evidence
 from workers.tasks import card_support, get_task
-from workers.tasks.base import View
 
 _FIRST_ROUND = 4  # frames, on which hopeless choices drop out
 _CLOSE = 0.7  # of the best confidence
@@ -144,7 +143,7 @@ class _Trial:
         return max(self._frames[:6], key=lambda frame: judge(predict, [frame]).confidence)
 
     def _candidate(self, picks: Picks, found: Evidence, frame: Pixels) -> Candidate:
-        overlay = self._task.draw(self._predictor(picks)([frame])[0], View([frame], _SHOWN_FROM))
+        overlay = self._task.overlay(self._predictor(picks)([frame])[0], frame, _SHOWN_FROM)
         picture = Image.fromarray(frame)
         picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
         drawn = draw_overlay(np.asarray(picture), overlay, picture.width / frame.shape[1])

@@ -77,3 +77,6 @@ class Task:
     @property
     def in_pairs(self) -> bool:
         return self.images_per_sample == 2
+
+    def overlay(self, result: Result, frame: Pixels, threshold: float) -> Overlay | None:
+        return self.draw(result, View([frame], threshold))

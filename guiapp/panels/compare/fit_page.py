@@ -40,7 +40,7 @@ from workers.rpc.job import run_in_child
 
 _HINT = (
     "Choose what your own code saved for this footage: COCO boxes, masks, classes or raw tensors; "
-    "or the tensor that it fed the graph. Variations of the card are tried until one gives the same."
+    "or the tensor that it fed the graph. Variations of the card are tried until one matches."
 )
 _NO_CARD = "Only a model card can be fitted. Drop the file that your pipeline runs on the window."
 

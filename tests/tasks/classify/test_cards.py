@@ -84,7 +84,10 @@ def test_classifiers_are_told_from_their_like(tmp_path, outputs, metadata, task)
 
 def test_imagenets_names_are_a_marked_guess(tmp_path):
     text = drafted(constant_graph(tmp_path / "a.onnx", IMAGE, {"y": NOISE})).text({})
-    assert "# Check: Names of 1001 classes: ImageNet." in text and "timm-crop" in text
+    assert (
+        "# Check: Names of 1001 classes: ImageNet (by their number)." in text
+        and "timm-crop" in text
+    )
     (tmp_path / "a.toml").write_text(text, "utf-8")
     assert result_of(tmp_path / "a.toml").labels[:2] == ("background", "tench, Tinca tinca")
 
@@ -98,7 +101,7 @@ def test_a_classifier_embeds_as_an_embed_card_of_its_graph_does(tmp_path):
 
 def test_a_graph_with_no_card_needs_its_processing_stated(tmp_path):
     graph = colour_graph(tmp_path / "a.onnx")
-    with pytest.raises(FramescopeError, match=r"card draft.*`tensor` task"):
+    with pytest.raises(FramescopeError, match=r"card draft.*tensor task"):
         result_of(graph)
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
     (tmp_path / "config.json").write_text(json.dumps({"id2label": dict(enumerate(COLOURS))}))

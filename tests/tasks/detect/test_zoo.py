@@ -25,19 +25,8 @@ def photos(data):
 def draft(data, cli, tmp_path):
     def draft(file, *more, on=data / "coco", expect=0):
         card = tmp_path / f"{(data / 'zoo' / file).stem}.toml"
-        done = cli(
-            "card",
-            "draft",
-            data / "zoo" / file,
-            "--on",
-            on,
-            "-o",
-            card,
-            "--json",
-            *more,
-            expect=expect,
-        )
-        return card, done
+        options = "--on", on, "-o", card, "--json", *more
+        return card, cli("card", "draft", data / "zoo" / file, *options, expect=expect)
 
     return draft
 
@@ -228,6 +217,7 @@ def test_junk_is_never_sound(data, cli, tmp_path, file, keys, on_frames, problem
 
 def test_only_real_frames_make_a_card_sound(data, cli, draft):
     card = draft("yolov8n.onnx")[0]
+    assert "not a card" in cli("card", "check", data / "zoo" / "yolov8n.onnx", expect=2).err
     assert cli("card", "check", card, "--json").json["sound"] is None
     assert "is a sound detect card" in cli("card", "check", card, "--on", data / "coco").out
 

@@ -73,7 +73,7 @@ def solve(
     frames, saved = zip(*telling[:_MOST_FRAMES], strict=True)
     plain = _LEVELS | ({} if own["channel_order"] == "grey" else {"channel_order": "rgb"})
     sizes = (Choice(""), choices.size_choice(*saved[0].shape[1:]))
-    fits = []
+    fits: list[_Fit] = []
     for size, resize in itertools.product(sizes, (Choice(""), *choices.RESIZE.choices)):
         geometry = differing(own, plain | size.values | resize.values)
         if any(geometry == fit.geometry for fit in fits) or not trials.allows(geometry):
@@ -92,12 +92,12 @@ def solve(
     if not fits:
         return None
     best = min(fits, key=lambda fit: round(fit.error, 3))
-    measured = {choices.SIZE.topic: sizes[1:]}
+    measured: dict[str, tuple[Choice, ...]] = {choices.SIZE.topic: sizes[1:]}
     if images[0].dtype.kind == "f":
         measured[choices.PIXELS.topic] = tuple(_normalisation(best, n) for n in (3, 6))
     if (outside := _sampled(saved, [~mask for mask in best.inside])).size:
-        values = np.median(outside, axis=1)[:: -1 if best.values["channel_order"] == "bgr" else 1]
-        level = int(np.clip(np.median((values - best.offsets) / best.gains).round(), 0, 255))
+        fill = np.median(outside, axis=1)[:: -1 if best.values["channel_order"] == "bgr" else 1]
+        level = int(np.clip(np.median((fill - best.offsets) / best.gains).round(), 0, 255))
         measured[choices.PADDING.topic] = (Choice(f"Grey {level}", {"pad_value": level}),)
     changes = best.geometry | best.values
     for topic in measured.keys() - {choices.SIZE.topic}:
@@ -116,7 +116,7 @@ class _Fit:
 
 
 def _line(ours: NDArray[Any], theirs: NDArray[Any]) -> tuple[float, Any, Any]:
-    """By the ratio of spreads, which a slight misalignment does not shrink as least squares would."""
+    """By the ratio of spreads: least squares would shrink under a slight misalignment."""
     gains = theirs.std(axis=1).clip(1e-9) / ours.std(axis=1).clip(1e-9)
     offsets = theirs.mean(axis=1) - gains * ours.mean(axis=1)
     return _rms((theirs - offsets[:, None]) / gains[:, None] - ours), gains, offsets

@@ -235,8 +235,8 @@ class _Fitter:
     def _differences(self, changes: Values) -> Iterator[Difference]:
         for group in (*self._image_groups, *self._task_groups):
             if own := {key: changes[key] for key in group.keys if key in changes}:
-                titles = (choices.title(group, self._own, c) for c in ({}, changes))
-                yield Difference(group.topic, *titles, changes=own)
+                ours, theirs = (choices.title(group, self._own, c) for c in ({}, changes))
+                yield Difference(group.topic, ours, theirs, own)
 
     def _ties(self, changes: Values, rivals: Sequence[Rival]) -> Iterator[Tie]:
         for group in (*self._image_groups, *self._task_groups):

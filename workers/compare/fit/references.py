@@ -77,7 +77,7 @@ class _Reader:
     def __init__(self, request: FitRequest, trials: Trials) -> None:
         self._trials, task, path = trials, trials.card.task, request.reference
         one = count_frames(request.sets) == 1
-        self._inputs = request.input_tensor and SavedArrays(request.input_tensor, one)
+        self._inputs = SavedArrays(request.input_tensor, one) if request.input_tensor else None
         self._arrays = self._find = self._results = None
         self._ours: Arrays = {}
         if path is None:

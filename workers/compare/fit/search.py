@@ -58,7 +58,7 @@ class Search:
 
     def best(self, start: Values, *, from_scratch: bool = True) -> Values:
         """Major choices are tried in all combinations, since a wrong range hides all else."""
-        best, seen = start, set()
+        best, seen = start, set[int]()
         for widths in ((1,), (1, 2), (1,)):
             if self.is_exact(best) or self._spent:
                 break
@@ -170,7 +170,7 @@ class Search:
         return changes
 
     def _simplified(self, best: Values) -> Values:
-        """Without the changes that the frames do not call for, and with usual values for odd ones."""
+        """Without the changes that no frame calls for, and with usual values for odd ones."""
         if not self.beats(best, {}):
             return {}
         for group in reversed(self.groups):

@@ -31,14 +31,14 @@ def advice(fit: Fit) -> str:
     if fit.verdict == "unexplained":
         return (
             "Check that both run the same model file on the same frames. The tensor that your "
-            "pipeline feeds the graph shows any mean and std, and rules the pre-processing in or out."
+            "pipeline feeds the graph shows any mean and std, and settles the pre-processing."
         )
     if fit.verdict == "ambiguous":
         return "Save more frames, with scores; or the raw outputs, or the input tensor."
     if not fit.exact:
         return (
             "The numbers are not identical. So small a remainder comes from another precision, "
-            "image decoder or rounding in the resize, or from a slight difference that was not tried."
+            "image decoder or rounding in the resize, or from a difference that was not tried."
         )
     return "With these keys, the card reproduces what it saved." if fit.differences else ""
 

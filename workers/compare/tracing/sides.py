@@ -111,7 +111,7 @@ class ReadySide(FileSide):
 
     def clip_range(self, tensor: str) -> tuple[float, float] | None:
         stored = self._ready.tensors[tensor].quantization
-        return stored and stored.range
+        return stored.range if stored else None
 
     def expose(self, tensors: Sequence[str]) -> Arrays:
         return self._run(self.nodes, self.feed, [*dict.fromkeys((*self.file.outputs, *tensors))])

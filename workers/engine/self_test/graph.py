@@ -79,7 +79,7 @@ def in_tflite(precision: str) -> bytes:
         scale = (float(sizes.get(like or name, 1)) / 127, 0) if is_int8 else None
         return writer.tensor(name, shape, "int8" if is_int8 else "float32", scale)
 
-    def weight(name: str, values: NDArray[np.float32]) -> int:
+    def weight(name: str, values: NDArray[np.floating]) -> int:
         if is_int8:
             return writer.constant(
                 name, np.rint(values * 8 * 127).astype(np.int8), (1 / 8 / 127, 0)

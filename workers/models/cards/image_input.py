@@ -71,7 +71,7 @@ def _geometry(card: ImageCard, fixed: list[int] | None) -> Preprocessing:
     crop = getattr(card, "crop_size", None)
     if crop and card.resize not in ("stretch", "shortest-edge"):
         raise card.refuse("crop_size", '`crop_size` follows "stretch" or "shortest-edge".')
-    if card.resize == "crop" and getattr(card, "crop_fraction", 1) > 1:
+    if str(card.resize) == "crop" and getattr(card, "crop_fraction", 1) > 1:
         raise card.refuse("crop_fraction", 'with "crop", `crop_fraction` is at most 1.')
     if card.resize == "shortest-edge":
         if card.shortest_edge is None or card.size:

@@ -16,6 +16,7 @@ from workers.core.storage import require_version
 from workers.core.text import read_text
 from workers.models.cards import schema
 from workers.models.cards.schema import Card
+from workers.models.catalog import is_graph
 from workers.tasks import TASKS, card_support
 
 MAX_CARD_BYTES = 1 << 20
@@ -30,6 +31,9 @@ _KEY = re.compile(r"""\s*(\[+\s*)?((?:"[^"]*"|'[^']*'|[\w-]+|\.)+)\s*[=\]]""")
 def read_card(path: Path) -> Card:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a model card: it is not an ordinary file.")
+    if is_graph(str(path)):
+        remedy = "Draft its card with `framescope card draft FILE --on FOLDER -o CARD.toml`."
+        raise InputError(f"{path} is a model file, not a card.", remedy)
     return parse_card(read_text(path, MAX_CARD_BYTES), path)
 
 

@@ -20,7 +20,8 @@ def sum_to_one(values: NDArray[Any]) -> bool:
         return True
     steps = (values * levels for levels in (255, 256))
     rounded = any(np.abs(step - step.round()).max() < 1e-3 for step in steps)
-    return rounded and max(1 - values.size / 510, 0) < total < 1 + np.count_nonzero(values) / 510
+    most = 1 + int(np.count_nonzero(values)) / 510
+    return rounded and max(1 - values.size / 510, 0) < total < most
 
 
 def with_opposite(labels: tuple[str, ...]) -> tuple[str, ...]:

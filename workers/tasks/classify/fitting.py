@@ -16,7 +16,7 @@ from workers.tasks.fitting import FindResult, Residual, rounding_step
 
 
 class ScoreResidual(Residual):
-    """The relative error of the saved scores; or with none, whether the classes keep their ranks."""
+    """The relative error of the saved scores; with none, whether the classes keep their ranks."""
 
     exact, noise, close = 1e-3, 3e-4, 0.04
 

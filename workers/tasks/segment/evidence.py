@@ -31,7 +31,7 @@ def judge(predict: Predict, frames: Sequence[Pixels]) -> Evidence:
         ours = resize_classes(first.classes, _GRID)
         theirs = resize_classes(second.classes[:, ::-1], _GRID)
         areas = np.bincount(ours.ravel(), minlength=IGNORE)[:IGNORE]
-        plain = (areas.argmax(), IGNORE)  # one class everywhere shows nothing, whichever it is
+        plain = (int(areas.argmax()), IGNORE)  # one class everywhere shows nothing, whichever it is
         marked = ~(np.isin(ours, plain) & np.isin(theirs, plain))
         overlaps.append((marked & (ours == theirs)).sum() / max(marked.sum(), 1))
         names.update(first.labels[class_id] for class_id in np.flatnonzero(areas))

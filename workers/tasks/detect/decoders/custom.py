@@ -89,9 +89,8 @@ class CustomDecoder(Decoder):
             if key not in shapes:
                 raise refuse(f"gave the unknown key {key!r}")
             if not count and array.ndim == 1:  # an empty list
-                found[key] = np.zeros(
-                    [side if isinstance(side, int) else 1 for side in shapes[key][0]]
-                )
+                sides = [side if isinstance(side, int) else 1 for side in shapes[key][0]]
+                found[key] = np.zeros(sides, np.float32)
             elif not any(fits(array.shape, shape) for shape in shapes[key]):
                 raise refuse(f"gave {key} of shape {show(array.shape)}, not {show(shapes[key][0])}")
             elif not np.isfinite(array).all() or (key == "class_ids" and (array < 0).any()):

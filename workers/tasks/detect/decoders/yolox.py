@@ -27,10 +27,8 @@ class YoloxDecoder(YoloDecoder):
             return 0
         if strides is None or first.name not in graph.samples or (first.side(-1) or 0) < 6:
             return 0
-        rows, grid = (
-            graph.samples[first.name].reshape(-1, first.shape[-1]),
-            cells(graph.canvas, strides),
-        )
+        sample = graph.samples[first.name]
+        rows, grid = sample.reshape(-1, sample.shape[-1]), cells(graph.canvas, strides)
         if np.abs(rows[:, :4]).max() > 16 or np.median(rows[:, 4]) > 0.5 or len(rows) != len(grid):
             return 0
         # Boxes that are decoded already, as fractions, lie at their cells.
