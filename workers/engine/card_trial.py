@@ -121,7 +121,7 @@ class _Trial:
             kept = question.basis and pick == question.choices[0]
             basis = f"{question.basis}, and tried on {where}" if kept else f"the best on {where}"
             if tied := [p[question.key].title for p, _ in close if p[question.key] != pick]:
-                basis += f"; close: {', '.join(list(dict.fromkeys(tied))[:2])}"
+                basis += f"; close: {' or '.join(list(dict.fromkeys(tied))[:2])}"
             others = (choice for choice in question.choices if choice != pick)
             return replace(question, choices=(pick, *others), basis=basis)
 
