@@ -54,7 +54,7 @@ def coco_map(data, results, kind):
     ("file", "references"),
     [
         ("yolov8n.onnx", {"bbox": 0.348}),
-        ("yolox_nano.onnx", {"bbox": 0.332}),
+        pytest.param("yolox_nano.onnx", {"bbox": 0.332}, marks=verify),
         pytest.param("yolox_nano_float16.tflite", {"bbox": 0.332}, marks=verify),
         pytest.param("yolov8n-seg.onnx", {"bbox": 0.428, "segm": 0.376}, marks=verify),
     ],
@@ -141,8 +141,14 @@ def test_the_openvino_pose_file_finds_the_same_people(data, draft, load):
         assert overlaps.max(axis=1).min() > 0.7 and found.keypoints.shape[1:] == (17, 3)
 
 
+@verify
 def test_a_head_that_was_cut_off_gives_the_whole_graphs_boxes(data, draft, load, photos, tmp_path):
-    whole, cut = data / "zoo" / "yolov8n.onnx", tmp_path / "cut.onnx"
+    whole, cut = tmp_path / "whole.onnx", tmp_path / "cut.onnx"
+    model = onnx.load(data / "zoo" / "yolov8n.onnx")
+    # The zoo's weights were once rounded to int8, and with them the bins' distances.
+    (distances,) = (t for t in model.graph.initializer if t.name.endswith("dfl.conv.weight"))
+    distances.raw_data = np.arange(16, dtype=np.float32).tobytes()
+    onnx.save(model, whole)
     ends = [f"/model.22/cv{b}.{n}/cv{b}.{n}.2/Conv_output_0" for n in range(3) for b in (2, 3)]
     onnx.utils.extract_model(whole, cut, ["images"], ends)
     card, done = draft(cut)
@@ -215,8 +221,8 @@ def test_junk_is_never_sound(data, cli, tmp_path, file, keys, on_frames, problem
     assert problem in done.out and "sound" not in done.out.replace(str(card), "")
 
 
-def test_only_real_frames_make_a_card_sound(data, cli, draft):
-    card = draft("yolov8n.onnx")[0]
+def test_only_real_frames_make_a_card_sound(data, cli, tmp_path):
+    cli("card", "draft", data / "zoo" / "yolov8n.onnx", "-o", card := tmp_path / "a.toml")
     assert "not a card" in cli("card", "check", data / "zoo" / "yolov8n.onnx", expect=2).err
     assert cli("card", "check", card, "--json").json["sound"] is None
     assert "is a sound detect card" in cli("card", "check", card, "--on", data / "coco").out
