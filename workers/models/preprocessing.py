@@ -100,7 +100,10 @@ class Preprocessing:
             placement = self.place(size_of(image))
             padded = placement.content[0] < width or placement.content[1] < height
             if padded and (self.pad_value is not None or self.crop):
-                self._normalise(np.full((1, 1, 3), self.pad_value or 0, np.uint8), target)
+                self._normalise(
+                    np.full((1, 1, 3), self.pad_value or 0, np.uint8), target[:, :1, :1]
+                )
+                target[:] = target[:, :1, :1].copy()
             left, top = (max(-start, 0) for start in placement.offset)
             shown = self.resized(image, placement.content)[top : top + height, left : left + width]
             self._normalise(shown, target[:, *placement.region])
