@@ -109,12 +109,13 @@ def test_rounded_boxes_give_a_pair_of_faults_and_a_card_that_has_neither(cli, yo
     assert again.out.startswith("Nothing differs")
 
 
+@pytest.mark.verify
 def test_another_nms_is_named(cli, yolo, tmp_path):
     found = fit_coco(cli, yolo, Pipeline(nms=0.45, threshold=0.05), tmp_path)
     assert found["changes"] == {"nms_iou": 0.45} and found["exact"]
 
 
-@pytest.mark.parametrize("fault", ["classes", "corners"])
+@pytest.mark.parametrize("fault", ["classes", pytest.param("corners", marks=pytest.mark.verify)])
 def test_faults_after_the_graph_are_named_though_no_card_has_them(fault, cli, yolo, tmp_path):
     saved = Pipeline().save_coco(yolo.session, yolo.photos, tmp_path / "saved.json")
     document = json.loads(saved.read_text())
@@ -148,7 +149,10 @@ def test_raw_outputs_and_inputs(flag, how, changes, cli, tiny, tmp_path):
     saved = replace(TINY, **how).save_tensors(tiny.photos, tmp_path / "saved", session)
     found = fit_json(cli, tiny, flag, saved)
     assert (found["changes"], found["exact"], found["after"]) == (changes, True, 1)
-    assert found["verdict"] == ("explained" if changes else "same") and not found["ties"]
+    assert found["verdict"] == ("explained" if changes else "same")
+    # The kernels sum to zero, so no output shows a shift of all the pixels.
+    blind = {"Pixel values"} if session else set()
+    assert {tie["topic"] for tie in found["ties"]} <= blind
 
 
 @settings(max_examples=8)

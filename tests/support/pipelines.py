@@ -44,7 +44,7 @@ class Pipeline:
         image = image if self.bgr else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
         sides = np.array(image.shape[1::-1])
         gain = self.size / (sides if self.resize == "stretch" else sides.max().repeat(2))
-        width, height = (self.rounding(side + 1e-9) for side in (sides * gain).tolist())
+        width, height = (self.rounding(round(side, 6)) for side in (sides * gain).tolist())
         left, top = (self.size - np.array([width, height])) // 2 * (self.resize == "letterbox")
         canvas = np.full((self.size, self.size, 3), self.pad, np.uint8)
         resized = cv2.resize(image, (width, height), interpolation=self.interpolation)
