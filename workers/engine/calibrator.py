@@ -17,8 +17,7 @@ from workers.engine import binding
 from workers.engine.session import Calibration
 from workers.graph import graph_files
 from workers.graph.graph_files import GraphFile
-from workers.graph.variants import ranges as ranges_format
-from workers.graph.variants.ranges import GraphRanges
+from workers.graph.variants.ranges import GraphRanges, widen
 from workers.models.base import Arrays, Graph, Model
 from workers.tasks import get_task
 
@@ -61,8 +60,10 @@ class Calibrator:
         self._threads = threads
 
     def ranges(self, calibration: Calibration) -> GraphRanges:
+        from workers.graph.variants import probes
+
         found: GraphRanges = defaultdict(dict)
-        self._run(calibration, True, lambda g, _, out: ranges_format.widen(found[g.name], out))
+        self._run(calibration, True, lambda g, _, out: widen(found[g.name], probes.read(out)))
         return dict(found)
 
     def feeds(self, calibration: Calibration) -> dict[str, list[Arrays]]:
@@ -82,7 +83,7 @@ class Calibrator:
         def run(graph: Graph, inputs: Arrays) -> Arrays:
             if graph.key not in sessions:
                 file = self._source_of(graph)
-                sessions[graph.key] = file, self._open(file, instrumented and not graph.always_fp32)
+                sessions[graph.key] = file, self._open(graph, file, instrumented)
             file, session = sessions[graph.key]
 
             def observed(feed: Arrays) -> Arrays:
@@ -100,14 +101,15 @@ class Calibrator:
         if not used:
             raise InputError("None of the calibration frames can be read.")
 
-    def _open(self, file: GraphFile, instrumented: bool) -> Session:
-        if not instrumented:
+    def _open(self, graph: Graph, file: GraphFile, instrumented: bool) -> Session:
+        if graph.always_fp32 or not instrumented:
             return reference_session(file, self._threads)
         from workers.graph import onnx_graph
+        from workers.graph.variants import probes
 
         with tempfile.TemporaryDirectory() as folder:
             model, path = onnx_graph.load(file.path), Path(folder) / "ranges.onnx"
-            model = ranges_format.instrument(model)
+            model = probes.instrument(model, for_methods=not graph.sensitive_nodes)
             onnx_graph.save(model, path, durable=False)
             described = graph_files.describe(model, path, file.key)
             # In its default order, ONNX Runtime would keep every probed tensor to the end.

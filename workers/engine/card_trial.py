@@ -21,7 +21,6 @@ from workers.models.cards.draft import Candidate, Choice, Draft, Question, Value
 from workers.models.cards.reading import parse_card
 from workers.models.cards.support import Evidence
 from workers.tasks import card_support, get_task
-from workers.tasks.base import View
 
 _FIRST_ROUND = 4  # frames, on which hopeless choices drop out
 _CLOSE = 0.7  # of the best confidence
@@ -122,7 +121,7 @@ class _Trial:
             kept = question.basis and pick == question.choices[0]
             basis = f"{question.basis}, and tried on {where}" if kept else f"the best on {where}"
             if tied := [p[question.key].title for p, _ in close if p[question.key] != pick]:
-                basis += f"; close: {', '.join(list(dict.fromkeys(tied))[:2])}"
+                basis += f"; close: {' or '.join(list(dict.fromkeys(tied))[:2])}"
             others = (choice for choice in question.choices if choice != pick)
             return replace(question, choices=(pick, *others), basis=basis)
 
@@ -144,7 +143,7 @@ class _Trial:
         return max(self._frames[:6], key=lambda frame: judge(predict, [frame]).confidence)
 
     def _candidate(self, picks: Picks, found: Evidence, frame: Pixels) -> Candidate:
-        overlay = self._task.draw(self._predictor(picks)([frame])[0], View([frame], _SHOWN_FROM))
+        overlay = self._task.overlay(self._predictor(picks)([frame])[0], frame, _SHOWN_FROM)
         picture = Image.fromarray(frame)
         picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
         drawn = draw_overlay(np.asarray(picture), overlay, picture.width / frame.shape[1])

@@ -104,6 +104,24 @@ def element_types(model: ModelProto) -> dict[str, int]:
     return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
 
 
+def fixed_widths(model: ModelProto) -> dict[str, int]:
+    """The size of each tensor's last axis, where the inputs' own shapes settle it."""
+    bare = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    bare.graph.node.extend(model.graph.node)
+    bare.graph.input.extend(real_inputs(model))
+    for tensor in model.graph.initializer:
+        if len(tensor.dims) > 1:  # inference reads no weight
+            value = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            bare.graph.input.append(value)
+        else:
+            bare.graph.initializer.append(tensor)
+    graph = onnx.shape_inference.infer_shapes(bare).graph
+    sides = {v.name: v.type.tensor_type.shape.dim for v in (*graph.input, *graph.value_info)}
+    return {
+        name: dims[-1].dim_value for name, dims in sides.items() if dims and dims[-1].dim_value > 0
+    }
+
+
 class Constants:
     """The values of weights, however the exporter chose to store them."""
 

@@ -16,7 +16,7 @@ from workers.engine.self_test import Check, graph
 from workers.engine.setup import EngineSetup, set_up
 from workers.graph import onnx_graph
 from workers.graph.graph_files import GraphFile
-from workers.graph.variants import ranges
+from workers.graph.variants import probes
 from workers.graph.variants.recipe import Recipe
 from workers.graph.variants.rewrite import rewrite
 from workers.rpc.serve import Server, slow_step
@@ -71,12 +71,11 @@ def _request(setup: EngineSetup, folder: str) -> BuildRequest:
 
 
 def _ranges(recipe: Recipe, path: Path) -> dict[str, np.ndarray]:
-    found: dict[str, np.ndarray] = {}
-    if recipe.needs_ranges:
-        onnx_graph.save(ranges.instrument(graph.in_onnx()), path, durable=False)
-        with closing(reference_session(GraphFile(path, ""))) as session:
-            ranges.widen(found, session.run({graph.INPUT.name: graph.IMAGE}))
-    return found
+    if not recipe.needs_ranges:
+        return {}
+    onnx_graph.save(probes.instrument(graph.in_onnx()), path, durable=False)
+    with closing(reference_session(GraphFile(path, ""))) as session:
+        return probes.read(session.run({graph.INPUT.name: graph.IMAGE}))
 
 
 if __name__ == "__main__":

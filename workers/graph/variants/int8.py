@@ -30,6 +30,7 @@ _TINY = 1e-8
 
 # Tensor: its least and greatest value, (2, channels) for a linear layer's input, else (2, 1).
 Ranges = Mapping[str, NDArray[np.float32]]
+Zero = NDArray[Any]  # a zero point, whose type is the rounded tensor's
 
 
 @dataclass(frozen=True)
@@ -168,31 +169,48 @@ class Quantizer:
         return np.asarray(peaks**SMOOTHING / weights ** (1 - SMOOTHING), np.float32)
 
     def _round_trip(self, source: str, result: str, bounds: NDArray[np.float32]) -> None:
-        low, high = min(float(bounds.min()), 0), max(float(bounds.max()), _TINY)
-        zero: NDArray[Any]
-        if UNSIGNED_ACTIVATIONS in self._traits:
-            scale = (high - low) / 255
-            zero = np.array(round(-low / scale), np.uint8)
-        else:
-            scale, zero = max(-low, high) / 127, np.array(0, np.int8)
-        parameters = [
-            add_constant(self._model, f"{result}.scale", np.array(scale, np.float32)),
-            add_constant(self._model, f"{result}.zero", zero),
-        ]
-        whole = f"{result}.quantised"
-        self._nodes += [
-            make_node(QUANTIZE, [source, *parameters], [whole], f"{result}.Q"),
-            make_node(DEQUANTIZE, [whole, *parameters], [result], f"{result}.DQ"),
-        ]
+        step, zero = step_and_zero(float(bounds.min()), float(bounds.max()), self._traits)
+        self._nodes += round_trip(self._model, source, result, step, zero)
 
     def _quantized_weight(self, name: str, weight: NDArray[np.float32], axis: int) -> str:
         limit = 63 if NARROW_WEIGHTS in self._traits else 127
         others = tuple(i for i in range(weight.ndim) if i != axis)
         scale = np.maximum(np.abs(weight).max(axis=others, keepdims=True), _TINY) / limit
-        inputs = [
-            add_constant(self._model, f"{name}.quantised", np.rint(weight / scale).astype(np.int8)),
-            add_constant(self._model, f"{name}.scale", scale.reshape(-1).astype(np.float32)),
-            add_constant(self._model, f"{name}.zero", np.zeros(scale.size, np.int8)),
-        ]
-        self._nodes.append(make_node(DEQUANTIZE, inputs, [f"{name}.int8"], f"{name}.DQ", axis=axis))
+        whole = np.rint(weight / scale).astype(np.int8)
+        self._nodes.append(stored_weight(self._model, name, whole, scale, axis))
         return f"{name}.int8"
+
+
+def step_and_zero(low: float, high: float, traits: Collection[str]) -> tuple[float, Zero]:
+    low, high = min(low, 0), max(high, _TINY)
+    if UNSIGNED_ACTIVATIONS in traits:
+        step = (high - low) / 255
+        return step, np.array(round(-low / step), np.uint8)
+    return max(-low, high) / 127, np.array(0, np.int8)
+
+
+def round_trip(
+    model: ModelProto, source: str, result: str, step: float, zero: Zero
+) -> list[NodeProto]:
+    """A Q/DQ pair. Its constants are added to the model."""
+    parameters = [
+        add_constant(model, f"{result}.scale", np.array(step, np.float32)),
+        add_constant(model, f"{result}.zero", zero),
+    ]
+    whole = f"{result}.quantised"
+    return [
+        make_node(QUANTIZE, [source, *parameters], [whole], f"{result}.Q"),
+        make_node(DEQUANTIZE, [whole, *parameters], [result], f"{result}.DQ"),
+    ]
+
+
+def stored_weight(
+    model: ModelProto, name: str, whole: NDArray[np.int8], steps: NDArray[np.float32], axis: int
+) -> NodeProto:
+    """The DQ node of a weight that has a step for each output. Its constants are added too."""
+    inputs = [
+        add_constant(model, f"{name}.quantised", whole),
+        add_constant(model, f"{name}.scale", steps.reshape(-1).astype(np.float32)),
+        add_constant(model, f"{name}.zero", np.zeros(steps.size, np.int8)),
+    ]
+    return make_node(DEQUANTIZE, inputs, [f"{name}.int8"], f"{name}.DQ", axis=axis)

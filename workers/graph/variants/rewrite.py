@@ -10,6 +10,7 @@ from workers.core.errors import EngineUnavailableError
 from workers.graph import onnx_graph
 from workers.graph.variants import fp16, int8
 from workers.graph.variants.recipe import Recipe, matching
+from workers.graph.variants.static.quantizer import StaticQuantizer
 
 
 def affected_nodes(model: ModelProto, kind: str) -> list[str]:
@@ -39,5 +40,9 @@ def rewrite(
     model = onnx_graph.at_least_opset(model, int8.PER_AXIS_OPSET)
     if recipe.kind == "int8-dynamic":
         return int8.quantize_dynamic(model, keep, recipe.traits)
+    # A model that names its sensitive nodes was tuned without the methods, and is left so.
+    if recipe.needs_ranges and recipe.methods and not sensitive:
+        StaticQuantizer(model, keep, recipe, ranges).rewrite()
+        return model
     int8.Quantizer(model, keep, recipe.traits, ranges if recipe.needs_ranges else None).rewrite()
     return model
