@@ -74,10 +74,10 @@ def read(outputs: Arrays) -> dict[str, NDArray[np.float32]]:
     seen = {}
     for tensor in (name.removesuffix(_SHAPE) for name in outputs if name.endswith(_SHAPE)):
         shape = outputs[tensor + _SHAPE]
-        if not shape.all():
-            continue
         names = (f"{tensor}.probe-{operator}" for operator in (*_EXTREMES, *_MOMENTS))
         found = np.stack([outputs[name].reshape(-1, shape[1]) for name in names if name in outputs])
+        if not found.size:  # a batch of no regions
+            found = np.zeros((len(found), 1, shape[1]), np.float32)
         found = np.where(np.isfinite(found), found, np.float32(0))
         peaks = np.stack([found[0].min(axis=0), found[1].max(axis=0)])
         seen[tensor] = peaks if len(shape) == 2 else np.array([[peaks[0].min()], [peaks[1].max()]])

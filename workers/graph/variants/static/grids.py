@@ -63,7 +63,7 @@ class Grids:
         lows, highs = self._peaks(tensor)
         if self._wiring.maker(tensor) == "Sigmoid":
             return Grid(0, float(seen.highs.max()))
-        if len({layer.linear for layer in layers}) > 1:  # they differ on what a channel is
+        if tensor in self._wiring.ambiguous:
             return Grid(float(lows.min()), float(highs.max()))
         kernels = [self._kernels[layer.node.name] for layer in layers]
         signal = max(float(self._importance[tensor] @ seen.variance), 1e-30)

@@ -23,8 +23,6 @@ from workers.graph.variants.static.wiring import MOVES, Wiring
 SCALED = ".scaled"  # ends the name of a node's output whose channels are divided
 SMALL_HEAD = 0.05  # of a graph's multiplications
 _MOST_BIAS = 2**30  # in steps: runtimes hold it in 32 bits
-OV_ADD = True
-JOIN = True
 
 
 class StaticQuantizer:
@@ -73,9 +71,13 @@ class StaticQuantizer:
         wiring, shared = self._wiring, {}
         between = [node for node in wiring.nodes if node.name in self._placement.readers]
         for node in reversed(between):
-            if node.op_type == "Concat" and JOIN:
+            if node.op_type == "Concat":
                 for name in node.input:
-                    if len(wiring.readers(name)) == 1 and name not in wiring.outputs:
+                    # A rectifier vanishes only into a range of its own.
+                    if len(wiring.readers(name)) == 1 and wiring.maker(name) not in (
+                        "Relu",
+                        "Clip",
+                    ):
                         shared[name] = shared.get(node.output[0], node.output[0])
         for node in between:
             if node.op_type in MOVES:
@@ -93,21 +95,22 @@ class StaticQuantizer:
                 old, new = self._new_biases[node.name]
                 node.input[:] = [new if name == old else name for name in node.input]
             if node.name in self._placement.readers:
-                operands = self._wiring.operands(node)
+                operands = self._rounded_operands(node)
                 if node.name in self._kernels:
                     self._lower_layer(node)
-                    operands = operands[:1]
-                elif node.op_type == "Add" and not self._integer_outputs and OV_ADD:
-                    summed = [
-                        n
-                        for n in operands
-                        if self._wiring.made_by[n].op_type == "Conv"
-                        and len(self._wiring.readers(n)) == 1
-                    ]
-                    operands = [n for n in operands if n not in summed[:1]]
                 node.input[:] = [self._twin(n) if n in operands else n for n in node.input]
             self._append(node)
         onnx_graph.set_nodes(self._model, self._nodes)
+
+    def _rounded_operands(self, node: NodeProto) -> list[str]:
+        wiring, operands = self._wiring, self._wiring.operands(node)
+        if node.name in self._kernels:
+            return operands[:1]
+        if node.op_type == "Add" and not self._integer_outputs:
+            # Such a runtime adds the shortcut inside the convolution, before any rounding.
+            own = [n for n in operands if wiring.maker(n) == "Conv" and len(wiring.readers(n)) == 1]
+            return [name for name in operands if name not in own[:1]]
+        return operands
 
     def _append(self, node: NodeProto) -> None:
         """The node, and the rounding of those of its outputs that it gives in int8."""
@@ -179,7 +182,7 @@ class StaticQuantizer:
         whole, steps = kernel.rounded(values, least_steps, diffuse=ROUND in methods)
         if bias is not None:
             mean = self._statistics[node.input[0]].mean
-            if CORRECT_BIAS in methods and len(mean) == len(values) * values.shape[2]:
+            if CORRECT_BIAS in methods and node.input[0] not in self._wiring.ambiguous:
                 mean = mean if grid.divisors is None else mean / grid.divisors
                 bias = bias + kernel.response(values, mean) - kernel.response(whole, mean) * steps
             self._set_bias(node, bias.astype(np.float32))

@@ -40,8 +40,10 @@ class Statistics:
             raise EngineError(f"The calibration has no statistics of {tensor}.", "Calibrate again.")
         if tensor not in self._known:
             runs, positions = self._ranges[tensor + COUNTS].ravel()
-            mean, power = self._ranges[tensor + SUMS] / positions
+            mean, power = self._ranges[tensor + SUMS] / max(positions, 1)
             lows, highs = self._ranges[tensor + PEAKS].reshape(2, -1, len(mean))
             variance = np.maximum(power - mean**2, power * 1e-6)
-            self._known[tensor] = Channels(lows, highs, mean, variance, float(positions / runs))
+            self._known[tensor] = Channels(
+                lows, highs, mean, variance, max(float(positions / runs), 1)
+            )
         return self._known[tensor]

@@ -11,11 +11,12 @@ from workers.graph import onnx_graph
 from workers.graph.variants import int8
 
 # These only move or pick values, so their outputs keep their input's grid.
-MOVES = {"MaxPool", "Resize", "Split", "Slice", "Reshape", "Transpose"}
+MOVES = {"MaxPool", "Resize", "Split", "Slice"}
 JOINS = {"Add", "Concat"}
 POOLS = {"AveragePool", "GlobalAveragePool"}
 _ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Mul"}
-_BETWEEN = MOVES | JOINS | POOLS | _ACTIVATIONS | {"ReduceMean", "Flatten"}
+_KEEP_CHANNELS = MOVES | JOINS | POOLS | _ACTIVATIONS  # on the second axis
+_BETWEEN = _KEEP_CHANNELS | {"ReduceMean", "Flatten", "Reshape", "Transpose"}
 _ANY = (-math.inf, math.inf)
 _SIGMOID_EDGE = 8.0  # beyond it, a sigmoid is within a tenth of a step of 0 or 1
 _MARGIN = 1.05  # so that a rounded end still lies in a hard activation's flat part
@@ -32,6 +33,10 @@ class Wiring:
         self.outputs = {value.name for value in model.graph.output}
         self._read_by = onnx_graph.consumers(model)
         self._varying = onnx_graph.data_dependent(model)
+        convolutions = self.convolutions()
+        planar = self.feature_maps(convolutions) | {node.input[0] for node in convolutions}
+        # Convolutions and linear layers differ on which axis of these holds the channels.
+        self.ambiguous = planar & {x.node.input[0] for x in self.layers.values() if x.linear}
 
     def operands(self, node: NodeProto) -> list[str]:
         return [name for name in node.input if name in self._varying]
@@ -53,7 +58,7 @@ class Wiring:
         """What these make, and what activations, pooling and joins make of only that."""
         found = {node.output[0] for node in convolutions}
         for node in self.nodes:
-            operands = self.operands(node) if node.op_type in _BETWEEN else []
+            operands = self.operands(node) if node.op_type in _KEEP_CHANNELS else []
             if operands and found.issuperset(operands):
                 found.update(filter(None, node.output))
         return found
