@@ -29,8 +29,8 @@ KINDS = (
     *(results.SHARED_SCALE, results.CLIPPING, results.OVERFLOW),
     *(results.COARSE_WEIGHTS, results.BIAS, results.RUNTIME),
 )
-# How many first layers stay in float, for the int8 to be sound before a fault is planted.
-MODELS = {"yolov8n.onnx": 0, "yolox_nano.onnx": 30, "ultraface-RFB-320.onnx": 0}
+# A photograph with something in it; and how many first layers stay in float, for a sound int8.
+MODELS = {"yolov8n.onnx": (3, 0), "yolox_nano.onnx": (3, 30), "ultraface-RFB-320.onnx": (21, 0)}
 
 
 def traced(cli, data, *engines):
@@ -63,7 +63,8 @@ class Subject:
     def __init__(self, stack, data, name, folder):
         self.model, settings = model_and_settings("detect", str(data / "zoo" / name), None)
         self.evaluator, self.folder = Evaluator("detect", settings), folder
-        frames = [parse_frame(f"{data}/coco/images#{index}") for index in range(3, 12)]
+        photo, in_float = MODELS[name]
+        frames = [parse_frame(f"{data}/coco/images#{index}") for index in range(photo, photo + 9)]
         self.images = [read_frame(frames[0]).pixels]
         self.reference = stack.enter_context(LoadedEngine(self.model, EngineSpec("onnxruntime")))
         (self.run,) = record_runs(self.reference, self.images, settings)[1]
@@ -73,7 +74,7 @@ class Subject:
         spec = EngineSpec("onnxruntime", "int8-static")
         with LoadedEngine(self.model, spec, Calibration(tuple(frames[1:]), settings)) as int8:
             ranges, recipe = int8.builder.ranges()[self.run[0].name], int8.setup.recipe
-        kept = tuple(node.name for node in self.layers[: MODELS[name]])
+        kept = tuple(node.name for node in self.layers[:in_float])
         self.layers = self.layers[len(kept) :]
         sound = rewrite(onnx_graph.load(self.source), replace(recipe, keep_fp32=kept), ranges)
         onnx.save(sound, file := folder / f"sound-{name}")
@@ -86,7 +87,8 @@ class Subject:
 
     def plant(self, stack, kind, random, file):
         """The reference, the faulty engine, and the names that are right."""
-        layer = self.layers[random.integers(len(self.layers))]
+        choices = [node for node in self.layers if kind != results.BIAS or len(node.input) > 2]
+        layer = choices[random.integers(len(choices))]
         names, reference = {layer.name}, self.reference
         spec = EngineSpec("onnxruntime", file=file)
         if kind == results.RUNTIME:
@@ -126,13 +128,13 @@ def test_planted_faults_are_named_first_with_their_kind(data, tmp_path, seed=0, 
             subject = Subject(outer, data, name, tmp_path)
             print(name, subject.sound_error)
             for kind in KINDS * each:
-                for attempt in range(30):
+                for attempt in range(60):
                     with ExitStack() as stack:
                         file = tmp_path / f"{len(outcomes)}-{attempt}.onnx"
                         stack.callback(file.unlink, missing_ok=True)
                         reference, other, names = subject.plant(stack, kind, random, file)
-                        if subject.error(other) < 2 * subject.sound_error:
-                            continue  # it does less harm there than int8 itself
+                        if subject.error(other) < max(2 * subject.sound_error, 0.05):
+                            continue  # it does little harm there, or less than int8 itself
                         found = find_causes(reference, other, [subject.images], subject.evaluator)
                     first = [(cause.node, cause.kind) for cause in found.causes[:1]]
                     is_right = any(first == [(node, kind)] for node in names)

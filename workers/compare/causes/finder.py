@@ -42,7 +42,7 @@ def find_causes(
         outputs = other.run(*sample.run[:2])
         return Trials(other, evaluator, [sample], 1).of_outputs(outputs).harm
 
-    worst = max(recorded, key=harm)
+    worst = max(recorded, key=harm) if len(recorded) > 1 else recorded[0]
     graph, inputs, outputs = worst.run
     plain = output_error(other.run(graph, inputs), outputs)
     alike = [s for s in recorded if s is not worst and s.run[0].key == graph.key]

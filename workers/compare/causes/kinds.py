@@ -152,7 +152,7 @@ def _rounding(found: Evidence, off: str) -> Diagnosis:
 
 
 def _as_read(found: Evidence, tensor: Rounded) -> NDArray[Any]:
-    is_floored = found.floor is not None and tensor.role == "output"
+    is_floored = found.floor is not None and tensor.is_result
     return np.maximum(tensor.values, found.floor or 0) if is_floored else tensor.values
 
 

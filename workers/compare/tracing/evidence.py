@@ -15,7 +15,7 @@ from workers.engine.edited_graphs import run_exactly
 from workers.graph import onnx_graph
 from workers.graph.onnx_graph import DEQUANTIZE
 from workers.graph.repair.qdq_form import RECTIFIERS
-from workers.graph.repair.sites import QuantizedGraph, Site
+from workers.graph.repair.sites import LAYERS, QuantizedGraph, Site
 from workers.graph.variants.fp16 import FP16_MAX
 from workers.models.base import Arrays
 
@@ -33,6 +33,7 @@ class Rounded:
     high: float
     step: float
     site: Site | None = None
+    is_result: bool = True  # False if the node goes on to compute with it
 
     def clipped(self) -> NDArray[Any]:
         return np.clip(self.values, self.low, self.high)
@@ -109,6 +110,10 @@ def _stages(
     def run(model: ModelProto, feed: Arrays) -> NDArray[Any]:
         return np.asarray(run_exactly(model, feed, 1)[model.graph.output[0].name], np.float32)
 
+    def is_after_node(site: Site) -> bool:
+        behind = subgraphs.upstream(onnx_graph.producers(part), [site.key])
+        return twin in site.results or any(step.op_type in LAYERS for step in behind)
+
     twin = part.graph.output[0].name
     made = (variant.giving.get(node.output[0]) for node in part.graph.node)
     sites = list(dict.fromkeys(site for site in made if site and site.role == "activation"))
@@ -116,9 +121,9 @@ def _stages(
     found = feeds[1] | run_exactly(subgraphs.cut(part, [twin, *inner], {}), feeds[1], 1)
     activations = tuple(
         Rounded(
-            "output" if twin in site.results else "input",
+            "output" if is_after_node(site) else "input",
             found.get(site.source + subgraphs.GIVEN, found.get(site.source)),
-            *(site.low, site.high, float(site.scale.max()), site),
+            *(site.low, site.high, float(site.scale.max()), site, twin in site.results),
         )
         for site in sites
     )

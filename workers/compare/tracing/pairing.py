@@ -7,9 +7,12 @@ from collections.abc import Mapping
 
 from onnx import ModelProto, NodeProto
 
+from workers.compare.tracing import subgraphs
 from workers.graph import onnx_graph
 from workers.graph.onnx_graph import DEQUANTIZE, QUANTIZE
 from workers.graph.repair.qdq_form import RECTIFIERS
+from workers.graph.repair.sites import LAYERS
+from workers.graph.variants.static.quantizer import SCALED
 
 # These compute nothing, and exposing their outputs would double the memory of a trace.
 _UNTRACED = {
@@ -44,14 +47,15 @@ def pair_tensors(original: ModelProto, variant: ModelProto) -> dict[str, tuple[s
     original_nodes = {node.name for node in original.graph.node}
     pairs: dict[str, tuple[str, str]] = {}
     owners: dict[str, str] = {}
-    for name, node in traced_tensors(original).items():
+    for name, node in (traced := traced_tensors(original)).items():
         twin, blamed = name, node.name
         if name not in made_by:
             outputs = nodes[node.name].output if node.name in nodes else ()
             position = list(node.output).index(name) if name in node.output else 0
             if len(outputs) <= position or outputs[position] in original_tensors:
                 continue  # merged into a later node, whose row then covers both
-            twin = outputs[position]
+            if (twin := outputs[position]).endswith(SCALED):
+                continue  # its channels were equalised, so it holds other values
         elif node.name not in nodes:  # a quantizer has folded it into the node before
             source = _before_quantizers(made_by[name], made_by)
             blamed = source.name if source.name in original_nodes else blamed
@@ -59,6 +63,11 @@ def pair_tensors(original: ModelProto, variant: ModelProto) -> dict[str, tuple[s
         if twin in owners and original_tensors.get(name, node).op_type in RECTIFIERS:
             blamed = pairs.pop(owners[twin])[1]  # one kernel, with no tensor in between
         pairs[name], owners[twin] = (twin, blamed), name
+    for name, (twin, _) in pairs.items():  # a row that covers a layer goes by that layer's name
+        steps = subgraphs.upstream(original_tensors, [name], pairs)
+        covered = [s for s in steps[:-1] if s.op_type in LAYERS and s.output[0] in traced]
+        if len(covered) == 1 and steps[-1].op_type not in LAYERS:
+            pairs[name] = twin, covered[0].name
     return pairs
 
 
@@ -83,7 +92,8 @@ def _after_own_quantizer(
     is_int8 = any(source.op_type == DEQUANTIZE for source in sources)
     if is_int8 and len(readers) == 1 and readers[0].op_type == QUANTIZE:
         for node in read_by.get(readers[0].output[0], []):
-            if node.op_type == DEQUANTIZE and node.output[0] != f"{name}.int8":  # ours: an input
+            as_input = f"{readers[0].input[0]}.int8"  # our own name for a layer's rounded input
+            if node.op_type == DEQUANTIZE and node.output[0] != as_input:
                 return str(node.output[0])
     return name
 

@@ -211,7 +211,7 @@ class Tracer:
         name = self.other.blamed[tensor]
         floor = self.floors.get(tensor)
         row = node_error(name, *self._labels[name], expected, actual, exact, floor)
-        feeding = (self.other.blamed[start] for start in self.starts[tensor])
+        feeding = (own for n in self.starts[tensor] if (own := self.other.blamed[n]) != name)
         return replace(row, inputs=tuple(dict.fromkeys(feeding)))
 
 
