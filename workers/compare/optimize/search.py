@@ -5,7 +5,8 @@ A check that fails is learnt from, and the next is on fresh frames.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ from workers.compare.wording import figure
 from workers.core.errors import EngineError, InputError, UsageError
 from workers.core.frames import count_frames
 from workers.core.progress import Progress, report
-from workers.core.text import counted
+from workers.core.text import counted, first_few
 from workers.engine.loaded import LoadedEngine
 from workers.engine.session import Calibration
 from workers.models.requests import Predict
@@ -175,33 +176,47 @@ class Search:
         return trial
 
     def _search(self, failed: tuple[Trial, Check] | None) -> Iterator[None]:
-        trials, schedule = self.trials, self._schedule
+        schedule = self._schedule
         try:
             with schedule.stoppable():
                 if failed is not None:
                     schedule.trials_ahead = USUAL_TRIALS
                     yield from self._recalibrate(*failed)
-                # What a file can hold comes first, and static int8 is most often the fastest.
-                for family in sorted(self._families, key=self._promise):
-                    yield from self._enter(family)
-                yield from self._settle()
-                for place, family in enumerate(self._worth_refining()):
-                    if place and trials.winner() and not schedule.affords(USUAL_TRIALS):
-                        break
-                    yield from self._refine(family)
-                yield from self._settle()
+                yield from self._try(f for f in self._families if not _is_long_shot(f))
+                if self._families and self._settled():
+                    untried = first_few([str(family.spec) for family in self._families])
+                    self.notes.append(
+                        f"To save time, {untried} went untried. A budget allows more."
+                    )
+                else:
+                    yield from self._try(self._families)
         except OutOfTimeError:
             self.out_of_time = True
         schedule.trials_ahead = schedule.runs_ahead = 0
 
-    def _promise(self, family: Family) -> tuple[bool, ...]:
-        elsewhere = family.spec.backend != self.trials.baseline.setup.spec.backend
-        return not family.has_file, not family.needs_ranges, elsewhere
+    def _try(self, families: Iterable[Family]) -> Iterator[None]:
+        """Enters these, and refines whichever of all that were entered can still win."""
+        trials = self.trials
+        for family in sorted(families, key=lambda f: (not f.has_file, not f.needs_ranges)):
+            yield from self._enter(family)
+        yield from self._settle()
+        ranked = sorted((t for t in trials.contenders() if t.mix.recipe), key=self._outlook)
+        for place, family in enumerate(dict.fromkeys(trial.family for trial in ranked)):
+            if place and self._settled():
+                break
+            yield from self._refine(family)
+        yield from self._settle()
 
-    def _worth_refining(self) -> list[Family]:
-        """The fastest first."""
-        ranked = sorted(self.trials.contenders(), key=lambda trial: -trial.pace)
-        return list(dict.fromkeys(trial.family for trial in ranked if trial.mix.recipe))
+    def _settled(self) -> bool:
+        """There is something better than fp32, and no time to look for more."""
+        winner = self.trials.winner()
+        return not (winner is None or winner.family.exact or self._schedule.affords(USUAL_TRIALS))
+
+    def _outlook(self, trial: Trial) -> float:
+        """A rough guess at its time, against the baseline's, once it is made to meet the target."""
+        allowed = 1 - self.trials.target
+        lowered = math.sqrt(min(allowed / max(self.trials.deficit(trial), 1e-9), 1))
+        return 1 - lowered + lowered / trial.pace
 
     def _refine(self, family: Family) -> Iterator[None]:
         try:
@@ -278,3 +293,10 @@ class Search:
                 "frames or time were left to check another. More footage may find one that holds."
             )
             self.result = plain, self._check(plain, count, may_learn=False)
+
+
+def _is_long_shot(family: Family) -> bool:
+    """int8 with no calibration seldom beats static int8, so it waits its turn."""
+    setup = family.engine.setup
+    calibrated = family.needs_ranges or setup.backend_calibrates
+    return setup.precision == "int8" and not (calibrated or family.named)
