@@ -11,8 +11,8 @@ from tests.compare.tracing import planting
 from tests.support.faults import plant_overflow
 from workers.cli.sample import model_and_settings
 from workers.compare.causes.finder import find_causes
+from workers.compare.causes.trials import Sample, Trials
 from workers.compare.tracing import results
-from workers.compare.tracing.measure import output_damage
 from workers.core.specs import EngineSpec
 from workers.engine.edited_graphs import record_runs, run_exactly
 from workers.engine.evaluator import Evaluator
@@ -67,7 +67,7 @@ class Subject:
         frames = [parse_frame(f"{data}/coco/images#{index}") for index in range(photo, photo + 9)]
         self.images = [read_frame(frames[0]).pixels]
         self.reference = stack.enter_context(LoadedEngine(self.model, EngineSpec("onnxruntime")))
-        (self.run,) = record_runs(self.reference, self.images, settings)[1]
+        self.expected, (self.run,) = record_runs(self.reference, self.images, settings)
         self.source = self.reference.builder.source(self.run[0]).path
         self.original = onnx_graph.load(self.source)
         self.layers = [layer.node for layer in layers(self.original)]
@@ -75,15 +75,16 @@ class Subject:
         with LoadedEngine(self.model, spec, Calibration(tuple(frames[1:]), settings)) as int8:
             ranges, recipe = int8.builder.ranges()[self.run[0].name], int8.setup.recipe
         kept = tuple(node.name for node in self.layers[:in_float])
-        self.layers = self.layers[len(kept) :]
         sound = rewrite(onnx_graph.load(self.source), replace(recipe, keep_fp32=kept), ranges)
         onnx.save(sound, file := folder / f"sound-{name}")
         with LoadedEngine(self.model, EngineSpec("onnxruntime", file=file)) as engine:
-            self.sound_error = self.error(engine)
-        self.graph = QuantizedGraph(sound, self.original)
+            self.sound_harm = self.harm(engine)
+        self.graph = graph = QuantizedGraph(sound, self.original)
+        self.layers = [n for n in self.layers if graph.nodes[n.name].input[1] in graph.giving]
 
-    def error(self, engine):
-        return output_damage(engine.run(*self.run[:2]), self.run[2])
+    def harm(self, engine):
+        trials = Trials(engine, self.evaluator, [Sample(self.images, self.expected, self.run)], 1)
+        return trials.of_outputs(engine.run(*self.run[:2])).harm
 
     def plant(self, stack, kind, random, file):
         """The reference, the faulty engine, and the names that are right."""
@@ -126,20 +127,19 @@ def test_planted_faults_are_named_first_with_their_kind(data, tmp_path, seed=0, 
     for name in MODELS:
         with ExitStack() as outer:
             subject = Subject(outer, data, name, tmp_path)
-            print(name, subject.sound_error)
             for kind in KINDS * each:
                 for attempt in range(60):
                     with ExitStack() as stack:
                         file = tmp_path / f"{len(outcomes)}-{attempt}.onnx"
                         stack.callback(file.unlink, missing_ok=True)
                         reference, other, names = subject.plant(stack, kind, random, file)
-                        if subject.error(other) < max(2 * subject.sound_error, 0.05):
+                        if subject.harm(other) < max(2 * subject.sound_harm, 0.025):
                             continue  # it does little harm there, or less than int8 itself
                         found = find_causes(reference, other, [subject.images], subject.evaluator)
                     first = [(cause.node, cause.kind) for cause in found.causes[:1]]
                     is_right = any(first == [(node, kind)] for node in names)
                     outcomes.append((is_right, name, kind, names, first))
-                    print(attempt, *outcomes[-1], flush=True)
+                    print(f"draw {attempt + 1}:", *outcomes[-1], flush=True)
                     break
     assert len(outcomes) == len(MODELS) * len(KINDS) * each
     missed = [outcome for outcome in outcomes if not outcome[0]]

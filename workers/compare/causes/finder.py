@@ -20,6 +20,7 @@ from workers.engine.loaded import LoadedEngine
 
 TRIALS, TRIALS_IF_LARGE = 40, 12
 _FLUKE = 0.2  # of the error that the best cause takes away
+_SLIGHT = 0.003  # an output error that needs no explaining, where the results agree
 
 
 def find_causes(
@@ -64,28 +65,43 @@ def explain(
     if budget is None:
         is_large = isinstance(tracer, Tracer) and 4 * sum(tracer.sizes.values()) > 3 * WINDOW_BYTES
         budget = TRIALS_IF_LARGE if is_large else TRIALS
-    engine = tracer.other.engine
-    if isinstance(tracer, FileTracer) or not budget:
-        found = in_runtime.search(
-            tracer, rows, Trials(engine, evaluator, samples[:1], budget), None
+    try:
+        found = _causes(
+            tracer, rows, Trials(tracer.other.engine, evaluator, samples, budget), plain_error
         )
-        why = (
-            "Nodes can be undone only where both sides are ONNX" if budget else "Nothing was undone"
+    except EngineCrashedError:
+        raise
+    except EngineError as error:  # the table still stands
+        found = Findings(
+            notes=(f"No cause can be named, as a node would not run apart. {error.message}",)
         )
-        found = replace(
-            found, notes=(f"{why}, so the causes are unconfirmed.",) * bool(found.causes)
-        )
-    else:
-        found = _undo(tracer, rows, Trials(engine, evaluator, samples, budget), plain_error)
-        found = replace(found, causes=_ranked(found.causes))
     blamed = [cause.node for cause in found.causes if cause.confirmed or cause.recovers is None]
     first = found.first_divergence or divergence.first_divergence(rows, blamed)
     return replace(found, first_divergence=first)
 
 
-def _undo(tracer: Tracer, rows: Sequence[NodeError], trials: Trials, plain: float) -> Findings:
+def _causes(
+    tracer: Tracer | FileTracer, rows: Sequence[NodeError], trials: Trials, plain: float
+) -> Findings:
+    other, budget = tracer.other, trials.budget
+    if isinstance(tracer, Tracer) and budget:
+        base = trials.of(lambda inputs: other.engine.run(other.graph, inputs))
+        if base.error < _SLIGHT and base.agreement > 1 - _SLIGHT:
+            return Findings(notes=("The results agree, and the outputs hardly differ.",))
+        found = _undo(tracer, rows, trials, base, plain)
+        return replace(found, causes=_ranked(found.causes))
+    first = Trials(other.engine, trials.evaluator, trials.samples[:1], budget)
+    found = in_runtime.search(tracer, rows, first, None)
+    if not found.causes or (found.harms and max(found.harms.values()) < _SLIGHT):
+        return Findings(notes=("No node that could be examined does much harm by itself.",))
+    why = "Nodes can be undone only where both sides are ONNX" if budget else "Nothing was undone"
+    return replace(found, notes=(f"{why}, so the causes are unconfirmed.",))
+
+
+def _undo(
+    tracer: Tracer, rows: Sequence[NodeError], trials: Trials, base: Score, plain: float
+) -> Findings:
     other, notes = tracer.other, []
-    base = trials.of(lambda inputs: other.engine.run(other.graph, inputs))
     if tracer.reference.file.key not in (tracer.source.key, other.file.key):
         notes.append("The reference is not in fp32 either, and nodes are undone to fp32.")
     if other.file.key != tracer.source.key:
