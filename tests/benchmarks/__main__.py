@@ -13,7 +13,9 @@ from tests.support import REPOSITORY
 
 
 def print_figures(name):
-    for figure in importlib.import_module(f"tests.benchmarks.bench_{name}").run():
+    """A group, or GROUP:PART for one whose `run` takes a part."""
+    group, *part = name.split(":")
+    for figure in importlib.import_module(f"tests.benchmarks.bench_{group}").run(*part):
         bounds = ((">=", figure.at_least), ("<=", figure.at_most))
         target = " ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
         verdict = ("met " if figure.met else "MISS") if target else "    "

@@ -17,8 +17,9 @@ from workers.graph.variants.static.wiring import Wiring
 if TYPE_CHECKING:
     from workers.models.base import Arrays
 
-_EXTREMES, _MOMENTS = ("ReduceMin", "ReduceMax"), ("ReduceSum", "ReduceSumSquare")
-_SHAPE = ".probe-Shape"
+_EXTREMES = {"low": "ReduceMin", "high": "ReduceMax"}
+_SUMS = {"values": "ReduceSum", "squares": "ReduceSum"}
+_SHAPE = ".probe-shape"
 
 
 def instrument(model: ModelProto, *, for_methods: bool = True) -> ModelProto:
@@ -26,26 +27,28 @@ def instrument(model: ModelProto, *, for_methods: bool = True) -> ModelProto:
     model = onnx_graph.at_least_opset(model, int8.PER_AXIS_OPSET)
     wiring, opset = Wiring(model), onnx_graph.opset(model)
     in_rows = _measured(wiring, for_methods)
-    planes = onnx_graph.add_constant(model, "probe-planes", np.array([0, 0, -1], np.int64))
-    for axis in (0, 2):
+    for axis in (0, 1):
         onnx_graph.add_constant(model, f"probe-axis-{axis}", np.array([axis], np.int64))
     outputs: list[str] = []
 
     def probes(tensor: str) -> list[NodeProto]:
-        flat, axis = f"{tensor}.probe-flat", 0 if in_rows[tensor] else 2
+        flat, rows = f"{tensor}.probe-flat", in_rows[tensor]
+        axis = 0 if rows else 1  # of (rows, channels), or of (batch * channels, pixels)
         found = [
-            make_node("Flatten", [tensor], [flat], axis=-1)
-            if in_rows[tensor]
-            else make_node("Reshape", [tensor, planes], [flat]),
-            make_node("Shape", [flat], [tensor + _SHAPE]),
+            make_node("Flatten", [tensor], [flat], axis=-1 if rows else 2),
+            make_node("Shape", [flat if rows else tensor], [tensor + _SHAPE]),
         ]
-        for operator in (*_EXTREMES, *(_MOMENTS if for_methods else ())):
-            result = [f"{tensor}.probe-{operator}"]
+        outputs.append(tensor + _SHAPE)
+        for measure, operator in (_EXTREMES | _SUMS if for_methods else _EXTREMES).items():
+            source, result = flat, [f"{tensor}.probe-{measure}"]
+            if measure == "squares":  # three times as fast as ReduceSumSquare
+                source = f"{tensor}.probe-squared"
+                found.append(make_node("Mul", [flat, flat], [source]))
             if opset >= 18 or operator == "ReduceSum":
-                found.append(make_node(operator, [flat, f"probe-axis-{axis}"], result))
+                found.append(make_node(operator, [source, f"probe-axis-{axis}"], result))
             else:
-                found.append(make_node(operator, [flat], result, axes=[axis]))
-        outputs.extend(node.output[0] for node in found[1:])
+                found.append(make_node(operator, [source], result, axes=[axis]))
+            outputs.extend(result)
         return found
 
     nodes = [p for v in model.graph.input if v.name in in_rows for p in probes(v.name)]
@@ -74,7 +77,7 @@ def read(outputs: Arrays) -> dict[str, NDArray[np.float32]]:
     seen = {}
     for tensor in (name.removesuffix(_SHAPE) for name in outputs if name.endswith(_SHAPE)):
         shape = outputs[tensor + _SHAPE]
-        names = (f"{tensor}.probe-{operator}" for operator in (*_EXTREMES, *_MOMENTS))
+        names = (f"{tensor}.probe-{measure}" for measure in (*_EXTREMES, *_SUMS))
         found = np.stack([outputs[name].reshape(-1, shape[1]) for name in names if name in outputs])
         if not found.size:  # a batch of no regions
             found = np.zeros((len(found), 1, shape[1]), np.float32)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,13 +18,20 @@ from workers.graph.variants.static.wiring import Wiring
 # The noise that equalizing must remove to be worth a multiplication, as a share of the signal.
 WORTH = {EQUALIZE: 1e-3, EQUALIZE_MORE: 1e-4}
 WORTH_IF_LINEAR = 1e-5  # beside a matrix product, the multiplication is cheap
-STRENGTHS = (0.5, 0.75, 1)  # SmoothQuant's alpha
-SHARES = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4)  # of the extreme: the ends that a range may have
-STRETCH = 1.5  # other frames' peaks lie further from the usual peak than a few frames' do
+# SmoothQuant's alpha, and the share of the highest peak below which a channel gains no more.
+SMOOTHINGS = (
+    (0.25, 0.004),
+    (0.5, 0.004),
+    (0.5, 0.1),
+    (0.75, 0.004),
+    (1, 0.004),
+    (1, 0.04),
+    (1, 0.2),
+)
+SHARES = (2, 1.5, 1.2, 1, 0.85, 0.7, 0.55)  # of the extreme: the ends that a range may have
 PEAK_WIDTH = 4  # the values that are as high as a channel's peak
 _LEAST_POSITIONS = 8  # a pooled tensor gives too few values to learn each channel's range from
-_QUIETEST = 4e-3  # a channel that was silent in calibration must not be amplified without bound
-_SWISH_FLOOR = -0.38  # just below the least that SiLU and hard-swish give
+_LEAST_WEIGHT = 0.004
 _TINY = 1e-8
 
 
@@ -34,8 +42,32 @@ class Grid:
     divisors: Vector | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """A tensor's values above zero, or those below it with their signs turned."""
+
+    peaks: Vector  # (runs, channels)
+    mean: Vector
+
+    @cached_property
+    def highest(self) -> Vector:
+        return np.asarray(self.peaks.max(axis=0))
+
+    @cached_property
+    def runner_up(self) -> Vector:
+        return np.asarray(np.sort(self.peaks, axis=0)[-2:][0])
+
+    def end(self, share: float, divisors: Vector | float) -> float:
+        highest, runner_up = ((p / divisors).max() for p in (self.highest, self.runner_up))
+        return float(max(min(share, 1) * highest, share * runner_up))
+
+
 class Grids:
-    """Each tensor's grid is the one with the least estimated noise in the layers that read it."""
+    """Each tensor's grid is the one with the least estimated noise in the layers that read it.
+
+    A way to make a grid is judged without each channel's highest run, which then stands for a
+    frame that calibration never saw. A channel that seldom fires thus keeps room to do so.
+    """
 
     def __init__(
         self,
@@ -59,75 +91,72 @@ class Grids:
         return self._found[tensor]
 
     def _choose(self, tensor: str) -> Grid:
+        wiring, seen = self._wiring, self._statistics[tensor]
+        if tensor in wiring.ambiguous or wiring.maker(tensor) == "Sigmoid":
+            return Grid(float(seen.lows.min()), float(seen.highs.max()))
+        floor, ceiling = wiring.flat_beyond(tensor) if self._clips else (-math.inf, math.inf)
+        ceiling = min(ceiling, wiring.highest(tensor))
+        below = _Side(np.clip(-seen.lows, 0, -floor), -seen.mean)
+        above = _Side(np.clip(seen.highs, 0, ceiling), seen.mean)
+        ones = np.ones_like(seen.mean)
+        down, up, noise = self._shares(tensor, (below, above), ones)
+        plain = Grid(max(-below.end(down, 1), floor), min(above.end(up, 1), ceiling))
+        if self._worth == math.inf or seen.positions < _LEAST_POSITIONS:
+            return plain
+        return self._equalized(tensor, below, above, noise) or plain
+
+    def _equalized(self, tensor: str, below: _Side, above: _Side, plain: float) -> Grid | None:
+        """None if no divisors are worth it, against the `plain` grid's noise."""
         seen, layers = self._statistics[tensor], self._wiring.layers_on(tensor)
-        lows, highs = self._peaks(tensor)
-        if self._wiring.maker(tensor) == "Sigmoid":
-            return Grid(0, float(seen.highs.max()))
-        if tensor in self._wiring.ambiguous:
-            return Grid(float(lows.min()), float(highs.max()))
         kernels = [self._kernels[layer.node.name] for layer in layers]
-        signal = max(float(self._importance[tensor] @ seen.variance), 1e-30)
 
         def of_weights(divisors: Vector) -> float:
             return sum(kernel.noise(divisors, seen.variance) for kernel in kernels)
 
-        ones = np.ones_like(seen.mean)
-        low, high, noise = self._range(tensor, lows, highs, ones)
-        best = Grid(low, high)
-        if self._worth == math.inf or seen.positions < _LEAST_POSITIONS:
-            return best
+        ones, signal = np.ones_like(seen.mean), float(self._importance[tensor] @ seen.variance)
         worth = WORTH_IF_LINEAR if layers and layers[0].linear else self._worth
-        least = noise + of_weights(ones) - worth * signal
-        for divisors in _candidates(lows, highs, kernels) if least > 0 else ():
-            low, high, noise = self._range(tensor, lows, highs, divisors)
-            if noise < least and (noise := noise + of_weights(divisors)) < least:
-                best, least = Grid(low, high, divisors), noise
+        best, least = None, plain + of_weights(ones) - worth * signal
+        if least <= 0:
+            return None
+        weights = np.max([kernel.peaks_of_inputs() for kernel in kernels] or [ones], axis=0)
+        weights = np.maximum(weights, _LEAST_WEIGHT)
+        # After a SiLU, a quiet channel's dip takes half of the range unless it counts for more.
+        for dip in (1, 4) if 0 < below.highest.max() < above.highest.max() / 2 else (1,):
+            known = np.maximum(below.runner_up * dip, above.runner_up)
+            peaks = np.maximum(below.highest * dip, above.highest)
+            for smoothing in SMOOTHINGS:
+                tried = _divisors(known, weights, *smoothing)
+                down, up, noise = self._shares(tensor, (below, above), tried)
+                if noise < least and (noise := noise + of_weights(tried)) < least:
+                    divisors, least = _divisors(peaks, weights, *smoothing), noise
+                    best = Grid(-below.end(down, divisors), above.end(up, divisors), divisors)
         return best
 
-    def _peaks(self, tensor: str) -> tuple[Vector, Vector]:
-        """The extremes to expect of a run, less what the next activation cannot tell apart."""
-        seen = self._statistics[tensor]
-        lows, highs, (floor, ceiling) = seen.lows, seen.highs, self._wiring.span(tensor)
-        if self._clips:
-            lows, highs = (p + (STRETCH - 1) * (p - p.mean(axis=0)) for p in (lows, highs))
-            flat_below, flat_above = self._wiring.flat_beyond(tensor)
-            floor, ceiling = max(floor, flat_below), min(ceiling, flat_above)
-            if seen.lows.min() > _SWISH_FLOOR:  # an activation's own floor does not stretch
-                floor = max(floor, min(float(seen.lows.min()), 0))
-        return np.clip(lows, floor, 0), np.clip(highs, 0, ceiling)
-
-    def _range(
-        self, tensor: str, lows: Vector, highs: Vector, divisors: Vector
+    def _shares(
+        self, tensor: str, sides: Sequence[_Side], divisors: Vector
     ) -> tuple[float, float, float]:
-        """The ends with the least error of rounding and clipping together, and that error."""
-        seen, gains = self._statistics[tensor], self._importance[tensor] * divisors**2
-        shares = np.array(SHARES if self._clips else (1,), np.float32)[:, None]
-        deviation = np.sqrt(seen.variance) / divisors + _TINY
+        """Each side's share with the least error of rounding and clipping, and that error."""
+        seen, gains = self._statistics[tensor], self._importance[tensor]
+        shares = np.array(SHARES if self._clips else (1,), np.float32)
+        deviation = np.sqrt(seen.variance) + _TINY
 
-        def clipped(peaks: Vector, mean: Vector) -> tuple[Vector, Vector]:
-            ends = shares * peaks.max()
-            near = np.flatnonzero(peaks.max(axis=0) > ends[-1])
-            beyond = (np.maximum(peaks[:, near] - ends[:, None], 0) ** 2).mean(axis=1)
+        def clipped(side: _Side) -> tuple[Vector, Vector]:
+            ends = shares * (side.runner_up / divisors).max()
+            near = np.flatnonzero(side.highest > ends[-1] * divisors)
+            limits = ends[:, None] * divisors[near]
+            beyond = (np.maximum(side.peaks[:, near] - limits[:, None], 0) ** 2).mean(axis=1)
             # A peak that is close to its channel's mean stands for most of that channel.
-            tail = np.exp(np.minimum(mean[near] - ends, 0) / deviation[near])
-            share = np.maximum(tail, min(PEAK_WIDTH / seen.positions, 1))
-            return ends[:, 0], beyond * share @ gains[near]
+            tail = np.exp(np.minimum(side.mean[near] - limits, 0) / deviation[near])
+            part = np.maximum(tail, min(PEAK_WIDTH / seen.positions, 1))
+            return ends, beyond * part @ gains[near]
 
-        below, lost_below = clipped(-lows / divisors, -seen.mean / divisors)
-        above, lost_above = clipped(highs / divisors, seen.mean / divisors)
+        (below, lost_below), (above, lost_above) = map(clipped, sides)
         steps = (below[:, None] + above) / 255
-        errors = steps**2 / 12 * gains.sum() + lost_below[:, None] + lost_above
+        errors = steps**2 / 12 * (gains @ divisors**2) + lost_below[:, None] + lost_above
         row, column = np.unravel_index(errors.argmin(), errors.shape)
-        return -float(below[row]), float(above[column]), float(errors.min())
+        return float(shares[row]), float(shares[column]), float(errors.min())
 
 
-def _candidates(lows: Vector, highs: Vector, kernels: list[Kernel]) -> Iterator[Vector]:
-    below, above = -lows.min(axis=0), highs.max(axis=0)
-    weights = np.max([k.peaks_of_inputs() for k in kernels] or [np.ones_like(above)], axis=0)
-    weights = np.maximum(weights, _QUIETEST)
-    # After a SiLU, a quiet channel's dip would take half of the range unless it counts for more.
-    for dip in (1, 4) if 0 < below.max() < above.max() / 2 else (1,):
-        peaks = np.maximum(below * dip, above)
-        peaks = np.maximum(peaks / max(peaks.max(), _TINY), _QUIETEST)
-        for strength in STRENGTHS:
-            yield np.asarray(peaks**strength / weights ** (1 - strength), np.float32)
+def _divisors(peaks: Vector, weights: Vector, strength: float, quietest: float) -> Vector:
+    peaks = np.maximum(peaks / max(peaks.max(), _TINY), quietest)
+    return np.asarray(peaks**strength / weights ** (1 - strength), np.float32)

@@ -88,19 +88,17 @@ class Wiring:
             return float(high) if low == 0 else None
         return None
 
-    def span(self, tensor: str) -> tuple[float, float]:
-        """What its own node can give at all."""
+    def highest(self, tensor: str) -> float:
+        """The most that its own node can give."""
         ceiling = self._ceiling(self.made_by[tensor]) if tensor in self.made_by else None
-        if ceiling is not None:
-            return 0, ceiling
-        return (0, 1) if self.maker(tensor) == "HardSigmoid" else _ANY
+        return ceiling or (1 if self.maker(tensor) == "HardSigmoid" else math.inf)
 
     def flat_beyond(self, tensor: str) -> tuple[float, float]:
         """The ends past which its value makes no difference to the activation that reads it."""
         readers = [] if tensor in self.outputs else self.readers(tensor)
         kinds = [node.op_type for node in readers]
         if (rectifier := self.rectifier_after(tensor)) is not None:
-            return self.span(rectifier.output[0])
+            return 0, self.highest(rectifier.output[0])
         if kinds == ["HardSwish"]:
             return -3 * _MARGIN, math.inf
         if kinds[:1] not in (["Sigmoid"], ["HardSigmoid"]):
