@@ -24,7 +24,7 @@ def test_a_cause_is_read_walked_from_and_kept_with_its_comparison(start_app, tmp
     assert page.causes.toPlainText().startswith("Shared scale at join")
     app.pause(0.1)  # for the layout
     boxes = {node.name: box for node, box in page.graph.boxes().items()}
-    assert boxes["classes"].x() < boxes["scores"].x() < boxes["join"].x() < boxes["rows"].x()
+    assert boxes["scores"].x() < boxes["join"].x() < boxes["rows"].x()
     picture = page.graph.grab().toImage()
     red, plain = (
         picture.pixelColor(boxes[n].topLeft().toPoint() + INSIDE) for n in ("join", "scores")

@@ -130,7 +130,8 @@ class LayersPage(JobPage):
         frame, place, results = self.selection.frame, self.state.inspected, self.state.own_results
         if frame is None or self.state.contender.engine is None:
             return
-        entry, frames = results and results.comparison.entry, self.state.frames_at(frame.ref)
+        entry = results.comparison.entry if results else None
+        frames = self.state.frames_at(frame.ref)
         try:
             asked = stored.request_for(self.state.setup, place, frames, entry)
         except UsageError as error:

@@ -102,7 +102,8 @@ class GraphSearch:
             return _Group(node, (node,), diagnosis)
         tracer, other = self._tracer, self._tracer.other
         tied = {name for own in tracer.quantized.tied(site) for name in own.results}
-        twins, ranges = {other.names[name] for name in tracer.paired}, defaultdict(set)
+        twins = {other.names[name] for name in tracer.paired}
+        ranges: dict[str, set[str]] = defaultdict(set)
         for name in tracer.paired:
             steps = subgraphs.upstream(tracer.quantized.made_by, [other.names[name]], twins)
             ranges[other.blamed[name]] |= tied & {step.output[0] for step in steps}

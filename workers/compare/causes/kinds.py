@@ -107,7 +107,7 @@ def _clipping(found: Evidence) -> Diagnosis:
 
     worst = max(found.activations, key=lost)
     values, slack = _as_read(found, worst), worst.step / 2
-    share = np.mean((values < worst.low - slack) | (values > worst.high + slack))
+    share = float(np.mean((values < worst.low - slack) | (values > worst.high + slack)))
     return Diagnosis(
         results.CLIPPING,
         f"Its {worst.role} runs from {worst.values.min():.3g} to {worst.values.max():.3g}, but its "
