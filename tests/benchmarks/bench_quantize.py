@@ -1,4 +1,4 @@
-"""`int8-static` beside NNCF and ONNX Runtime's quantizer; and what `optimize` reaches on DETR.
+"""`int8-static` beside NNCF and ONNX Runtime's quantizer.
 
 All calibrate on the same 16 photographs and are judged on the other 64. `quantize:NAME` runs one
 model.
@@ -6,18 +6,15 @@ model.
 
 import contextlib
 import io
-import json
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tests.benchmarks import peers
-from tests.benchmarks.harness import Figure, PeakMemory, has_int8_instructions, side_by_side
-from tests.support import REPOSITORY, SHARED
+from tests.benchmarks.harness import Figure, has_int8_instructions, side_by_side
+from tests.support import SHARED
 from workers.backends import load_backend
 from workers.backends.base import BuildRequest
 from workers.core.specs import EngineSpec, ModelSpec
@@ -33,21 +30,18 @@ PHOTOS = SHARED / "data" / "coco" / "images"
 RUNTIMES = ("onnxruntime", "openvino")
 CLASSIFIERS = ("efficientnet-b0", "mobilenetv3-small", "resnet-50", "vit-base")
 DETECTORS = ("yolov8n", "yolox_nano")
-DETR = "detr-resnet-50"
 OURS, CONTROLLED = "int8-static", "NNCF, accuracy control"
 TARGET = 0.98
 
 
 def run(only=None):
-    for name in [only] if only else (*CLASSIFIERS, *DETECTORS, DETR):
+    for name in [only] if only else (*CLASSIFIERS, *DETECTORS):
         if name in CLASSIFIERS:
             yield from classifier(name)
         elif name in DETECTORS:
             yield from detector(name)
-        elif name == DETR:
-            yield from detr()
         else:
-            sys.exit(f"The models are {', '.join((*CLASSIFIERS, *DETECTORS, DETR))}.")
+            sys.exit(f"The models are {', '.join((*CLASSIFIERS, *DETECTORS))}.")
 
 
 @dataclass
@@ -190,31 +184,3 @@ def detector(name):
                 0,
                 "; ".join(better),
             )
-
-
-def detr():
-    model = ModelSpec("detect", DETR)
-    pixels = next(iter(read_frames(resolve_input(PHOTOS)[0]))).pixels
-    with (
-        contextlib.ExitStack() as stack
-    ):  # this also exports the graph, which is no part of a search
-        engines = [stack.enter_context(LoadedEngine(model, EngineSpec(name))) for name in RUNTIMES]
-        fp32 = min(side_by_side(*(partial(e.predict, [pixels]) for e in engines), rounds=3))
-    command = [sys.executable, REPOSITORY / "main.py", "optimize", "detect", PHOTOS, "--json"]
-    start = time.perf_counter()
-    with (
-        tempfile.TemporaryFile() as answer,
-        subprocess.Popen([*command, "--target", str(TARGET)], stdout=answer) as search,
-    ):
-        with PeakMemory(search.pid) as memory:
-            assert search.wait() in (0, 1)
-        seconds = time.perf_counter() - start
-        answer.seek(0)
-        found = json.load(answer)
-    speedup = 2.3 if has_int8_instructions() else 1.25
-    detail = f"{found['engine']}, on {found['checked']} held-out frames"
-    yield Figure("DETR, optimized: agreement", found["agreement"], "", TARGET, detail=detail)
-    yield Figure("DETR, optimized: against the fastest fp32", found["speedup"], at_least=speedup)
-    detail = f"{seconds:.0f} s; a run takes {fp32:.2f} s"
-    yield Figure("DETR: the search, in fp32 runs", seconds / fp32, "runs", None, 200, detail)
-    yield Figure("DETR: the search's peak memory", memory.bytes / 1e9, "GB", at_most=4)

@@ -205,7 +205,7 @@ def round_trip(
 
 
 def stored_weight(
-    model: ModelProto, name: str, whole: NDArray[np.int8], steps: NDArray[np.float32], axis: int
+    model: ModelProto, name: str, whole: NDArray[np.int8], steps: NDArray[Any], axis: int
 ) -> NodeProto:
     """The DQ node of a weight that has a step for each output. Its constants are added too."""
     inputs = [

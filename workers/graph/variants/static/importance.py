@@ -41,7 +41,7 @@ class Importance:
         result = node.output[0]
         if node.op_type == "Conv":
             gains, variance = self[result], self._statistics[result].variance
-            gains = gains / max(gains @ variance, _TINY)
+            gains = gains / max(float(gains @ variance), _TINY)
         else:
             gains = np.ones(kernel.outputs, np.float32)
         kernel.gains = gains

@@ -68,7 +68,8 @@ class StaticQuantizer:
 
     def _shared_grids(self) -> dict[str, str]:
         """Tensor: the one whose grid it takes, so that no value is rounded twice."""
-        wiring, shared = self._wiring, {}
+        wiring = self._wiring
+        shared: dict[str, str] = {}
         between = [node for node in wiring.nodes if node.name in self._placement.readers]
         for node in reversed(between):
             if node.op_type == "Concat":
@@ -153,7 +154,7 @@ class StaticQuantizer:
             node = layers[0].node if layers else self._wiring.made_by[tensor]
             if node.op_type == "Relu":
                 node = self._wiring.made_by[node.input[0]]
-            rank = len(self._wiring.constants.tensor(node.input[1]).dims)
+            rank = self._wiring.constants[node.input[1]].ndim
             values = values.reshape(1, -1, *[1] * (rank - 2))
             if self._integer_outputs:
                 # With channels last, ONNX Runtime would start its loop anew at every pixel.
@@ -174,7 +175,8 @@ class StaticQuantizer:
         kernel, grid = self._kernels[node.name], self._grid(node.input[0])
         outputs = self._divisors_of_result(node)
         values = kernel.scaled(grid.divisors, outputs)
-        bias, least_steps = self._bias(node), np.zeros(kernel.outputs, np.float32)
+        bias = self._bias(node)
+        least_steps: Vector = np.zeros(kernel.outputs, np.float32)
         if bias is not None:
             bias = bias if outputs is None else bias / outputs
             least_steps = np.abs(bias) / (self._step(grid)[0] * _MOST_BIAS)

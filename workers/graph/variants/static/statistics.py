@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from workers.core.errors import EngineError
 from workers.graph.variants.int8 import Ranges
 from workers.graph.variants.ranges import COUNTS, PEAKS, SUMS
 
-Vector = NDArray[np.float32]
+Vector = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,9 @@ class Statistics:
         if tensor not in self:
             raise EngineError(f"The calibration has no statistics of {tensor}.", "Calibrate again.")
         if tensor not in self._known:
-            runs, positions = self._ranges[tensor + COUNTS].ravel()
+            runs, positions = map(float, self._ranges[tensor + COUNTS].ravel())
             mean, power = self._ranges[tensor + SUMS] / max(positions, 1)
             lows, highs = self._ranges[tensor + PEAKS].reshape(2, -1, len(mean))
             variance = np.maximum(power - mean**2, power * 1e-6)
-            self._known[tensor] = Channels(
-                lows, highs, mean, variance, max(float(positions / runs), 1)
-            )
+            self._known[tensor] = Channels(lows, highs, mean, variance, max(positions / runs, 1))
         return self._known[tensor]
