@@ -105,7 +105,7 @@ def test_a_missed_target_exits_1_and_its_export_says_so(cli, tmp_path):
     flags = "--target", 1, "--name", "best", "--tune-on", 4, "--json"
     done = cli("mend", "tensor", "frames", *common, f"onnxruntime={file}", *flags, expect=1).json
     assert not done["met"] and 0.9 < done["after"]["agreement"] < 1
-    assert "short of 1" in done["limit"] and "No other repair helps" in done["limit"]
+    assert "short of 1" in done["limit"] and "Nothing else that was tried" in done["limit"]
     assert "missed" in cli("variants").out
 
     export = "export", "tensor", *common, "onnxruntime:best", "-o"

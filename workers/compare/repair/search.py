@@ -84,9 +84,9 @@ class Search:
         if time.monotonic() > self._deadline:
             return "The time budget ran out."
         if self._request.integer_only:
-            bound = "No other repair that keeps every node in int8 helps."
+            bound = "Nothing else that was tried helps, with every node kept in int8."
         else:
-            bound = f"No other repair helps, short of running over {MOST_IN_FLOAT:.0%} in float."
+            bound = f"Nothing else that was tried helps, with at most {MOST_IN_FLOAT:.0%} in float."
         self._find_causes()
         return " ".join(
             [bound, *(f"The largest cause left: {c.sentence}" for c in self._causes[:1])]
