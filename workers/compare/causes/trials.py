@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -96,8 +96,8 @@ def measured(node: str, found: Diagnosis, before: Score, after: Score, **more: A
     recovers = after.agreement - before.agreement
     removes = 1 - after.error / before.error if before.error else 0.0
     confirmed = removes >= _HELPS or (recovers > 0 and removes >= _HELPS / 4)
-    more = {"nodes": (node,), "removes": removes} | more
-    return Cause(node, found.kind, recovers, confirmed, found.sentence, found.remedy, **more)
+    cause = unmeasured(node, found)
+    return replace(cause, recovers=recovers, confirmed=confirmed, removes=removes, **more)
 
 
 def unmeasured(node: str, found: Diagnosis) -> Cause:
