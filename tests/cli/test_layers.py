@@ -195,7 +195,7 @@ def test_layers_have_the_models_own_names(name, layer):
 
 def test_models_lists_every_task(cli):
     rows = cli("models", "--json").json
-    assert {row["task"] for row in rows} == {"embed", "detect", "segment", "match"}
+    assert {row["task"] for row in rows} == {"embed", "detect", "segment", "match", "classify"}
     assert all(row["available"] or row["reason"] for row in rows)
 
 
