@@ -13,6 +13,8 @@ from workers.graph.variants.static.wiring import JOINS, MOVES, POOLS, Wiring
 # A runtime whose convolutions give int8 has int8 kernels for these. Any other runtime computes
 # them inside the convolution, which a Q/DQ pair in between would prevent.
 _LOOKED_UP = {"Sigmoid", "Mul", "LeakyRelu"}
+# With a pair on each side of DETR's MaxPool, OpenVINO 2026.5 gives the next layers wrong values.
+_MISCOMPUTED = {"MaxPool"}
 _NEAREST = (b"", b"nearest")
 
 
@@ -37,7 +39,8 @@ def place(
     """
     convolutions = [node for node in wiring.convolutions() if node.name in layers]
     maps = wiring.feature_maps(convolutions)
-    operators = MOVES | JOINS | POOLS | (_LOOKED_UP if integer_outputs else set())
+    operators = MOVES | JOINS | POOLS
+    operators = operators | _LOOKED_UP if integer_outputs else operators - _MISCOMPUTED
 
     def result_of(node: NodeProto) -> list[str]:
         after = wiring.rectifier_after(node.output[0]) if node.op_type in ("Conv", "Add") else None
