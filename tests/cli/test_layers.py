@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.card_graphs import colour_segmenter, write_card
 from tests.support.comparing import colour_card, colour_folder
-from tests.support.faults import plant_overflow, scale_constant
+from tests.support.faults import clip_input, plant_overflow, scale_constant
 from tests.support.siglip import tiny_siglip
 from workers.cli.sample import calibration_near
 from workers.compare.tracing import tracer
@@ -59,8 +59,10 @@ def test_a_bad_scale_ranks_first_and_is_explained(subject, backend, scale, cli, 
     good, node = tmp_path / "int8.onnx", subject.node
     engine = f"{backend}:int8-static"
     cli(*subject.command("export", "--engine", engine, "--calibration", subject.frame, "-o", good))
-    name = f"{node.input[0]}.int8.scale" if scale == "input" else f"{node.name}.weight.scale"
-    bad = scale_constant(good, tmp_path / "bad.onnx", name, 0.05 if scale == "input" else 3)
+    if scale == "input":
+        bad = clip_input(good, tmp_path / "bad.onnx", node.name, 0.05)
+    else:
+        bad = scale_constant(good, tmp_path / "bad.onnx", f"{node.name}.weight.scale", 3)
     command = subject.command("trace", subject.frame, "--engine", f"{backend}={bad}", "--json")
 
     found = cli(*command).json

@@ -5,6 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from workers.graph import onnx_graph
+from workers.graph.variants import int8
 
 
 def scale_constant(source, target, name, factor):
@@ -13,6 +14,21 @@ def scale_constant(source, target, name, factor):
     tensor = next(t for t in model.graph.initializer if t.name == name)
     value = numpy_helper.to_array(tensor)
     tensor.CopyFrom(numpy_helper.from_array(np.asarray(value * factor, value.dtype), name))
+    onnx.save(model, target)
+    return target
+
+
+def clip_input(source, target, name, factor):
+    """A copy in which one int8 layer reads its input through a pair of a narrower range."""
+    model = onnx_graph.load(source)
+    nodes = list(model.graph.node)
+    layer = next(node for node in nodes if node.name == name)
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    dequantize = onnx_graph.producers(model)[layer.input[0]]
+    step, zero = (numpy_helper.to_array(stored[name]) for name in dequantize.input[1:])
+    pair = int8.round_trip(model, layer.input[0], "narrow", step * factor, zero)
+    layer.input[0], place = "narrow", nodes.index(layer)
+    onnx_graph.set_nodes(model, [*nodes[:place], *pair, *nodes[place:]])
     onnx.save(model, target)
     return target
 

@@ -122,7 +122,7 @@ def _stages(
     activations = tuple(
         Rounded(
             "output" if is_after_node(site) else "input",
-            found.get(site.source + subgraphs.GIVEN, found.get(site.source)),
+            found[given if (given := site.source + subgraphs.GIVEN) in found else site.source],
             *(site.low, site.high, float(site.scale.max()), site, twin in site.results),
         )
         for site in sites

@@ -92,4 +92,5 @@ def _parse(data: Any) -> Trace:
     fields = with_tuples(_converted(data["trace"], _OUTPUT_FIGURES, float))
     nodes = (NodeError(**with_tuples(_converted(n, _FIGURES, float))) for n in fields["nodes"])
     causes = (Cause(**with_tuples(cause)) for cause in fields["causes"])
-    return Trace(**fields | {"nodes": tuple(nodes), "causes": tuple(causes)})
+    rows: dict[str, Any] = {"nodes": tuple(nodes), "causes": tuple(causes)}
+    return Trace(**fields | rows)
