@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.frames import Frame
+from workers.core.geometry import box_areas
 from workers.core.labels import align_labels, class_name
 from workers.core.text import first_few
 from workers.tasks.base import Task
@@ -128,11 +129,12 @@ class BoxResidual(Residual):
     def _clipped(self, number: int, found: Detections) -> Detections:
         height, width = self.frames[number].pixels.shape[:2]
         boxes = found.boxes.clip(0, [width, height] * 2)
-        return Detections(boxes, found.scores, found.class_ids, found.labels)
+        seen = box_areas(boxes) > 0  # one that lies in the padding overlaps nothing, even itself
+        return Detections(boxes, found.scores, found.class_ids, found.labels).take(seen)
 
     def _candidates(self, number: int, found: Detections) -> Detections:
-        best = np.argsort(-found.scores, kind="stable")[: 3 * _MOST_BOXES]
-        return self._clipped(number, found).take(best)
+        found = self._clipped(number, found)
+        return found.take(np.argsort(-found.scores, kind="stable")[: 3 * _MOST_BOXES])
 
     def _saved_ids(self, number: int, found: Detections) -> NDArray[np.int32]:
         ids, _ = align_labels(self.references[number].labels, found.labels)
