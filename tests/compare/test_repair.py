@@ -13,8 +13,10 @@ from onnxruntime.quantization import quantize_dynamic
 from tests.support import REPOSITORY
 from tests.support.media import write_images
 from tests.support.quantized_files import feeds, mixed_head, pictures, plain_net, quantized
+from workers.compare.optimize.check import run_check
 from workers.compare.optimize.request import MendRequest
 from workers.compare.repair.job import repair
+from workers.compare.repair.trials import Result
 from workers.core.errors import EngineUnavailableError, StorageError, UsageError
 from workers.core.specs import EngineSpec
 from workers.engine.evaluator import Evaluator
@@ -186,3 +188,20 @@ def test_onnx_runtimes_yolov8n_is_repaired(form, flags, cli, data):
     found = Evaluator("detect").evaluate(*results).mean
     print(f"agreement on all {len(images)} photographs: {found:.3f}")
     assert found >= 0.93
+
+
+def test_a_file_that_failed_a_check_does_not_pass_the_next_unchanged(tmp_path, monkeypatch):
+    write_images(tmp_path / "frames", pictures(48, seed=2))
+    original, checks = plain_net(tmp_path / "net.onnx"), []
+
+    def unlucky_once(*arguments):
+        checks.append(check := run_check(*arguments))
+        if len(checks) == 1:
+            check.agreements = [replace(found, value=0.0) for found in check.agreements]
+        return check
+
+    monkeypatch.setattr("workers.compare.repair.job.run_check", unlucky_once)
+    monkeypatch.setattr(Result, "improves_on", lambda *_: False)
+    mended = mend(original, quantized(original), target=0.5, checking_samples=4)
+    assert len(checks) == 1 and not mended.met and not mended.changes
+    assert "A check failed" in " ".join(mended.notes)

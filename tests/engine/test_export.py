@@ -120,7 +120,7 @@ def test_a_graph_for_one_shape_of_frame_refuses_others(cli, tmp_path):
 
 @pytest.mark.parametrize(
     "variant",
-    ["fp16-sim", *(slow(name, id=name) for name in ("fp32", "int8-dynamic", "int8-static"))],
+    ["fp16-sim", *(slow(name, id=name) for name in ("fp32", "int8", "int8-static"))],
 )
 def test_a_card_and_its_label_file_travel_with_every_variant(cli, tmp_path, variant):
     (tmp_path / "names.txt").write_text('猫\n"red" <b>bus</b>\nback\\slash\n', "utf-8")

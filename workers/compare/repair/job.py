@@ -88,15 +88,19 @@ class _Repair:
         )
         search = Search(request, graph, remedies, self._trials)
         search.plan += self._asked_for(graph, remedies)
+        yield from search.run()
         for checks_left in reversed(range(_MOST_CHECKS)):
+            with search.file() as file, search.engine_on(file) as engine:
+                check = run_check(footage, self._reference, engine, request.checking_samples)
+                actual = engine.actual()
+            if not (checks_left and search.holds and self._learn_from(check)):
+                break
+            search.refute()
             yield from search.run()
-            with search.file() as file:
-                with search.engine_on(file) as engine:
-                    check = run_check(footage, self._reference, engine, request.checking_samples)
-                    actual = engine.actual()
-                if not (checks_left and search.holds and self._learn_from(check)):
-                    yield self._finish(search, file, check, actual)
-                    return
+            if search.is_refuted:  # checked again, the same graph could pass by luck
+                break
+        with search.file() as file:
+            yield self._finish(search, file, check, actual)
 
     def _read_graph(self) -> QuantizedGraph:
         main = self._trials.graph

@@ -44,6 +44,7 @@ class Search:
         self._causes: tuple[Cause, ...] = ()  # as last found
         self._traced: int | None = None  # how many remedies there were then
         self._best: Result | None = None
+        self._refuted: int | None = None  # how many remedies there were when a check failed
         self.plan: list[Remedy] = []
 
     @property
@@ -53,7 +54,17 @@ class Search:
     @property
     def holds(self) -> bool:
         """On the tuning frames."""
-        return self._best is not None and self._best.evaluation.holds(self._request.target or 0)
+        if self._best is None or self.is_refuted:
+            return False
+        return self._best.evaluation.holds(self._request.target or 0)
+
+    @property
+    def is_refuted(self) -> bool:
+        return self._refuted == len(self.plan)
+
+    def refute(self) -> None:
+        """This very graph failed a check, so only another one can hold."""
+        self._refuted = len(self.plan)
 
     def run(self) -> Iterator[Candidate]:
         """It can be run again, after more tuning frames are added."""
@@ -143,7 +154,7 @@ class Search:
             plan = [*self.plan, remedy]
             result = self._measure(plan)
             holds = result.evaluation.holds(self._request.target or 0)
-            helps = holds or result.improves_on(self._best)
+            helps = (holds and not self.is_refuted) or result.improves_on(self._best)
             title = remedy.sentence.split(". ")[0].rstrip(".")
             yield self._candidate(plan, result, title + ("" if helps else " (no help)"))
             if helps:
