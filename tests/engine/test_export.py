@@ -111,7 +111,7 @@ def test_deeplab_reopens_as_itself(cli):
 
 @pytest.mark.verify
 def test_a_graph_for_one_shape_of_frame_refuses_others(cli, tmp_path):
-    folder = tiny_architectures.save_tiny("yolos", tmp_path / "model")
+    folder = tiny_architectures.save_tiny("deformable_detr", tmp_path / "model")
     assert "only frames of the shape" in export(cli, "detect", folder)["notes"][0]
     assert_reopens(cli, "detect", results("detect", folder, frames=FRAMES[:1]), FRAMES[:1])
     with pytest.raises(InputError, match=r"takes only .*\n.*--frame"):
