@@ -17,9 +17,10 @@ from workers.compare.optimize.check import run_check
 from workers.compare.optimize.request import MendRequest
 from workers.compare.repair.job import repair
 from workers.compare.repair.trials import Result
+from workers.core.agreement import Agreement
 from workers.core.errors import EngineUnavailableError, StorageError, UsageError
 from workers.core.specs import EngineSpec
-from workers.engine.evaluator import Evaluator
+from workers.engine.evaluator import Evaluation, Evaluator
 from workers.engine.loaded import LoadedEngine
 from workers.graph.repair.sites import QuantizedGraph
 from workers.graph.variants import saved
@@ -205,3 +206,13 @@ def test_a_file_that_failed_a_check_does_not_pass_the_next_unchanged(tmp_path, m
     mended = mend(original, quantized(original), target=0.5, checking_samples=4)
     assert len(checks) == 1 and not mended.met and not mended.changes
     assert "A check failed" in " ".join(mended.notes)
+
+
+def test_one_box_at_the_threshold_does_not_veto_a_clear_gain():
+    def result(values, error):
+        return Result(Evaluation([Agreement(value) for value in values]), error)
+
+    broken = result([1] * 20, error=0.9)
+    assert result([1] * 19 + [0], error=0.1).improves_on(broken)
+    assert not result([1] * 19 + [0], error=0.7).improves_on(broken)
+    assert not result([0.7] * 20, error=0.1).improves_on(broken)

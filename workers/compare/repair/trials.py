@@ -36,7 +36,10 @@ class Result:
         mine, theirs = self.evaluation, other.evaluation
         if mine.failed != theirs.failed:
             return mine.failed < theirs.failed
-        return self.harm < other.harm * (1 - _WORTHWHILE) and mine.mean >= theirs.mean - _SLIP
+        slip = _SLIP
+        if self.harm < other.harm / 2:  # a box near the threshold must not veto so clear a gain
+            slip = max(slip, 2 * (mine.standard_error or 0))
+        return self.harm < other.harm * (1 - _WORTHWHILE) and mine.mean >= theirs.mean - slip
 
 
 class Trials:
