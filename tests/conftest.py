@@ -7,6 +7,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import tqdm
 
 import workers  # noqa: F401  (switches telemetry off)
 from tests.support import REPOSITORY, SHARED
@@ -14,6 +15,8 @@ from tests.support import REPOSITORY, SHARED
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # Exports are slow and keyed by content, so all tests share them.
 os.environ.setdefault("FRAMESCOPE_GRAPH_CACHE", str(REPOSITORY / ".cache" / "graphs"))
+# Saving a tiny model would start a thread that never ends, and that looks like a window's leak.
+tqdm.tqdm.monitor_interval = 0
 
 hypothesis.settings.register_profile(
     "seeded",

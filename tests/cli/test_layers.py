@@ -36,7 +36,7 @@ class Subject:
         return name, self.task, *more, "--model", self.model
 
 
-@pytest.fixture(params=["deeplab", "transformer"])
+@pytest.fixture(params=[pytest.param("deeplab", marks=pytest.mark.verify), "transformer"])
 def subject(request, data, cli, tmp_path):
     photo, footage = data / "deeplab" / "input.jpg", data / "coco" / "images"
     if request.param == "deeplab":
