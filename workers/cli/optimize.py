@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -30,8 +29,7 @@ from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import CancelledError, EngineCrashedError, FramescopeError, UsageError
 from workers.core.specs import EngineSpec
 from workers.core.text import counted
-from workers.engine.choice import file_to_run
-from workers.engine.export import export_onnx, refuse_to_overwrite
+from workers.engine.export import export_onnx, files_of, refuse_to_overwrite
 from workers.graph.variants.saved import check_name
 from workers.media.inputs import parse_frame
 from workers.rpc.job import run_in_child
@@ -90,8 +88,7 @@ def optimize(
     if name is not None:
         check_name(name)
     if output is not None:  # now, rather than after the search
-        own = file_to_run(spec), weights, Path(os.path.expanduser(spec.name))
-        refuse_to_overwrite(output, filter(None, (*own, *(engine.file for engine in named))))
+        refuse_to_overwrite(output, [*files_of(spec, named), *filter(None, [weights])])
         protect_inputs((footage, calibration), [output])
     with Reporter() as reporter:
         request = OptimizeRequest(

@@ -98,10 +98,14 @@ def refuse_to_overwrite(
         )
 
 
+def files_of(model: ModelSpec, engines: Iterable[EngineSpec]) -> list[Path]:
+    """The user's files that these name."""
+    named = file_to_run(model), model.weights, *(engine.file for engine in engines)
+    return [*filter(None, named), Path(os.path.expanduser(model.name))]
+
+
 def _named_files(request: ExportRequest) -> list[Path]:
-    model, engine = request.model, request.engine
-    named = file_to_run(model), model.weights, engine.file if engine else None
-    return [*filter(None, named), Path(os.path.expanduser(model.name)), *request.protected]
+    return [*files_of(request.model, filter(None, [request.engine])), *request.protected]
 
 
 def _targets(output: Path, graphs: Iterable[str]) -> dict[str, Path]:
