@@ -10,6 +10,7 @@ from guiapp.canvas.masks import InstanceMasks, MaskLayer
 from guiapp.canvas.matches import MatchLines
 from guiapp.canvas.scores import ScoresItem
 from workers.core.overlays import Boxes, Lines, Mask, Overlay, Picture, Scores
+from workers.core.palette import IGNORE
 
 
 def items_of(overlay: Overlay | None, opacity: float = 0.5) -> list[QGraphicsItem]:
@@ -17,9 +18,9 @@ def items_of(overlay: Overlay | None, opacity: float = 0.5) -> list[QGraphicsIte
         case Boxes(marks):
             masks = [InstanceMasks(marks)] if any(mark.mask for mark in marks) else []
             return [*masks, BoxesItem(marks)]
-        case Mask(classes, palette):
+        case Mask(classes, palette, background):
             mask = MaskLayer(opacity)
-            mask.set_mask(classes, palette)
+            mask.set_mask(classes, palette, (background, IGNORE))
             return [mask]
         case Lines(starts, ends, colours):
             lines = MatchLines()

@@ -17,6 +17,7 @@ class Agreement:
     counts: dict[str, int] = field(default_factory=dict, hash=False)  # "lost": 2, and the like
     by_class: Shares = field(default_factory=dict, hash=False)
     by_size: Shares = field(default_factory=dict, hash=False)
+    severity: float | None = None  # 0..1, if the worst frames are not those that agree least
 
 
 def describe_counts(counts: dict[str, int]) -> str:

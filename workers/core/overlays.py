@@ -62,8 +62,9 @@ class Boxes:
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    classes: NDArray[np.uint8]  # at the frame's size; 0 and 255 stay clear
+    classes: NDArray[np.uint8]  # at the frame's size
     palette: Colours | None = None
+    background: int = 0  # it stays clear, as 255 does
 
 
 @dataclass(frozen=True, eq=False)

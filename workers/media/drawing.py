@@ -38,8 +38,8 @@ def draw_overlay(pixels: Pixels, overlay: Overlay | None, scale: float = 1) -> P
     match overlay:
         case Boxes(marks):
             return draw_boxes(pixels, [mark.scaled(scale) for mark in marks])
-        case Mask(classes, palette):
-            return draw_mask(pixels, classes, palette)
+        case Mask(classes, palette, background):
+            return draw_mask(pixels, classes, palette, clear=(background, IGNORE))
         case Lines(starts, ends, colours):
             return draw_lines(pixels, starts * scale - 0.5, ends * scale - 0.5, colours)
         case Scores(rows):

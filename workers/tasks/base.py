@@ -60,6 +60,7 @@ class Task:
     agreement: Callable[[Any, Any, float], Agreement]
     method: str  # of agreement, for the report; it may name {threshold}
     bad_below: float = 0.9  # a frame that agrees less is a bad one
+    worst_by: str = ""  # what `Agreement.severity` measures, if it is given
     explain: Callable[[Agreement], str] = lambda _: ""  # one frame's, in a line
     groups: tuple[str, str] | None = None  # what `Agreement.by_class` lists, and what it counts
     neighbour_overlap: Callable[[Sequence[tuple[Any, Any]]], float] | None = None  # of vectors

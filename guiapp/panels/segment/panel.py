@@ -94,7 +94,7 @@ class SegmentPanel(LivePanel):
             self._shown = found
         self._paint()
         if found is not None:
-            self.legend.fill(found, self._look().hidden_ids(found.mask.labels))
+            self.legend.fill(found, self._look().hidden_ids(found.mask))
             self._show_score(found)
             if (view := self.workspace.view).cursor_at is not None:
                 view.hovered.emit(view.cursor_at)  # the class under a cursor that has not moved
@@ -198,7 +198,7 @@ class SegmentPanel(LivePanel):
 
     def _toggle_class(self, class_id: int, shown: bool) -> None:
         if self._shown is not None:
-            hidden = set(self._look().hidden_ids(self._shown.mask.labels)) - {class_id}
+            hidden = set(self._look().hidden_ids(self._shown.mask)) - {class_id}
             self._hidden = tuple(hidden if shown else hidden | {class_id})
             self._paint()
 

@@ -33,7 +33,7 @@ def test_areas_are_counted_across_chunks():
 
 
 def test_the_error_map_names_each_kind():
-    errors = metrics.error_map(mask(0, 1, 0, 2, 2, 2), mask(0, 1, 1, 0, 1, 255))[0]
+    errors = metrics.error_map(mask(0, 1, 0, 2, 2, 2), mask(0, 1, 1, 0, 1, 255), 0)[0]
     names = [metrics.ERROR_LABELS[kind] for kind in errors[:5]]
     assert names == ["right", "right", "missed", "false", "wrong class"]
     assert errors[5] == 255

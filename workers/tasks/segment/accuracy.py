@@ -13,7 +13,7 @@ from workers.core.palette import IGNORE
 
 Classes = NDArray[np.uint8]
 
-# The values of an error map. Class 0 counts as the background.
+# The values of an error map.
 RIGHT, MISSED, INVENTED, CONFUSED = range(4)
 ERROR_LABELS = ("right", "missed", "false", "wrong class")
 ERROR_PALETTE = np.array([(0, 0, 0), (70, 150, 255), (255, 70, 80), (255, 200, 50)], np.uint8)
@@ -72,10 +72,10 @@ def overlap(predicted: Classes, truth: Classes) -> Overlap:
     return Overlap(table.diagonal().copy(), table.sum(axis=0)[:IGNORE], table.sum(axis=1))
 
 
-def error_map(predicted: Classes, truth: Classes) -> Classes:
+def error_map(predicted: Classes, truth: Classes, background: int) -> Classes:
     errors = np.full(truth.shape, CONFUSED, np.uint8)
-    errors[predicted == 0] = MISSED
-    errors[truth == 0] = INVENTED
+    errors[predicted == background] = MISSED
+    errors[truth == background] = INVENTED
     errors[predicted == truth] = RIGHT
     errors[truth == IGNORE] = IGNORE
     return errors

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,8 +12,6 @@ from workers.core.errors import InputError
 from workers.core.labels import align_labels, class_name
 from workers.core.palette import IGNORE
 from workers.tasks.segment.result import Segmentation
-
-_BACKGROUND = {"background", "__background__", "bg", "class 0", "class_0", "0"}
 
 
 def agreement(reference: Segmentation, other: Segmentation, threshold: float) -> Agreement:
@@ -30,8 +30,10 @@ def agreement(reference: Segmentation, other: Segmentation, threshold: float) ->
     for index in present:
         add_share(by_class, class_name(labels, index), both[index] / either[index])
         add_share(by_size, size_name(either[index]), both[index] / either[index])
-    empty = all(class_name(labels, index).casefold() in _BACKGROUND for index in present)
-    return from_shares(by_size, empty, {"pixels changed": int(lengths[a != b].sum())}, by_class)
+    empty = present in ([], [(reference if reference.labels else other).background_id])
+    changed = int(lengths[a != b].sum())
+    found = from_shares(by_size, empty, {"pixels changed": changed}, by_class)
+    return replace(found, severity=changed / max(ours.size, 1))
 
 
 def changed_pixels(reference: Segmentation, other: Segmentation) -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.frames import Pixels
-from workers.core.labels import numbered_labels
+from workers.core.labels import class_key, numbered_labels
 from workers.core.palette import IGNORE
 from workers.core.specs import ModelInfo
 from workers.models.base import RunGraph
@@ -60,11 +61,13 @@ class CardSegmenter(ImageModel):
         if card.palette is not None and labels and len(card.palette) != len(labels):
             problem = f"`palette` has {len(card.palette)} colours for {len(labels)} classes."
             raise card.refuse("palette", problem)
+        self._background = self._stated_background(labels or numbered_labels(IGNORE))
         batch_size = self.feed.batch_size
         self.info = ModelInfo("segment", name, network.fingerprint(), labels, batch_size=batch_size)
 
     def predict(self, run: RunGraph, images: Sequence[Pixels], **_: Any) -> list[Segmentation]:
-        return [self._mask(*pair) for pair in self.each_output(run, images, "logits")]
+        masks = (self._mask(*pair) for pair in self.each_output(run, images, "logits"))
+        return [replace(mask, background=self._background) for mask in masks]
 
     def _mask(self, output: NDArray[Any], placement: Placement) -> Segmentation:
         tensor = Tensor(self.port.outputs["logits"].name, output.shape, output.dtype.name)
@@ -101,6 +104,20 @@ class CardSegmenter(ImageModel):
         if channels == 1 and len(labels) < 2:
             return ("background", *(labels or ("object",)))
         return labels or numbered_labels(channels)
+
+    def _stated_background(self, labels: tuple[str, ...]) -> int | None:
+        stated, keys = self._card.background, [*map(class_key, labels)]
+        if stated is None or stated is False:
+            return None if stated is None else IGNORE
+        if isinstance(stated, str) and class_key(stated) in keys:
+            return keys.index(class_key(stated))
+        if type(stated) is int and 0 <= stated < len(labels):
+            return stated
+        raise self._card.refuse(
+            "background",
+            f"`background` is {stated!r}, which is none of the {len(labels)} classes.",
+            "Give a label, its id from 0, or false if every class is an object.",
+        )
 
     def _checked_axis(self, output: Tensor) -> int:
         card = self._card

@@ -69,24 +69,17 @@ class Look:
         if self.errors and found.errors is not None:
             return found.errors, metrics.ERROR_PALETTE, (metrics.RIGHT, IGNORE)
         mask = found.mask
-        return mask.classes, mask.palette, (*self.hidden_ids(mask.labels), IGNORE)
+        return mask.classes, mask.palette, (*self.hidden_ids(mask), IGNORE)
 
-    def hidden_ids(self, labels: tuple[str, ...]) -> tuple[int, ...]:
-        return background_ids(labels) if self.hidden is None else self.hidden
+    def hidden_ids(self, mask: Segmentation) -> tuple[int, ...]:
+        return tuple({mask.background_id} - {IGNORE}) if self.hidden is None else self.hidden
 
     def paint(self, found: Segmented) -> Pixels:
-
         classes, palette, clear = self.layer(found)
         pixels = found.prediction.frame.pixels
         return draw_mask(
             pixels, classes, palette, self.opacity, outlines=self.outlines, clear=clear
         )
-
-
-def background_ids(labels: tuple[str, ...]) -> tuple[int, ...]:
-    """Class 0, unless it has a name of its own, as "road" has in Cityscapes."""
-    name = labels[0].strip("_ ").lower() if labels else ""
-    return (0,) if name in ("", "background", "bg", "void", "unlabeled", "0", "class 0") else ()
 
 
 class Segmenter:
@@ -145,7 +138,7 @@ class Segmenter:
             truth = metrics.best_covered(mask.classes, truth)
         overlap, errors = (
             metrics.overlap(mask.classes, truth),
-            metrics.error_map(mask.classes, truth),
+            metrics.error_map(mask.classes, truth, mask.background_id),
         )
         return replace(found, overlap=overlap, errors=errors)
 
@@ -225,7 +218,7 @@ def segment(
 
 
 def covered(found: Segmented) -> float:
-    empty = found.areas[[*background_ids(found.mask.labels), IGNORE]].sum()
+    empty = found.areas[[*{found.mask.background_id, IGNORE}]].sum()
     return float(1 - empty / found.areas.sum())
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from workers.models.cards.schema import Activation, Colour, ImageCard, Layout, S
 
 class SegmentCard(ImageCard):
     labels: list[Text] = Field(default=[])
+    background: Any = None  # a label, its id, or false; by default the labels tell
     palette: Annotated[list[Colour], Field(min_length=1, max_length=255)] | None = None
     output_layout: Layout | None = None
     activation: Activation = "softmax"

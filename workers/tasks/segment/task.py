@@ -45,7 +45,7 @@ def _explain(found: Agreement) -> str:
 
 
 def _draw(mask: Segmentation, _: View) -> Mask:
-    return Mask(mask.classes, mask.palette)
+    return Mask(mask.classes, mask.palette, mask.background_id)
 
 
 def _draw_difference(a: Segmentation, b: Segmentation, view: View) -> list[Mask]:
@@ -59,6 +59,7 @@ TASK = Task(
     results=(Segmentation, Features),  # a model that takes clicks gives features
     agreement=agreement,
     method="Mean IoU over the classes that either mask has.",
+    worst_by="the area that differs",
     explain=_explain,
     groups=("Class", "Regions"),
     read_truth=lambda path, sets: partial(_MeanIou, read_mask_truth(path, sets)),
