@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QWidget
 
 from guiapp.actions import make_action
 from guiapp.workspace import Workspace
-from workers.core.specs import ModelSpec
+from workers.core.specs import ModelSpec, RuntimeInfo, Timing
 from workers.thread import WorkerThread
 
 
@@ -33,6 +33,7 @@ class Panel(QWidget):
         self.menu_actions: list[QAction] = []
         self._own_centre: QWidget | None = None
         self._own_workers: list[WorkerThread] = []
+        self._last_run: tuple[RuntimeInfo, Timing | float | None] | None = None
 
     # For subclasses to override.
 
@@ -90,12 +91,30 @@ class Panel(QWidget):
         self._own_centre = widget
         self.workspace.centre.set_guest(self, widget if self.active else None)
 
+    def show_run(self, actual: RuntimeInfo, timing: Timing | float | None) -> None:
+        """What gave the results that it shows, and the time (in ms; None if cached).
+
+        The status bar names it while the panel is in front, until `forget_run`.
+        """
+        self._last_run = actual, timing
+        if self.active:
+            self.workspace.status.show_run(actual, timing)
+
+    def forget_run(self) -> None:
+        if self.active and self._last_run is not None:
+            self.workspace.status.clear_run()
+        self._last_run = None
+
     # For the window to call.
 
     def set_active(self, active: bool) -> None:
         if active != self.active:
             self.active = active
             self.set_centre(self._own_centre)
+            if self._last_run is not None and active:
+                self.workspace.status.show_run(*self._last_run)
+            elif self._last_run is not None:
+                self.workspace.status.clear_run()
             (self.activated if active else self.deactivated)()
 
     def cancel_workers(self) -> None:

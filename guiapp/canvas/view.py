@@ -12,6 +12,7 @@ from PySide6.QtGui import QColor, QMouseEvent, QPainter, QResizeEvent
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem
 
 from guiapp import theme
+from guiapp.widgets.eliding import shortened
 from workers.core.frames import Frame, FrameRef, Pixels
 
 pg.setConfigOptions(imageAxisOrder="row-major")
@@ -234,9 +235,7 @@ class FrameView(pg.GraphicsView):
             painter.drawText(area.adjusted(24, 0, -24, 0), flags, self.message)
         if self._caption:
             metrics = painter.fontMetrics()
-            text = metrics.elidedText(
-                self._caption, Qt.TextElideMode.ElideMiddle, area.width() - 32
-            )
+            text = shortened(metrics, self._caption, area.width() - 32)
             tag = QRectF(8, 8, metrics.horizontalAdvance(text) + 14, metrics.height() + 6)
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             theme.draw_tag(painter, tag, text, QColor(0, 0, 0, 175), 4)

@@ -86,7 +86,7 @@ class ModelOpener(QObject):
 
     def _use(self, model: ModelInfo) -> None:
         self._workspace.use_model(ModelSpec(model.task, model.name))
-        self._workspace.say(f"Using the model card {model.name}")
+        self._workspace.say(f"Using the model card {Path(model.name).name}")
 
     def _then(self, work: Callable[[], object], done: Callable[..., object]) -> None:
         self._worker.submit(work, done, on_error=self._workspace.report)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from PySide6.QtCore import QObject, Signal
@@ -16,6 +16,7 @@ from workers.core.progress import Progress
 from workers.core.specs import ModelSpec
 from workers.engine.calibration import calibrated
 from workers.engine.client import Engine
+from workers.engine.predict import ResultCache
 from workers.engine.session import EngineInfo
 from workers.thread import WorkerThread
 
@@ -25,9 +26,12 @@ FrameWork = Callable[[Engine, EngineInfo], Any]  # runs in the worker: it must t
 class Subject(Protocol):
     """What the follower asks of its panel; `LivePanel` explains each."""
 
+    task: ClassVar[str]
+    recalls: ClassVar[bool]
+
+    def make_worker(self, name: str, *, newest_wins: bool = False) -> WorkerThread: ...
     def settings(self) -> dict[str, Any]: ...
     def frame_work(self, frame: Frame) -> FrameWork | None: ...
-    def known_result(self, frame: Frame, info: EngineInfo) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +49,8 @@ class Follower(QObject):
     busy_changed = Signal(bool)
     failed = Signal(object)  # the FramescopeError
 
-    def __init__(
-        self, subject: Subject, workspace: Workspace, worker: WorkerThread, model: ModelSpec
-    ) -> None:
+    def __init__(self, subject: Subject, workspace: Workspace, model: ModelSpec) -> None:
+        worker = subject.make_worker(subject.task, newest_wins=True)
         super().__init__(worker.parent())
         self.engine = Engine(model, workspace.selection.engine)
         self.info: EngineInfo | None = None
@@ -55,6 +58,7 @@ class Follower(QObject):
         self.following = False
         self.proven = False  # this engine has given a result
         self._subject, self._worker = subject, worker
+        self._recaller = subject.make_worker(f"{subject.task} cache", newest_wins=True)
         self._selection, self._player = workspace.selection, workspace.player
         self._started = self.engine  # the worker ends it once `engine` is another
         self._version = 0  # of the settings; answers to older ones are dropped
@@ -93,9 +97,10 @@ class Follower(QObject):
             # The settings that it was calibrated with may be the fault.
             self.engine = Engine(self.engine.model, self.engine.spec)
         self._version += 1
-        self._ahead = None
-        self._show(None)
+        self._ahead = self._shown = None
         self._follow()
+        if not self.following:
+            self.changed.emit()
 
     def close(self) -> None:
         """Call it once the worker has ended."""
@@ -109,21 +114,29 @@ class Follower(QObject):
         if ahead is not None and self._is_on_screen(ahead.ref):
             self._show(ahead)
             return
-        known = self._known(frame) if frame else None
-        self._show(known)
-        if known is None and frame is not None and not self.halted:
+        if frame is not None and (self.busy or self.halted):
+            self._recall(frame)
+        if frame is not None and not self.halted:
             self._submit(frame)
+        self._show(None)
 
     def _pace(self, frame: Frame, show: Callable[[], None]) -> None:
-        self._ahead = self._known(frame)
-        if self._ahead is None and self.proven and not self.halted:
+        self._ahead = None
+        if self.proven and not self.halted:
             self._submit(frame, show)
         else:
             show()
 
-    def _known(self, frame: Frame) -> _Answer | None:
-        result = self._subject.known_result(frame, self.info) if self.info else None
-        return None if result is None else _Answer(frame.ref, result)
+    def _recall(self, frame: Frame) -> None:
+        """A cached result need not wait for the engine."""
+        info, settings, version = self.info, self._subject.settings(), self._version
+
+        def found(result: object) -> None:
+            if result is not None and version == self._version and self._is_on_screen(frame.ref):
+                self._show(_Answer(frame.ref, result))
+
+        if info is not None and self._subject.recalls:
+            self._recaller.submit(lambda: ResultCache(info, settings).get(frame), found)
 
     def _submit(self, frame: Frame, then: Callable[[], None] | None = None) -> None:
         work, settings = self._subject.frame_work(frame), self._subject.settings()

@@ -44,6 +44,7 @@ class LivePanel(Panel):
     task: ClassVar[str]
     curve_name: ClassVar[str]
     empty_icon: ClassVar[str]
+    recalls: ClassVar[bool] = False  # its results are `Predict`'s, which the cache has by itself
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -52,8 +53,7 @@ class LivePanel(Panel):
         self.empty = EmptyState(self.empty_icon, "")
         self.activity = ElidedLabel(role="muted")
         self.curve = RunCurve(workspace, self.curve_name, self)
-        worker = self.make_worker(self.task, newest_wins=True)
-        self.follower = Follower(self, workspace, worker, self.models.model)
+        self.follower = Follower(self, workspace, self.models.model)
         tip = "Run the model on each frame that is shown"
         self.live = self.add_action(
             "Follow the frame", self._update, icon="flash-outline", tip=tip, checkable=True
@@ -82,10 +82,6 @@ class LivePanel(Panel):
         """
         settings = self.settings()
         return lambda engine, info: Predictor(engine, info, settings).one(frame)
-
-    def known_result(self, frame: Frame, info: EngineInfo) -> Any:
-        """A result that can be had within a millisecond or two, without the engine."""
-        return None
 
     def draw_result(self) -> None:
         """Bring overlays and lists up to date with `result`, which may be None."""
@@ -159,6 +155,7 @@ class LivePanel(Panel):
     def restart(self) -> None:
         """Load the model afresh."""
         self.banner.clear()
+        self.forget_run()
         self.follower.set_following(False)
         self.follower.restart(self.models.model)
         self.model_changed()
@@ -266,6 +263,8 @@ class LivePanel(Panel):
     def _explain(self) -> None:
         """Say why there are no results, or else show them. It runs for every frame."""
         follower, advice = self.follower, self.advice()
+        if self.result is None and not follower.busy:
+            self.forget_run()
         if self.selection.frame is None:
             self.empty.set_text("No frame", "Open a folder, and choose a video or an image.")
         elif not self.models.model.name:
@@ -313,7 +312,7 @@ class LivePanel(Panel):
         if (result := self.result) is not None:
             self._clear_error()
             if getattr(result, "actual", None) is not None:
-                self.workspace.show_run(result.actual, result.timing)
+                self.show_run(result.actual, result.timing)
         self.show_result()
 
     def _reported(self, event: Progress | Notice) -> None:

@@ -49,6 +49,9 @@ class StatusBar(QStatusBar):
             )
         self.engine.setToolTip(plain_tip("\n".join(lines)))
 
+    def clear_run(self) -> None:
+        self.engine.setText("")
+
     def _show_frame(self) -> None:
         frame = self._selection.frame
         if frame is None:

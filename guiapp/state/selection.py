@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,19 @@ class Scope:
             frames = sample(source, self.sampling)
             sets.append(within(frames, *self.span) if self.span else frames)
         return sets
+
+    def size(self) -> str:
+        """`120 frames`. It reads nothing, so a rate is taken to meet evenly spaced frames."""
+        count = count_frames(self.exact) + sum(map(self._sampled, self.sources))
+        rough = self.sampling.fps is not None and any(s.kind == "video" for s in self.sources)
+        return "About " * rough + counted(count, "frame")
+
+    def _sampled(self, source: Source) -> int:
+        first, last = self.span or (0, source.frames - 1)
+        share = 1 / (self.sampling.every or 1)
+        if self.sampling.fps is not None and source.kind == "video":
+            share = min(self.sampling.fps * source.duration / source.frames, 1)
+        return max(math.floor(last * share + 1e-6) - math.floor((first - 1) * share + 1e-6), 1)
 
 
 class Selection(QObject):

@@ -23,6 +23,7 @@ from PySide6.QtWidgets import (
 )
 
 from guiapp import theme
+from guiapp.widgets.eliding import shortened
 
 MARGIN = 10
 SPACING = 8
@@ -92,9 +93,7 @@ class ElidedLabel(QLabel):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         area = self.contentsRect()
-        text = self.fontMetrics().elidedText(
-            self.text(), Qt.TextElideMode.ElideMiddle, area.width() + 1
-        )
+        text = shortened(self.fontMetrics(), self.text(), area.width() + 1)
         with QPainter(self) as painter:
             painter.drawText(area, self.alignment(), text)
 

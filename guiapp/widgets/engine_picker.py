@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import Signal
@@ -141,7 +142,7 @@ class EnginePicker(Picker):
             return
         model = self.model
         saved = {
-            variant.name: f"saved for {variant.model[-24:]}"
+            variant.name: f"saved for {Path(variant.model).name}"
             for variant in self._engines.variants
             if not backend.startswith("torch")  # saved variants are ONNX recipes
             and (model is None or (variant.task, variant.model) == (model.task, model.name))

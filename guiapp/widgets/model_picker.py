@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QInputDialog, QMenu
 
 from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.picker import Picker, add_choice
+from workers.core.paths import data_dir
 from workers.core.specs import ModelSpec
 from workers.models import catalog
 from workers.models.files.kinds import GRAPH_FILTER
@@ -134,5 +135,6 @@ def _describe(preset: catalog.Preset) -> str:
 
 
 def _name(model: ModelSpec) -> str:
-    name = "/".join(Path(model.name).parts[-2:])
+    path = Path(model.name)
+    name = path.name if path.is_relative_to(data_dir() / "cards") else "/".join(path.parts[-2:])
     return f"{name} with {model.weights.name}" if model.weights else name

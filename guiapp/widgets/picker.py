@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
 
 from guiapp import theme
 from guiapp.widgets.controls import menu_text, plain_tip, set_role
+from guiapp.widgets.eliding import shortened
 
 
 class Picker(QPushButton):
@@ -63,9 +64,7 @@ class Picker(QPushButton):
             if not self.icon().isNull():
                 self.icon().paint(painter, area.left() - 2, area.center().y() - 7, 16, 16)
                 area.setLeft(area.left() + 20)
-            text = self.fontMetrics().elidedText(
-                self.title, Qt.TextElideMode.ElideMiddle, area.width()
-            )
+            text = shortened(self.fontMetrics(), self.title, area.width())
             painter.setPen(theme.colour("text" if self.isEnabled() else "faint"))
             painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, text)
 

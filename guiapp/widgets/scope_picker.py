@@ -9,7 +9,7 @@ from PySide6.QtGui import QStandardItemModel
 from PySide6.QtWidgets import QWidget
 
 from guiapp.state.selection import Scope, ScopeKind, Selection
-from guiapp.widgets.controls import combo, row
+from guiapp.widgets.controls import ElidedLabel, column, combo, row, set_role
 from workers.core.frames import Sampling, count_frames
 
 _TITLES: dict[ScopeKind, str] = {
@@ -19,6 +19,11 @@ _TITLES: dict[ScopeKind, str] = {
     "hits": "Search hits",
     "picked": "Picked frames",
     "folder": "Whole folder",
+}
+_NONE: dict[ScopeKind, str] = {
+    "range": "No range is marked here. Mark one with I and O.",
+    "hits": "There are no search hits.",
+    "picked": "No frames are picked on the map.",
 }
 _SAMPLINGS = {
     "All frames": Sampling(),
@@ -33,7 +38,10 @@ _SCOPE_TIP = (
 
 
 class ScopePicker(QWidget):
-    """Offers the scopes that are not empty, and how densely to sample them."""
+    """Offers the scopes that are not empty, and says how many frames the chosen one has.
+
+    One that runs empty stays chosen, so that a job never gets other frames than were meant.
+    """
 
     changed = Signal()  # also when `scope` starts or stops being None
 
@@ -41,13 +49,15 @@ class ScopePicker(QWidget):
         self,
         selection: Selection,
         kinds: Sequence[ScopeKind] = ("source", "range", "hits", "picked", "folder"),
+        beside: Sequence[QWidget] = (),
     ) -> None:
         super().__init__()
         self._selection, self._kinds = selection, list(kinds)
         self.kinds = combo(*(_TITLES[kind] for kind in kinds), tip=_SCOPE_TIP)
         self.samplings = combo(*_SAMPLINGS, tip="Frames to take. A rate leaves frame folders whole")
         self.samplings.setCurrentIndex(list(_SAMPLINGS.values()).index(Sampling(fps=2)))
-        self.setLayout(row(self.kinds, self.samplings))
+        self.count = ElidedLabel()
+        self.setLayout(column(row(self.kinds, self.samplings, *beside), self.count, gap=3))
         self.kinds.currentIndexChanged.connect(self._refresh)
         self.samplings.currentIndexChanged.connect(self._refresh)
         selection.picked_changed.connect(self._picked)
@@ -82,7 +92,8 @@ class ScopePicker(QWidget):
             model.item(at).setEnabled(self._selection.scope(kind) is not None)
             count = f" ({counts[kind]:,})" if counts.get(kind) else ""
             model.item(at).setText(_TITLES[kind] + count)
-        if not model.item(self.kinds.currentIndex()).isEnabled():
-            self.kinds.setCurrentIndex(0)
+        scope = self.scope()
+        self.count.setText(scope.size() if scope else _NONE.get(self.kind, ""))
+        set_role(self.count, "muted" if scope else "warning")
         self.samplings.setVisible(self.kind in ("range", "source", "folder"))
         self.changed.emit()

@@ -21,6 +21,7 @@ from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOpti
 from guiapp import theme
 from guiapp.state.thumbnails import Thumbnails
 from guiapp.widgets.controls import plain_tip, set_role
+from guiapp.widgets.eliding import shortened
 from workers.core.frames import FrameRef
 
 Index = QModelIndex | QPersistentModelIndex
@@ -83,7 +84,7 @@ class _TilePainter(QStyledItemDelegate):
         painter.setPen(theme.colour("muted"))
         painter.drawText(cell, bottom | Qt.AlignmentFlag.AlignRight, tile.detail)
         painter.setPen(theme.colour("text"))
-        title = metrics.elidedText(tile.title, Qt.TextElideMode.ElideMiddle, int(room))
+        title = shortened(metrics, tile.title, room)
         painter.drawText(cell, bottom | Qt.TextFlag.TextSingleLine, title)
         painter.restore()
 

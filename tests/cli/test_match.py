@@ -32,7 +32,7 @@ def test_sift_on_graffiti_with_no_engine_named(cli, data, wall, tmp_path):
     assert 150 < result["inliers"] == sum(result["is_inlier"]) < len(matches)
     centre = np.array(result["homography"]) @ (400, 320, 1)
     assert graffiti_errors(data, np.array([[400, 320]]), centre[:2] / centre[2]) < 2
-    assert "OpenCV" in outcome.err
+    assert "OpenCV" in outcome.err and result["warning"] is None
     with (tmp_path / "matches.csv").open() as file:
         assert [float(row["xb"]) for row in csv.DictReader(file)] == matches[:, 2].tolist()
     assert Image.open(tmp_path / "lines.png").width > 1600
@@ -42,6 +42,13 @@ def test_sift_on_graffiti_with_no_engine_named(cli, data, wall, tmp_path):
     assert strict["matches"] == matches[matches[:, 4] > 0.4].tolist()
     assert strict["homography"] is None
     assert np.shape(strict["fundamental"]) == (3, 3)
+
+
+def test_unrelated_photographs_get_no_homography(cli, wall, data):
+    outcome = cli("match", wall[0], min((data / "coco" / "images").iterdir()), *ENGINE, "--json")
+    result = outcome.json
+    assert len(result["matches"]) > 4 and (result["homography"], result["inliers"]) == (None, 0)
+    assert result["warning"].startswith("No homography") and result["warning"] in outcome.err
 
 
 def test_a_black_frame_and_a_single_pixel_give_no_matches(cli, tmp_path):

@@ -77,8 +77,12 @@ def test_scrubbing_ends_on_the_newest_request_and_shift_marks_a_range(app, foota
     picker = ScopePicker(app.selection)
     picker.set_kind("range")
     assert picker.scope().frame_sets()[0].indices.tolist() == [10, 15, 20, 25, 30]
-    app.keys("X")
-    assert picker.kind == "source"
+    assert picker.count.text() == "About 5 frames"
+    app.go("b <b>&.mp4")
+    assert (picker.kind, picker.scope()) == ("range", None), "it must not become the whole source"
+    assert picker.count.text().startswith("No range is marked")
+    app.keys("I", "X")
+    assert app.selection.range is None
 
 
 def test_playback_goes_forward_to_the_end(app, footage):

@@ -56,6 +56,7 @@ def test_a_dropped_segmenter_asks_and_runs(opened, tmp_path, answer_dialog):
     opened.wait(lambda: not dialog.isVisible())
     mask = result_in(opened, "segment").mask
     assert mask.labels == ("red", "green", "blue") and (mask.classes == stripes()[1]).all()
+    assert opened.panel("segment").models.title == "_b_a.toml"
     assert list(graph.parent.iterdir()) == [graph]  # the user's folder is not written to
 
 

@@ -11,6 +11,7 @@ from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import MaskLayer
 from guiapp.canvas.matches import MatchLines
 from guiapp.panels.compare.charts import clearest_elision
+from tests.e2e.steps import lay_out
 from tests.support.comparing import colour_card, colour_folder, colour_frames, spoil_dark_frames
 from tests.support.media import write_video
 from workers.compare.live import Compared
@@ -142,6 +143,8 @@ def test_trace_mend_compare_again_and_export(app, card, tmp_path, answer_dialog)
     app.click(layers.node.export)
     assert app.wait_for_jobs().state == "done"
     assert "from weights" in layers.node.text.text() and list(tmp_path.glob("mix/*.onnx"))
+    legend = [label.text for _, label in layers.node.plot.plotItem.legend.items]
+    assert legend == ["values", "clipped at -6.55e+04, 6.55e+04"]
     layers.table.currentItem().setCheckState(0, Qt.CheckState.Checked)
     page = panel.optimize
     assert page.form.kept.toPlainText() == "mix" and page.run.text() == "Mend"
@@ -186,19 +189,26 @@ def test_cancel_continue_and_quit(app, card, tmp_path):
     # The window now closes in mid-sweep, and the fixture looks for what it leaves behind.
 
 
-def test_a_dropped_model_is_the_one_to_compare(app, card):
-    app.panel("compare")
+def test_a_dropped_model_is_compared_on_engines_that_can_load_it(app, card):
+    panel = app.panel("compare")
+    panel.form.rows[1].picker.set_engine(EngineSpec.parse("torch-tensorrt:fp16@cuda:1"))
     app.workspace.use_model(model := ModelSpec("segment", str(card)))
-    assert app.panel("compare").state.contender.model == model
+    chosen = app.panel("compare").state.contender
+    assert chosen == Contender(model, EngineSpec.parse("tensorrt:fp16@cuda:1"))
+    assert panel.banner.text().startswith("B is now tensorrt:fp16@cuda:1, since torch-tensorrt")
 
 
-def test_an_absent_runtime_is_explained_in_place(app, card, tmp_path):
+def test_three_engines_get_one_size_and_an_absent_one_is_explained(app, card, tmp_path):
     app.open(colour_folder(tmp_path, 2))
     panel = set_up(app, ModelSpec("segment", str(card)), "migraphx")
+    panel.form.add_engine(EngineSpec("migraphx", "fp16"))
     panel.frame.live.trigger()
     scene = scene_of(app, panel)
     assert scene.compared.sides[0].result is not None
     assert "B, migraphx:fp32: " in panel.frame.banner.text()
+    lay_out()
+    sizes = np.array([view.size().toTuple() for view in panel.frame.viewer.views])
+    assert len(sizes) == 3 and np.ptp(sizes, axis=0).max() <= 1
 
 
 def test_boxes_and_matches_show_their_fates(app, tmp_path):

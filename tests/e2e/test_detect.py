@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import threading
 
 import numpy as np
 import psutil
@@ -10,6 +12,7 @@ from tests.support.media import write_images, write_video
 from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
 from workers.core.specs import ModelSpec
 from workers.engine.client import Engine
+from workers.engine.predict import ResultCache
 from workers.media.images import read_image
 from workers.media.inputs import open_source
 from workers.models.catalog import Preset
@@ -71,7 +74,8 @@ def test_threshold_filter_and_list_work_on_one_result(app, footage, calls):
     assert len(calls) == 1
 
 
-def test_boxes_are_only_ever_on_their_own_frame(app, footage, calls):
+def test_boxes_are_only_ever_on_their_own_frame(app, footage, calls, monkeypatch):
+    write_images(footage / "stills", 1)
     panel, view, seen = open_detect(app, footage), app.workspace.view, []
     result(app, panel)
 
@@ -93,8 +97,28 @@ def test_boxes_are_only_ever_on_their_own_frame(app, footage, calls):
     idle(app, panel)
 
     before = len(calls)
-    app.go("clip.mp4", 0)
-    assert check() and len(calls) == before  # at once, from the cache
+    with monkeypatch.context() as patch:
+        release, get, readers, syncs = threading.Event(), ResultCache.get, set(), []
+
+        def noted(cache, frame):
+            readers.add(threading.current_thread())
+            if frame.ref.source.kind == "frames":
+                release.wait()
+            return get(cache, frame)
+
+        patch.setattr(ResultCache, "get", noted)
+        patch.setattr(os, "fsync", lambda _: syncs.append(threading.current_thread()))
+        try:
+            app.go("stills", 0)
+            app.wait(lambda: readers)
+            app.go("clip.mp4", 0)
+            app.wait(check, 30)
+            assert len(calls) == before, "from the cache, although the engine's worker is busy"
+        finally:
+            release.set()
+        idle(app, panel)
+        assert len(calls) == before + 1 and threading.main_thread() not in readers
+        assert not readers.intersection(syncs), "a live frame waits for no disk"
 
     seen.clear()
     app.workspace.player.play()
@@ -109,6 +133,7 @@ def test_boxes_are_only_ever_on_their_own_frame(app, footage, calls):
     app.go("clip.mp4", 7)
     assert not panel.follower.busy
     assert not view.visible_overlays() and len(calls) == before
+    assert not app.workspace.status.engine.text()
 
 
 def test_a_paused_panel_lists_no_other_frame_s_objects(app, footage):

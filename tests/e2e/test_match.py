@@ -72,6 +72,7 @@ def test_a_gap_with_its_views_curve_and_exports(app, panel, tmp_path, answer_dia
     app.go("clip.mp4", 12)
     assert panel.empty.title.text() == "No frame that far away"
     assert app.workspace.centre.page is app.workspace.view
+    app.wait(lambda: not app.workspace.status.engine.text())
 
 
 def test_a_pinned_frame_meets_other_sources_and_sizes(app, panel):
@@ -90,10 +91,19 @@ def test_a_pinned_frame_meets_other_sources_and_sizes(app, panel):
 
     panel.controls.limit.setValue(3)
     assert on_screen(app, panel).keypoints == (3, 3)
-    assert panel.figures.verdict.text() == "No homography: it needs 4 matches or more."
+    assert (
+        panel.figures.verdict.text()
+        == "No homography: it needs 4 matches or more, at different places."
+    )
     app.go("stills", 1)
     assert len(on_screen(app, panel).matches) == 0
     assert panel.figures.verdict.text() == "0 matches: a frame has no keypoints."
 
+    status = app.workspace.status.engine
+    app.go("clip.mp4", 3)
+    app.wait(lambda: app.workspace.timeline.curves and status.text())
     app.panel("search")
     assert app.workspace.centre.page is app.workspace.view
+    assert not (status.text() or app.workspace.timeline.curves)
+    panel.models.refill()
+    assert not [a for a in panel.models.choices.actions() if "weights" in a.text().lower()]

@@ -74,8 +74,8 @@ def check(request: CheckRequest) -> Iterator[Progress | ModelInfo]:
 
 
 def drafted_path(file: Path, text: str) -> Path:
-    """Where the window keeps a card. Other answers get another name, so none is overwritten."""
-    return data_dir() / "cards" / f"{file_stem(file.stem)}-{content_key(text)[:6]}.toml"
+    """Where the window keeps a card. Other answers get another folder, so none is overwritten."""
+    return data_dir() / "cards" / content_key(text)[:8] / f"{file_stem(file.stem)}.toml"
 
 
 def save_card(path: Path, text: str) -> None:

@@ -19,8 +19,7 @@ from workers.core.errors import InputError
 from workers.core.frames import Frame, Pixels
 from workers.core.text import counted
 from workers.engine.painting import export_overlays
-from workers.engine.predict import Prediction, ResultCache
-from workers.engine.session import EngineInfo
+from workers.engine.predict import Prediction
 from workers.tasks.classify.accuracy import Accuracy
 from workers.tasks.classify.drawing import top_scores
 from workers.tasks.classify.job import ClassifyRequest, ClassifySummary, FrameClassified, classify
@@ -34,6 +33,7 @@ class ClassifyPanel(LivePanel):
     task = "classify"
     curve_name = "Top score"
     empty_icon = "tag-outline"
+    recalls = True
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -69,9 +69,6 @@ class ClassifyPanel(LivePanel):
         self.set_content(
             column(settings, self.run_score, self.left_out, self.matrix_button, gap=6), results
         )
-
-    def known_result(self, frame: Frame, info: EngineInfo) -> Prediction | None:
-        return ResultCache(info, self.settings()).get(frame)
 
     def draw_result(self) -> None:
         prediction: Prediction | None = self.result

@@ -46,7 +46,7 @@ class _Plot(pg.PlotWidget):
         return QSize(240, 100)
 
 
-def make_plot(bottom: str, left: str) -> pg.PlotWidget:
+def make_plot(bottom: str, left: str, *, legend: bool = False) -> pg.PlotWidget:
     plot = _Plot(enableMenu=False)
     plot.hideButtons()
     plot.setMouseEnabled(False, False)
@@ -57,6 +57,8 @@ def make_plot(bottom: str, left: str) -> pg.PlotWidget:
         plot.getAxis(side).setStyle(maxTickLevel=0, tickLength=3)
         if text:
             plot.setLabel(side, text)
+    if legend:
+        plot.addLegend(offset=(-4, 1), colCount=3).layout.setContentsMargins(0, 0, 0, 0)
     theme.style_plot(plot)
     return plot
 

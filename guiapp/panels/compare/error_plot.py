@@ -22,10 +22,7 @@ class ErrorPlot:
     def __init__(self, choose: Callable[[str], object]) -> None:
         self._choose = choose
         self._nodes: Sequence[NodeError] = ()
-        self.plot = make_plot("", "")
-        legend = self.plot.addLegend(offset=(-4, 1), colCount=3)
-        legend.layout.setContentsMargins(0, 0, 0, 0)
-        theme.style_plot(self.plot)
+        self.plot = make_plot("", "", legend=True)
         self.plot.getAxis("left").setTicks([_TICKS])
         self.plot.setMouseEnabled(True, False)
         self.plot.setToolTip("Nodes in the graph's order. Click to choose one; scroll to zoom")

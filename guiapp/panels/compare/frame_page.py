@@ -190,6 +190,10 @@ class FramePage(QWidget):
         self.verdict.setVisible(found is not None)
         self._counts.setText(_legend(found.counts) if found else "")
         self._counts.setVisible(bool(self._counts.text()))
+        if scene is not None and (side := scene.compared.sides[scene.inspected]).actual is not None:
+            self._panel.show_run(side.actual, side.ms)
+        else:
+            self._panel.forget_run()
         if scene is None:
             paused = f"Live is paused while the {self._state.busy} runs, to keep its times true."
             idle = "Press Live to run the engines on this frame."
@@ -202,8 +206,6 @@ class FramePage(QWidget):
         unlike = "These two results have different sizes, and cannot be compared."
         failed = any(side.error for side in sides)
         self.note.setText(_explain(found, plan.definition) if found else "" if failed else unlike)
-        if (side := sides[scene.inspected]).actual is not None and side.ms is not None:
-            self._workspace.show_run(side.actual, side.ms)
         index, error = next(((i, s.error) for i, s in enumerate(sides) if s.error), (0, None))
         if error is None and (assumed := assumptions(side.actual for side in sides)):
             self.banner.show_warning("\n".join(assumed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from html import escape
 
 import numpy as np
 import pyqtgraph as pg
@@ -26,7 +27,7 @@ class NodeView:
     """Its widgets, which the Layers page lays out."""
 
     def __init__(self) -> None:
-        self.plot = make_plot("", "")
+        self.plot = make_plot("value", "count", legend=True)
         self.plot.getAxis("left").setTicks([[(n, f"{10**n:,}") for n in range(0, 10, 2)]])
         self.plot.setMouseEnabled(True, False)
         self.text = ElidedLabel()
@@ -43,17 +44,21 @@ class NodeView:
         self.plot.plot(
             detail.edges, heights, stepMode="center", fillLevel=floor, brush=fill, pen=None
         )
+        self.plot.setLabel("bottom", escape(detail.tensor))
+        self.plot.plot([], [], pen=pg.mkPen(fill, width=8), name="values")
         span = [float(detail.edges[0]), float(detail.edges[-1])]
         text = f"Error from weights {percent(detail.weight_error)}"
         text += f", from activations {percent(detail.activation_error)}"
-        tip = f"{detail.name}\nA histogram of {detail.tensor}."
+        top = heights.max(initial=1)
         if detail.clip_range is not None:
             low, high = detail.clip_range
-            for bound in (low, high):
-                self.plot.addLine(x=bound, pen=pg.mkPen(theme.colour("bad"), width=2))
+            pen = pg.mkPen(theme.colour("bad"), width=2)
+            ends = [low, low, high, high], [floor, top] * 2
+            self.plot.plot(
+                *ends, connect="pairs", pen=pen, name=f"clipped at {low:.3g}, {high:.3g}"
+            )
             text += f"; {percent(detail.clipped_share) if detail.clipped_share else 'none'} clipped"
-            tip += f"\nThe red lines are its clipping range, {low:.3g} to {high:.3g}."
             span = [min(span[0], low), max(span[1], high)]
-        self.plot.setRange(xRange=span, yRange=(floor, heights.max(initial=1)), padding=0.04)
-        self.plot.setToolTip(plain_tip(tip))
+        self.plot.setRange(xRange=span, yRange=(floor, 1.3 * top), padding=0.04)  # and the legend
+        self.plot.setToolTip(plain_tip(f"{detail.name}\nA histogram of {detail.tensor}."))
         self.text.setText(text)

@@ -15,6 +15,7 @@ from PySide6.QtWidgets import QDoubleSpinBox, QLineEdit, QMenu, QWidget
 from guiapp import theme
 from guiapp.panels.compare.charts import badge
 from guiapp.panels.compare.state import CompareState
+from guiapp.panels.compare.suiting import PLAIN, able_to_run, suited
 from guiapp.widgets import controls
 from guiapp.widgets.controls import STRETCH, Section, button, column, combo, form, row, tool_button
 from guiapp.widgets.engine_picker import EnginePicker
@@ -22,20 +23,18 @@ from guiapp.widgets.files import ask_folder, ask_open_file
 from guiapp.widgets.model_picker import ModelPicker
 from guiapp.widgets.picker import Picker, add_choice
 from guiapp.workspace import Workspace
-from workers.backends import load_backend, runs_only_ready_files
-from workers.compare.plan import Contender, Plan
+from workers.compare.plan import Contender, Plan, engine_label, model_title
+from workers.compare.wording import letter
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import FramescopeError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.text import MAX_PROMPT_CHARACTERS
-from workers.engine.choice import backend_for_file, file_to_run
-from workers.graph.variants.recipe import BUILT_IN_NAMES
 from workers.models.catalog import is_card
 from workers.models.files.kinds import GRAPH_FILTER
 from workers.tasks import FIRST_SHOWN, TASKS, get_task
 
 MOST_ENGINES = 6
-_USUAL = (EngineSpec("onnxruntime"), EngineSpec("onnxruntime", "int8-static"))
+_USUAL = (PLAIN, EngineSpec("onnxruntime", "int8-static"))
 _ANOTHER = EngineSpec("onnxruntime", "fp16-sim")
 
 
@@ -70,15 +69,17 @@ class EngineRow(QWidget):
 
     changed = Signal()
     removed = Signal(object)
+    adapted = Signal(str)  # why its engine is no longer the one that was chosen
 
     def __init__(self, workspace: Workspace, contender: Contender, shared: ModelSpec) -> None:
         super().__init__()
         self.index, self.removable, self._shared = 0, False, shared
         self.outputs = contender.outputs
-        self.picker = EnginePicker(workspace, contender.engine or _USUAL[0], automatic=False)
+        self.picker = EnginePicker(workspace, contender.engine or PLAIN, automatic=False)
         self.own_model = ModelPicker(shared.task)
         self._has_own = contender.model not in (None, shared)
-        self.own_model.set_model(contender.model or shared)
+        self._model = contender.model or shared  # that the engine was chosen for
+        self.own_model.set_model(self._model)
         self.more = tool_button("dots-horizontal", "Another file, model or saved outputs; remove")
         self.menu = QMenu(self, toolTipsVisible=True)
         self.menu.aboutToShow.connect(self.fill_menu)
@@ -98,6 +99,7 @@ class EngineRow(QWidget):
     def place(self, index: int, shared: ModelSpec, removable: bool) -> None:
         self.index, self._shared, self.removable = index, shared, removable
         self.picker.model = self.contender.model
+        self._model = self.contender.model or shared
         self.picker.setIcon(badge(index))
         self.own_model.setVisible(self._has_own and self.outputs is None)
         if self.outputs is not None:
@@ -110,6 +112,12 @@ class EngineRow(QWidget):
     def set_outputs(self, path: Path | None) -> None:
         self.outputs = path
         self.changed.emit()
+
+    def engine_for(self, model: ModelSpec) -> tuple[EngineSpec, str]:
+        """Its engine on that model; and a sentence, if that has to be another."""
+        old = self.picker.engine or PLAIN
+        new = suited(old, model, self._model)
+        return new, self._change(old, new, model_title(model))
 
     def fill_menu(self) -> None:
         menu = self.menu
@@ -140,20 +148,34 @@ class EngineRow(QWidget):
     def _ask_graph(self) -> None:
         path = ask_open_file(self, "Run this graph", f"{GRAPH_FILTER};;All files (*)")
         if path is not None and (engine := self.picker.engine) is not None:
-            self.picker.set_engine(replace(_able_to_run(engine, path), variant="fp32", file=path))
+            wanted = replace(engine, variant="fp32")
+            able = able_to_run(wanted, path)
+            self._use(replace(able, file=path), self._change(wanted, able, path.name))
 
-    def _own_model_chosen(self, model: ModelSpec) -> None:
-        if self._has_own and (engine := self.picker.engine) is not None:
-            self.picker.set_engine(_suited(engine, model))
-        self.changed.emit()
+    def _own_model_chosen(self) -> None:
+        self._use(*self.engine_for(self.own_model.model if self._has_own else self._shared))
 
     def _toggle_model(self) -> None:
         self._has_own = not self._has_own
+        self._own_model_chosen()
+
+    def _use(self, engine: EngineSpec, why: str) -> None:
+        self.picker.set_engine(engine)
         self.changed.emit()
+        if why:
+            self.adapted.emit(why)
+
+    def _change(self, old: EngineSpec, new: EngineSpec, what: str) -> str:
+        if str(new) == str(old) or self.outputs is not None:
+            return ""
+        now = f"{letter(self.index)} is now {engine_label(new)}"
+        return f"{now}, since {engine_label(old)} cannot run {what}."
 
 
 class SetupForm(QWidget):
     """Keeps `CompareState.setup` true to its fields."""
+
+    adapted = Signal(str)  # why an engine is no longer the one that was chosen
 
     def __init__(self, workspace: Workspace, state: CompareState) -> None:
         super().__init__()
@@ -218,9 +240,14 @@ class SetupForm(QWidget):
         self._publish()
 
     def use_model(self, model: ModelSpec) -> None:
-        """Keep the engines, as far as they make sense for any model."""
-        engines = [_suited(_generic(row.picker.engine or _USUAL[0]), model) for row in self.rows]
-        self.show_plan(Plan(model.task, tuple(Contender(model, e) for e in engines), ()))
+        """Keep the engines, as far as they can run it, and what else suits the task."""
+        engines, whys = zip(*(row.engine_for(model) for row in self.rows), strict=True)
+        plan, before = Plan(model.task, (), ()), self._state.setup
+        if before.task == model.task:
+            plan = replace(plan, threshold=before.threshold, truth=before.truth)
+        self.show_plan(replace(plan, contenders=tuple(Contender(model, e) for e in engines)))
+        if any(whys):
+            self.adapted.emit("\n".join(filter(None, whys)))
 
     def add_engine(self, engine: EngineSpec, model: ModelSpec | None = None) -> None:
         contender = Contender(model or self.model.model, engine)
@@ -234,6 +261,7 @@ class SetupForm(QWidget):
         added = EngineRow(self._workspace, contender, self.model.model)
         added.changed.connect(self._publish)
         added.removed.connect(self._remove)
+        added.adapted.connect(self.adapted)
         self.rows.append(added)
         self._engines.addWidget(added)
         self._publish()
@@ -249,10 +277,10 @@ class SetupForm(QWidget):
         task = TASKS[self.task.currentIndex()]
         with QSignalBlocker(self.model):
             self.model.set_task(task)
+        self.use_model(self.model.model)
         other = self.rows[1].picker
         if other.engine == _USUAL[1]:
             other.set_engine(replace(_USUAL[1], variant=get_task(task).usual_variant))
-        self.use_model(self.model.model)
 
     def _model_chosen(self, model: ModelSpec) -> None:
         if not self._filling:
@@ -293,27 +321,3 @@ class SetupForm(QWidget):
         with suppress(FramescopeError):
             return read_card(Path(self.model.model.name)).takes_prompt
         return False
-
-
-def _able_to_run(engine: EngineSpec, file: Path) -> EngineSpec:
-    backend, suffix = load_backend(engine.backend), file.suffix.lower()
-    if suffix == ".onnx" and backend.takes_onnx and not backend.runs_modules:
-        return engine
-    if suffix in backend.ready_suffixes:
-        return replace(engine, variant="fp32")  # which runs it as it is
-    return EngineSpec(backend_for_file(file))
-
-
-def _suited(engine: EngineSpec, model: ModelSpec) -> EngineSpec:
-    """A ready file runs only on its own runtime, and such a runtime may run nothing else."""
-    with suppress(FramescopeError):  # the engine says what is wrong with a card
-        file = file_to_run(model, engine)
-        if file is not None and file.suffix.lower() != ".onnx":
-            return replace(_able_to_run(engine, file), file=engine.file)
-    return _USUAL[0] if runs_only_ready_files(engine.backend) else engine
-
-
-def _generic(engine: EngineSpec) -> EngineSpec:
-    """A file or a saved variant belongs to one model."""
-    variant = engine.variant if engine.variant in BUILT_IN_NAMES else "int8-static"
-    return replace(engine, variant=variant, file=None)

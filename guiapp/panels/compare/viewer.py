@@ -8,7 +8,7 @@ from typing import Literal
 import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt, QTimer
 from PySide6.QtGui import QHideEvent, QPen, QResizeEvent, QShowEvent
-from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QGridLayout, QWidget
+from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QGridLayout, QSizePolicy, QWidget
 
 from guiapp.canvas.linked import ViewLink
 from guiapp.canvas.overlays import items_of
@@ -97,6 +97,7 @@ class Viewer(QWidget):
         count = max(len(self._labels), 1) if self.mode == "side" else 1
         while len(self.views) < count:
             self.views.append(view := FrameView())
+            view.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
             self._link.add(view)
             self._workspace.watch_cursor(view)
         for index, view in enumerate(self.views):
@@ -173,6 +174,8 @@ class Viewer(QWidget):
             self._shown, self._columns = count, columns
             for index, view in enumerate(self.views):
                 self._grid.removeWidget(view)
+                self._grid.setColumnStretch(index, int(index < columns))
+                self._grid.setRowStretch(index, int(index * columns < count))
                 if index < count:
                     self._grid.addWidget(view, *divmod(index, columns))
                 view.setVisible(index < count)

@@ -27,8 +27,7 @@ from workers.core.errors import InputError
 from workers.core.frames import Frame, Pixels
 from workers.core.text import MAX_PROMPT_CHARACTERS, counted
 from workers.engine.painting import export_overlays
-from workers.engine.predict import Prediction, ResultCache
-from workers.engine.session import EngineInfo
+from workers.engine.predict import Prediction
 from workers.media.drawing import draw_boxes
 from workers.tasks.detect.accuracy import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_POSITIVE, Verdict
 from workers.tasks.detect.decoding import split_phrases
@@ -53,6 +52,7 @@ class DetectPanel(LivePanel):
     task = "detect"
     curve_name = "Objects"
     empty_icon = "vector-square"
+    recalls = True
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -104,9 +104,6 @@ class DetectPanel(LivePanel):
 
     def frame_work(self, frame: Frame) -> FrameWork | None:
         return super().frame_work(frame) if self.can_run() else None
-
-    def known_result(self, frame: Frame, info: EngineInfo) -> Prediction | None:
-        return ResultCache(info, self.settings()).get(frame)
 
     def model_changed(self) -> None:
         self._form.setRowVisible(self.prompt, self.takes_prompt)

@@ -7,13 +7,12 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 
 from guiapp import theme
 from guiapp.widgets.colour_key import ColourKey
-from guiapp.widgets.controls import STRETCH, column, label
+from guiapp.widgets.controls import STRETCH, column, label, set_role
 from workers.core.palette import confidence_colours
 from workers.tasks.match.pair import Matched
-from workers.tasks.match.ransac import LEAST_MATCHES
+from workers.tasks.match.ransac import NAMES
 from workers.tasks.match.views import INLIER_COLOUR, OUTLIER_COLOUR, View
 
-_NAMES = {"homography": "homography", "fundamental": "fundamental matrix"}
 _CONFIDENCES = (0, 0.25, 0.5, 0.75, 1)
 
 
@@ -45,7 +44,7 @@ class Figures(QWidget):
         self.keypoints.setText("{:,} · {:,}".format(*found.keypoints))
         self.matches.setText(f"{count:,}")
         self.inliers.setText(
-            f"{geometry.count:,}" + (f" ({geometry.count / count:.0%})" if count else "")
+            f"{geometry.count:,}" + (f" ({geometry.count / count:.0%})" if geometry.count else "")
         )
         self.key.setVisible(view != "blend")
         if view == "ransac":
@@ -54,16 +53,12 @@ class Figures(QWidget):
             colours = confidence_colours(_CONFIDENCES).tolist()
             self.key.set_entries(zip(colours, map("{:g}".format, _CONFIDENCES), strict=True))
         self.verdict.setText(_verdict(found))
+        set_role(self.verdict, "warning" if geometry.warning else "muted")
         for place, cell in enumerate(self._cells):
             cell.setText("" if geometry.matrix is None else f"{geometry.matrix.flat[place]:.4g}")
 
 
 def _verdict(found: Matched) -> str:
-    name, least = _NAMES[found.geometry.kind], LEAST_MATCHES[found.geometry.kind]
-    if found.geometry.matrix is not None:
-        return f"The {name}, from A to B:"
     if not all(found.keypoints):
         return "0 matches: a frame has no keypoints."
-    if len(found.matches) < least:
-        return f"No {name}: it needs {least} matches or more."
-    return f"No {name} fits these matches."
+    return found.geometry.warning or f"The {NAMES[found.geometry.kind]}, from A to B:"

@@ -123,7 +123,8 @@ class MatchPanel(LivePanel):
             a, b = self._partners.pair(frame, refs)
             return bare_scene(a.pixels, b.pixels, view)
 
-        between = "warped onto" if view == "blend" else "  |  "
+        unwarped = found is not None and found.geometry.matrix is None
+        between = "  |  " if view != "blend" else "not warped onto" if unwarped else "warped onto"
         caption = f"A: {frame_name(refs[0])} {between} B: {frame_name(refs[1])}"
         make = bare if found is None else partial(scene_of, found, view, share)
         self.view.present(frame.ref, make, found, caption)

@@ -46,3 +46,27 @@ def test_degenerate_matches_never_raise(kind, rows):
     geometry = estimate(Matches(points[:, :2], points[:, 2:], np.ones(len(rows))), Ransac(kind))
     assert len(geometry.inliers) == len(rows)
     assert geometry.matrix is None or np.isfinite(geometry.matrix).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("count", [8, 20, 60, 400])
+def test_random_matches_get_no_matrix(kind, count):
+    for seed in range(3):
+        a, b = np.random.default_rng(seed).uniform(0, 300, (2, count, 2))
+        geometry = estimate(Matches(a, b, np.ones(count)), Ransac(kind))
+        assert (geometry.matrix, geometry.count) == (None, 0)
+        assert geometry.warning.startswith(f"No {kind}")
+
+
+def test_many_keypoints_with_one_partner_are_no_evidence():
+    generator = np.random.default_rng(0)
+    a, b = generator.uniform(0, 500, (2, 60, 2))
+    b[:45] = 200 + generator.uniform(0, 1, (45, 2))
+    assert estimate(Matches(a, b, np.ones(60)), Ransac()).matrix is None
+
+
+def test_a_dozen_true_matches_among_as_many_false_ones_are_enough():
+    a, b = np.random.default_rng(0).uniform(0, 500, (2, 24, 2))
+    b[:12] = a[:12] * 0.9 + 20
+    geometry = estimate(Matches(a, b, np.ones(24)), Ransac())
+    assert (geometry.count, geometry.warning) == (12, "")

@@ -12,6 +12,7 @@ from workers.cli import options
 from workers.cli.footage import protect_inputs, read_input
 from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core.errors import UsageError
+from workers.core.text import counted
 from workers.engine.predict import PredictRequest
 from workers.media.inputs import frame_sets, parse_frame
 from workers.models.catalog import model_spec
@@ -24,7 +25,7 @@ from workers.tasks.match.job import (
     match_rows,
 )
 from workers.tasks.match.pair import Matched, Pairing
-from workers.tasks.match.ransac import GeometryKind, Ransac
+from workers.tasks.match.ransac import NAMES, GeometryKind, Ransac
 from workers.tasks.match.settings import MatchSettings
 from workers.tasks.match.views import View
 
@@ -100,6 +101,10 @@ def match(
             elif isinstance(event, MatchSummary):
                 summary = event
         say(f"Engine: {summary.actual}")
+        if b is not None and last.geometry.warning:
+            say(last.geometry.warning)
+        elif unfit := sum(point["warning"] is not None for point in curve):
+            say(f"No {NAMES[geometry]} was found for {unfit:,} of {counted(len(curve), 'pair')}.")
         if as_json:
             result = {"frames": curve} if b is None else _plain(last)
             print_json({**result, "requested": engine or "auto", "actual": asdict(summary.actual)})
@@ -151,6 +156,7 @@ def _curve_point(event: FrameMatched) -> dict[str, Any]:
         "time": frame.time,
         "matches": len(event.found.matches),
         "inliers": event.found.geometry.count,
+        "warning": event.found.geometry.warning or None,
     }
 
 
@@ -163,6 +169,7 @@ def _plain(found: Matched) -> dict[str, Any]:
         geometry.kind: None if geometry.matrix is None else geometry.matrix.tolist(),
         "is_inlier": geometry.inliers.tolist(),
         "keypoints": found.keypoints,
+        "warning": geometry.warning or None,
     }
 
 
@@ -170,9 +177,7 @@ def _print(found: Matched) -> None:
     geometry = found.geometry
     print(f"{found.keypoints[0]:,} and {found.keypoints[1]:,} keypoints")
     print(f"{len(found.matches):,} matches, {geometry.count:,} inliers")
-    if geometry.matrix is None:
-        print(f"No {geometry.kind} matrix fits them.")
-    else:
+    if geometry.matrix is not None:
         print(f"The {geometry.kind} matrix, from A to B:")
         for row in geometry.matrix:
             print("".join(f"{value:14.6g}" for value in row))
