@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from workers.core.errors import UsageError
 
 Pixels = NDArray[np.uint8]  # (height, width, 3), RGB, as displayed
+Levels = tuple[float, float]  # the values shown as black and as white
 
 
 @dataclass(frozen=True)
 class Source:
-    """A video, a folder of images, or one image that was named by itself."""
+    """A video, a folder of images, or one image file that was named by itself."""
 
     root: Path  # the opened folder; absolute
     path: str  # relative to `root`, with "/"; the folder's own images are "."
@@ -29,6 +30,11 @@ class Source:
     duration: float  # seconds; 0 for images
     fingerprint: str  # of the content: it survives a move, and changes with an edit
     warning: str = ""  # for example HDR, or damage
+    levels: Levels | None = None  # if it has 16-bit or floating-point grey images
+
+    def __post_init__(self) -> None:
+        if isinstance(self.levels, list):  # as JSON gives it
+            object.__setattr__(self, "levels", tuple(self.levels) or None)
 
     @property
     def location(self) -> Path:
@@ -54,8 +60,8 @@ class FrameRef:
 
     def __str__(self) -> str:
         """The form that commands accept."""
-        location = self.source.location
-        return str(location) if self.source.kind == "image" else f"{location}#{self.index}"
+        alone = self.source.kind == "image" and self.source.frames == 1
+        return str(self.source.location) + ("" if alone else f"#{self.index}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +69,8 @@ class Frame:
     ref: FrameRef
     pixels: Pixels
     time: float | None  # seconds from the first frame; None for images
-    file: str | None  # an image's path relative to the root; None for video
+    file: str | None  # an image's path relative to the root, with `#PAGE` past its first page
+    key: str = ""  # of an image's content; a video's frame is known by its source and index
 
 
 @dataclass(frozen=True)

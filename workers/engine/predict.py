@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from workers.core.paths import cache_dir
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.results import FORMAT_VERSION, Result, load_result, save_result
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
-from workers.core.storage import content_key, write_json
+from workers.core.storage import content_key, write_bytes
 from workers.engine.calibration import calibrated
 from workers.engine.client import Engine
 from workers.engine.session import Calibration, EngineInfo, EngineSession
@@ -52,34 +52,47 @@ class ResultCache:
         self._warned = False
 
     def get(self, frame: Frame) -> Prediction | None:
-        result = self.result(frame.ref)
+        result = self._load(self._path(frame.ref, frame.key))
         if result is not None and self._actual is None:
-            with suppress(OSError, ValueError, TypeError):
-                self._actual = RuntimeInfo(
-                    **json.loads((self._folder / "actual.json").read_bytes())
-                )
+            self._actual = self._stored_actual()
         if result is None or self._actual is None:
             return None
         return Prediction(frame, result, self._actual, None)
 
     def result(self, ref: FrameRef) -> Result | None:
-        try:
-            return load_result(self._path(ref), self._types)
-        except NewerFormatError:
-            return None
+        """Without decoding. Raises InputError if the frame's image is gone or has changed."""
+        from workers.media.keys import frame_key
+
+        return self._load(self._path(ref, frame_key(ref)))
 
     def put(self, prediction: Prediction) -> None:
+        frame = prediction.frame
         try:
-            save_result(self._path(prediction.frame.ref), prediction.result, durable=False)
-            if self._actual != prediction.actual or not (self._folder / "actual.json").exists():
-                write_json(self._folder / "actual.json", asdict(prediction.actual))
-                self._actual = prediction.actual
+            save_result(self._path(frame.ref, frame.key), prediction.result, durable=False)
+            if self._stored_actual() != prediction.actual:
+                text = json.dumps(asdict(prediction.actual))
+                write_bytes(self._folder / "actual.json", text.encode(), durable=False)
+            self._actual = prediction.actual
         except StorageError as error:
             if not self._warned:
                 self._warned = True
                 report(Notice(f"Results are not being cached. {error}"))
 
-    def _path(self, ref: FrameRef) -> Path:
+    def _stored_actual(self) -> RuntimeInfo | None:
+        try:
+            return RuntimeInfo(**json.loads((self._folder / "actual.json").read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def _load(self, path: Path) -> Result | None:
+        try:
+            return load_result(path, self._types)
+        except NewerFormatError:
+            return None
+
+    def _path(self, ref: FrameRef, key: str) -> Path:
+        if key:
+            return self._folder / key[:2] / f"{key}.npz"
         return self._folder / content_key(ref.source.fingerprint) / f"{ref.index}.npz"
 
 

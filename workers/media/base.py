@@ -23,11 +23,9 @@ class Reader(Closing, ABC):
     def __init__(self, source: Source) -> None:
         self.source = source
 
+    @abstractmethod
     def frame(self, index: int) -> Frame:
         """Raises InputError if there is no such frame, or it cannot be read."""
-        index = checked_index(self.source, index)
-        time = None if self.times is None else float(self.times[index])
-        return Frame(FrameRef(self.source, index), self._pixels(index), time, self.file(index))
 
     def frames(self, indices: Iterable[int]) -> Iterator[Frame | UnreadableFrame]:
         """One item for each index. Ascending indices are the quickest."""
@@ -38,7 +36,7 @@ class Reader(Closing, ABC):
                 yield UnreadableFrame(FrameRef(self.source, int(index)), error.message)
 
     def file(self, index: int) -> str | None:
-        """An image's path relative to the opened folder; None for video."""
+        """`Frame.file`, without decoding."""
         return None
 
     def preview(self, index: int, at_least: int) -> Pixels:
@@ -48,9 +46,6 @@ class Reader(Closing, ABC):
     @abstractmethod
     def check(self, index: int) -> None:
         """Raise InputError if that frame's file is gone or has changed."""
-
-    @abstractmethod
-    def _pixels(self, index: int) -> Pixels: ...
 
 
 def checked_index(source: Source, index: int) -> int:

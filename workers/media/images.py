@@ -1,4 +1,4 @@
-"""Still images, as upright 8-bit RGB."""
+"""Still images and their pages, as upright 8-bit RGB."""
 
 from __future__ import annotations
 
@@ -12,17 +12,25 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from workers.core.frames import Pixels
-from workers.core.storage import write_bytes
+from workers.core.frames import Levels, Pixels
+from workers.core.storage import Closing, write_bytes
+from workers.media import levels as grey
 from workers.media.files import UnreadableError, cause, reading, stamp
+from workers.media.kinds import HEAD_BYTES, ffmpeg_image_codec, is_heif
 
 MAX_PIXELS = 1 << 27  # 134 million: four times 8K
 MAX_IMAGE_BYTES = 1 << 30
+MAX_PAGES = 100_000
 
 # Pillow would otherwise try every format that it knows, and some of those start other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "GIF")
-_RAW_SIGNATURES = (b"BM", b"II", b"MM", b"P")  # BMP, TIFF, PPM
-_SIGNATURES = (b"\xff\xd8", b"\x89PNG", b"RIFF", b"GIF", *_RAW_SIGNATURES)
+_FORMATS = (
+    *("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "GIF", "JPEG2000", "QOI", "PSD"),
+    *("DDS", "PCX", "DCX", "SGI", "SUN", "ICO", "ICNS", "BLP", "XBM", "XPM"),
+)
+_UNSIGNED = {".tga": "TGA", ".dib": "DIB"}  # any bytes might pass for these
+# Not PSD, whose frames are layers, nor a .jpg, whose further pictures are previews and gain maps.
+_PAGED = ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "DCX")
+_PREVIEW_OR_MASK = 0b101  # in a TIFF's NewSubfileType
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -37,8 +45,12 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MA
 
 
 def read_image(path: Path) -> Pixels:
-    with open_image_file(path) as file:
-        return decode_image(file, path)
+    """The file's first picture."""
+    with open_image(path) as image:
+        if not (bits := image.bits(0)):
+            return image.decode(0)
+        levels = grey.stored_for_image(path) or grey.covering([image.value_range(0)], bits)
+        return image.decode(0, levels)
 
 
 def write_png(path: Path, pixels: Pixels) -> None:
@@ -52,14 +64,6 @@ def check_pixels(path: Path, width: int, height: int) -> None:
         raise UnreadableError(path, f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def starts_like_an_image(head: bytes) -> bool:
-    return head.startswith(_SIGNATURES) or head[4:8] == b"ftyp"
-
-
-def may_be_uncompressed(head: bytes) -> bool:
-    return head.startswith(_RAW_SIGNATURES)
-
-
 @contextmanager
 def open_image_file(path: Path) -> Iterator[BinaryIO]:
     size = stamp(path)[0]
@@ -71,32 +75,114 @@ def open_image_file(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height as displayed."""
-    with open_image_file(path) as file, _opened(file, path) as image:
-        if image.format == "TIFF":
-            image.load()  # Pillow turns these itself
-        width, height = image.size
-        return (height, width) if _orientation(image) >= 5 else (width, height)
+@contextmanager
+def open_image(path: Path) -> Iterator[ImageFile]:
+    with open_image_file(path) as file, ImageFile(file, path) as image:
+        yield image
 
 
-def decode_image(file: BinaryIO, path: Path, at_least: int | None = None) -> Pixels:
-    """`at_least` allows a quicker, smaller picture, whose sides are that long or longer."""
-    with _opened(file, path) as image:
-        if at_least:
-            image.draft(None, (at_least, at_least))
-        image.load()
-        turn = _UPRIGHT.get(_orientation(image))
-        rgb = _to_rgb(image)
-        return np.array(rgb if turn is None else rgb.transpose(turn))
+class ImageFile(Closing):
+    """The pictures in one file, which must stay open meanwhile. Pages count from 0."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._path = path
+        self._places = [0]  # Pillow's number for each page that has been found
+        with _explained(path):
+            self._image = _open(file, path)
+            paged = self._image.format in _PAGED or path.suffix.lower() == ".mpo"
+            self._count = getattr(self._image, "n_frames", 1) if paged else 1
+        if self._count > MAX_PAGES:
+            raise UnreadableError(path, f"it is over the limit of {MAX_PAGES:,} pages")
+
+    def close(self) -> None:
+        self._image.__exit__(None, None, None)  # `close` would close the caller's file too
+
+    def all_bits(self) -> list[int]:
+        """`bits` for each page. A TIFF that breaks off ends with a page that cannot be read."""
+        if self._image.format != "TIFF":
+            return [self.bits(0)] * self._count
+        found: list[int] = []
+        try:
+            with _explained(self._path):
+                while self._find(len(found)):
+                    found.append(_bits(self._image))
+        except UnreadableError:
+            found.append(0)
+        return found
+
+    def bits(self, page: int) -> int:
+        """16 or 32 for grey that needs levels to be shown; 0 for any other picture."""
+        with self._at(page) as image:
+            return _bits(image)
+
+    def size(self, page: int) -> tuple[int, int]:
+        """Width and height as displayed."""
+        with self._at(page) as image:
+            if image.format == "TIFF":
+                image.load()  # Pillow turns these itself
+            width, height = image.size
+            return (height, width) if _orientation(image) >= 5 else (width, height)
+
+    def value_range(self, page: int) -> Levels:
+        with self._at(page) as image:
+            return grey.value_range(np.asarray(image, np.float32))
+
+    def decode(self, page: int, levels: Levels | None = None, at_least: int = 0) -> Pixels:
+        """`at_least` allows a quicker, smaller picture, whose sides are that long or longer."""
+        with self._at(page) as image:
+            if at_least and self._count == 1:
+                image.draft(None, (at_least, at_least))
+            image.load()
+            turn = _UPRIGHT.get(_orientation(image))
+            rgb = _to_rgb(image, levels)
+            return np.array(rgb if turn is None else rgb.transpose(turn))
+
+    @contextmanager
+    def _at(self, page: int) -> Iterator[Image.Image]:
+        with _explained(self._path):
+            if self._image.format == "TIFF":
+                if not self._find(page):
+                    raise UnreadableError(self._path, f"it has no page {page}")
+            elif self._count > 1:
+                self._image.seek(page)
+            check_pixels(self._path, *self._image.size)
+            yield self._image
+
+    def _find(self, page: int) -> bool:
+        """Move to a page of a TIFF, past previews and masks. False if it has fewer."""
+        place = self._places[-1]
+        while len(self._places) <= page:
+            place += 1
+            try:
+                self._image.seek(place)
+            except EOFError:
+                return False
+            if not self._image.getexif().get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK:
+                self._places.append(place)
+        self._image.seek(self._places[page])
+        return True
+
+
+def _open(file: BinaryIO, path: Path) -> Image.Image:
+    file.seek(0)
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    if codec := ffmpeg_image_codec(head):
+        from workers.media.video.stills import decode_still  # FFmpeg is slow to load
+
+        return decode_still(file.read(), codec)
+    if is_heif(head):
+        from pillow_heif import HeifImageFile
+
+        return HeifImageFile(file)
+    unsigned = _UNSIGNED.get(path.suffix.lower())
+    return Image.open(file, formats=(*_FORMATS, unsigned) if unsigned else _FORMATS)
 
 
 @contextmanager
-def _opened(file: BinaryIO, path: Path) -> Iterator[Image.Image]:
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with Image.open(file, formats=_FORMATS) as image:
-            check_pixels(path, *image.size)
-            yield image
+        yield
     except UnreadableError:
         raise
     except Image.DecompressionBombError as error:
@@ -115,14 +201,24 @@ def _orientation(image: Image.Image) -> int:
     return int(value) if value in _UPRIGHT else 1
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # `convert` would clip these to white
-        levels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-        if image.mode == "F":
-            white = 1.0 if levels.max() <= 1 else max(255.0, float(levels.max()))
-        else:
-            white = max(65535.0, float(levels.max()))
-        image = Image.fromarray((levels.clip(0) * (255 / white)).round().astype(np.uint8))
+def _bits(image: Image.Image) -> int:
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return 16
+    return 32 if image.mode in ("I", "F") else 0
+
+
+def _to_rgb(image: Image.Image, levels: Levels | None) -> Image.Image:
+    if _bits(image):  # `convert` would clip these to white
+        values = np.asarray(image, np.float32)
+        image = Image.fromarray(grey.to_bytes(values, levels or _own_levels(values, image.mode)))
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _own_levels(values: grey.Values, mode: str) -> Levels:
+    """The first release's scale, by which the frames that it stored are still shown."""
+    greatest = float(values.max(initial=0, where=np.isfinite(values)))
+    if mode == "F":
+        return 0.0, 1.0 if greatest <= 1 else max(255.0, greatest)
+    return 0.0, max(65535.0, greatest)

@@ -20,9 +20,9 @@ from workers.core.frames import (
     UnreadableFrame,
 )
 from workers.core.text import csv_cell
-from workers.media import sources
+from workers.media import kinds, sources
 from workers.media.base import TIME_TOLERANCE, checked_index
-from workers.media.names import kind_of
+from workers.media.files import UnreadableError, stamp
 from workers.media.readers import open_reader
 from workers.media.scan import absolute, scan_all
 from workers.media.tables import read_frame_list
@@ -35,7 +35,10 @@ def open_source(path: Path) -> Source:
     path = absolute(path)
     if os.path.isdir(path):
         return sources.describe_folder(path, ".")
-    describe = sources.describe_image if kind_of(path.name) == "image" else sources.describe_video
+    stamp(path)  # says so if it is not there
+    if (kind := kinds.kind_at(path)) == "unsupported":
+        raise UnreadableError(path, kinds.why_not(path.name))
+    describe = sources.describe_image if kind == "image" else sources.describe_video
     return describe(path.parent, path.name)
 
 

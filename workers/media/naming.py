@@ -6,6 +6,7 @@ import re
 from pathlib import PurePosixPath
 
 from workers.core.frames import Frame
+from workers.media.names import split_page
 
 _FRAME_NUMBER = re.compile(r"_[0-9]{6,}$")
 
@@ -15,15 +16,22 @@ def video_frame_stem(source: str, index: int) -> str:
 
 
 def frame_stem(frame: Frame) -> str:
-    """`day/a` for the image `day/a.jpg`; `day/clip_000012` for frame 12 of `day/clip.mp4`."""
+    """`day/a` for the image `day/a.jpg`; `day/clip_000012` for frame 12 of `day/clip.mp4`.
+
+    Past its first page, a file is numbered as a video is.
+    """
     if frame.file is not None:
-        return _without_suffix(frame.file)
+        file, page = split_page(frame.file)
+        return video_frame_stem(file, page) if page else _without_suffix(file)
     return video_frame_stem(frame.ref.source.path, frame.ref.index)
 
 
 def full_name(frame: Frame) -> str:
     """The stem with the file's suffix left in: `day/a.jpg`, or `day/clip.mp4_000012`."""
-    return frame.file or f"{frame.ref.source.path}_{frame.ref.index:06}"
+    if frame.file is None:
+        return f"{frame.ref.source.path}_{frame.ref.index:06}"
+    file, page = split_page(frame.file)
+    return f"{file}_{page:06}" if page else file
 
 
 class OutputNames:

@@ -12,7 +12,7 @@ from PIL import Image
 from workers.core.errors import UsageError
 from workers.core.frames import Frame, FrameSet, Pixels, count_frames
 from workers.core.storage import atomic_path
-from workers.media.names import kind_of
+from workers.media.kinds import kind_at
 from workers.media.naming import OutputNames
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
@@ -32,7 +32,7 @@ def save_picture(path: Path, pixels: Pixels) -> None:
 def protect_frames(path: Path, sets: Sequence[FrameSet], suffix: str = ".png") -> None:
     """Refuse a file that is footage, and a folder where files named after frames would be."""
     target = path.resolve()
-    is_image = kind_of(target.name) == "image" and target.is_file()
+    is_image = kind_at(target) == "image" and target.is_file()
     for source in {frames.source for frames in sets}:
         location, is_folder = source.location.resolve(), source.kind == "frames"
         is_footage = target == location or (is_folder and is_image and target.parent == location)

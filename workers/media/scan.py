@@ -12,9 +12,10 @@ from workers.core.errors import InputError
 from workers.core.frames import Skipped, Source
 from workers.core.paths import cache_dir, data_dir
 from workers.core.progress import check_cancelled
-from workers.media import folders, sources
+from workers.media import kinds, sources
 from workers.media.files import UnreadableError, cause, reading, stamp
-from workers.media.names import is_clutter, kind_of, natural_key, path_key
+from workers.media.listing import is_image
+from workers.media.names import is_clutter, natural_key, path_key
 
 _SLOW_BYTES = 256 << 20
 
@@ -76,7 +77,7 @@ def _is_slow(video: Path) -> bool:
 
 
 def _walk(root: Path) -> Iterator[str | tuple[str, list[str]] | Skipped]:
-    """Videos, folders with their images, and what cannot be entered."""
+    """Videos, folders with their images, and what cannot be entered or read."""
     real_root = Path(os.path.realpath(root))
     ours = {Path(os.path.realpath(folder)) for folder in (cache_dir(), data_dir())} - {real_root}
     entered: set[Path] = set()
@@ -85,8 +86,10 @@ def _walk(root: Path) -> Iterator[str | tuple[str, list[str]] | Skipped]:
         path, entry = pending.pop()
         try:
             if entry is not None and not entry.is_dir():
-                if kind_of(entry.name) == "video":
+                if (kind := kinds.kind_at(entry)) == "video":
                     yield path
+                elif kind == "unsupported":
+                    yield Skipped(path, kinds.why_not(entry.name))
                 elif entry.is_symlink() and "." not in entry.name:
                     entry.stat()  # reports a link to a disk that is not there
                 continue
@@ -119,10 +122,11 @@ def _walk(root: Path) -> Iterator[str | tuple[str, list[str]] | Skipped]:
             yield Skipped(path, error.reason)
             continue
         entries.sort(key=lambda item: natural_key(item.name))
-        if names := [item.name for item in entries if folders.is_image(item)]:
+        if names := [item.name for item in entries if is_image(item)]:
             yield path, names
+        images = set(names)
         prefix = "" if entry is None else f"{path}/"
-        pending += [(prefix + e.name, e) for e in reversed(entries) if not folders.is_image(e)]
+        pending += [(prefix + e.name, e) for e in reversed(entries) if e.name not in images]
 
 
 def _is_hidden(path: Path) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from PIL import Image
 from workers.core.frames import FrameRef, Pixels
 from workers.media import cache
 from workers.media.files import SourceChangedError
+from workers.media.keys import frame_key
 from workers.media.readers import open_reader
 from workers.media.sources import video_fingerprint
 
@@ -21,17 +22,13 @@ _WIDEST = 8  # times the height
 def thumbnail(ref: FrameRef, height: int) -> Pixels:
     """The frame at that height."""
     source = ref.source
-    entry = cache.entry("thumbnails", f"{source.fingerprint}-{ref.index}-{height}.jpg")
-    with ExitStack() as stack:
-        reader = None if source.kind == "video" else stack.enter_context(open_reader(source))
-        if reader is not None:
-            reader.check(ref.index)
-        elif video_fingerprint(source.location) != source.fingerprint:
-            raise SourceChangedError(source.location)
-
-        with suppress(OSError, SyntaxError):
-            return _decode(entry)
-        reader = reader or stack.enter_context(open_reader(source))
+    if source.kind == "video" and video_fingerprint(source.location) != source.fingerprint:
+        raise SourceChangedError(source.location)
+    key = frame_key(ref) or f"{source.fingerprint}-{ref.index}"
+    entry = cache.entry("thumbnails", f"{key}-{height}.jpg")
+    with suppress(OSError, SyntaxError):
+        return _decode(entry)
+    with open_reader(source) as reader:
         image = Image.fromarray(reader.preview(ref.index, height))
 
     width = min(max(round(image.width * height / image.height), 1), _WIDEST * height)

@@ -18,7 +18,8 @@ from workers.media.images import MAX_PIXELS, check_pixels
 # Playlists are left out: they would make FFmpeg open other files, or the network.
 _DEMUXERS = (
     "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv,live_flv,ogg,mxf,gif,h264,hevc,m4v,h263,vc1,"
-    "mjpeg,jpeg_pipe,dv,ivf,obu,av1,yuv4mpegpipe,nut,rm,dhav,mp3,aac,wav,flac"
+    "mjpeg,jpeg_pipe,dv,ivf,obu,av1,yuv4mpegpipe,nut,rm,dhav,mp3,aac,wav,flac,h261,vvc,wtv,gxf,"
+    "nsv,dnxhd,ser,cine,ifv,bink,flic,mpjpeg"
 )
 _NOT_THE_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails
 _MAX_THREADS = 8

@@ -8,8 +8,8 @@ import av
 import numpy as np
 
 from workers.core.errors import InputError
-from workers.core.frames import Frame, Pixels, Source, UnreadableFrame
-from workers.media.base import Reader
+from workers.core.frames import Frame, FrameRef, Pixels, Source, UnreadableFrame
+from workers.media.base import Reader, checked_index
 from workers.media.files import SourceChangedError, Stamp, UnreadableError, cause, stamp
 from workers.media.sources import video_fingerprint
 from workers.media.video.decoder import Decoder, Wanted
@@ -34,6 +34,12 @@ class VideoReader(Reader):
 
     def close(self) -> None:
         self._decoder.close()
+
+    def frame(self, index: int) -> Frame:
+        index = checked_index(self.source, index)
+        assert self.times is not None
+        time = float(self.times[index])
+        return Frame(FrameRef(self.source, index), self._pixels(index), time, None)
 
     def frames(self, indices: Iterable[int]) -> Iterator[Frame | UnreadableFrame]:
         order = np.fromiter(indices, np.int64)

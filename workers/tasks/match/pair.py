@@ -68,7 +68,7 @@ class PairMatcher:
         return Matched(a, b, counts, matches, geometry, paired.actual, timing)
 
     def _all_matches(self, first: Prediction, second: Prediction) -> Prediction:
-        pair = replace(first.frame, ref=_as_one(first.frame.ref, second.frame.ref))
+        pair = replace(first.frame, key=content_key(_content(first.frame), _content(second.frame)))
         if (cached := self._cache.get(pair)) is not None:
             return cached
         reply = self._engine.send(
@@ -79,7 +79,5 @@ class PairMatcher:
         return computed
 
 
-def _as_one(a: FrameRef, b: FrameRef) -> FrameRef:
-    """A pair's name in the result cache, which files things by frame."""
-    both = replace(a.source, fingerprint=content_key(a.source.fingerprint, b.source.fingerprint))
-    return FrameRef(both, a.index * b.source.frames + b.index)
+def _content(frame: Frame) -> object:
+    return frame.key or (frame.ref.source.fingerprint, frame.ref.index)
