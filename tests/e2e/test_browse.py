@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QApplication, QGraphicsRectItem, QWidget
@@ -49,6 +50,28 @@ def test_a_dropped_folder_is_listed_and_a_click_opens_a_source(app, footage):
     assert library.list.currentIndex().row() == 1
     app.type("still", library.filter)
     assert [r.path for r in library.model.rows] == ["stills"]
+
+
+def test_the_library_shows_and_sets_the_levels_of_thermal_images(app, footage):
+    counts = [np.full((8, 8), 3100, np.uint16) for _ in range(2)]
+    counts[0][4:], counts[1][4:] = 3000, 3510
+    write_images(footage / "thermal", counts)
+    levels = app.open(footage).panel("library").levels
+    assert not levels.isVisible()
+    assert app.go("thermal", 1).pixels[0, 0, 0] == 50
+    assert (levels.black.text(), levels.white.text()) == ("3000", "3510")
+    for typed, problem in (("warm", "two numbers"), ("2000", "black first")):
+        levels.white.selectAll()
+        app.type(typed, levels.white)
+        app.keys("Return")
+        app.wait(lambda problem=problem: problem in levels.problem.text(), 20)
+    levels.white.selectAll()
+    app.type("3255", levels.white)
+    app.keys("Return")
+    app.wait(lambda: app.selection.frame.pixels[0, 0, 0] == 100, 20)
+    assert app.selection.position.index == 1 and app.selection.holds(app.selection.source)
+    app.click(levels.auto)
+    app.wait(lambda: levels.white.text() == "3510", 20)
 
 
 def test_keys_and_typed_places_move_to_exact_frames(app, footage):

@@ -9,7 +9,8 @@ from workers.core.progress import Notice, Progress, listening
 from workers.core.specs import EngineSpec, ModelInfo, RuntimeInfo, Timing
 from workers.engine.predict import Prediction, Predictor
 from workers.engine.session import EngineInfo, Reply
-from workers.media.inputs import resolve_input
+from workers.media.inputs import parse_frame, read_frame, resolve_input
+from workers.media.sources import set_levels
 from workers.tasks.embed.result import Embedding
 
 ACTUAL = RuntimeInfo("fake", "1", "cpu", "fp32", "abc")
@@ -66,7 +67,8 @@ def test_bad_frames_are_named_and_the_rest_keep_their_own_results(folder):
 
 def test_cached_results_say_what_ran_and_damaged_ones_are_made_again(folder, home):
     wanted = results(events(Brightness(), folder))
-    next(home.rglob("4.npz")).write_bytes(b"damaged")
+    key = read_frame(parse_frame(str(folder / "4.png"))).key
+    next(home.rglob(f"{key}.npz")).write_bytes(b"damaged")
     engine = Brightness()
     seen = [event for event in events(engine, folder) if isinstance(event, Prediction)]
     assert engine.batches == [[4]] and results(seen) == wanted
@@ -81,6 +83,27 @@ def test_nothing_stale_comes_from_the_cache(folder, change):
     engine, changes = Brightness(), {"engine": {"key": "new"}, "settings": {"prompt": "cat"}}
     found = results(events(engine, folder, **changes.get(change, {})))
     assert engine.batches and found["0.png"] == (99 if change == "file" else 0)
+
+
+def test_adding_renaming_or_changing_an_image_costs_at_most_that_image(folder):
+    wanted = results(events(Brightness(), folder))
+    (folder / "moved").mkdir()
+    (folder / "2.png").rename(folder / "moved" / "z.png")
+    Image.new("RGB", (8, 8), (50, 0, 0)).save(folder / "0 new.png")
+    Image.new("RGB", (9, 9), (60, 0, 0)).save(folder / "5.png")
+    wanted |= {"moved/z.png": wanted.pop("2.png"), "0 new.png": 50, "5.png": 60}
+    engine = Brightness()
+    assert results(events(engine, folder)) == wanted
+    assert engine.batches == [[50], [60]]
+
+
+def test_other_levels_give_other_results(folder):
+    Image.fromarray(np.array([[3100, 3000, 3200]], np.uint16)).save(folder / "heat.png")
+    assert results(events(Brightness(), folder))["heat.png"] in (127, 128)
+    set_levels(resolve_input(folder)[0][0].source, (3000, 3255))
+    engine = Brightness()
+    assert results(events(engine, folder))["heat.png"] == 100
+    assert engine.batches == [[100]]
 
 
 def test_a_cache_that_cannot_be_written_is_mentioned_once(folder, home):

@@ -20,7 +20,7 @@ from tests.support import SHARED
 from tests.support.media import number_of, numbered, write_images, write_video
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame, FrameRef, Sampling, UnreadableFrame
-from workers.media import files, folders
+from workers.media import files, listing
 from workers.media import scan as scanning
 from workers.media.images import read_image
 from workers.media.inputs import (
@@ -226,7 +226,7 @@ def test_a_sampled_digest_covers_both_ends(size, at):
 
 @pytest.mark.parametrize("suffix", ["bmp", "tif", "ppm", "png"])
 def test_one_retouched_pixel_in_a_large_folder_is_noticed(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(folders, "_FOLDER_BUDGET", 0)
+    monkeypatch.setattr(listing, "_FOLDER_BUDGET", 0)
     path, pixels = tmp_path / f"a.{suffix}", np.zeros((200, 200, 3), np.uint8)
     Image.fromarray(pixels).save(path, compress_level=0)
     size, ref = path.stat().st_size, FrameRef(open_source(tmp_path), 0)
@@ -270,7 +270,7 @@ def test_images_stay_tied_to_their_files(tmp_path):
     (tmp_path / "frame_1.png").unlink()
     Image.fromarray(numbered(9)).save(tmp_path / "frame_2.png")
     Image.fromarray(numbered(9)).save(tmp_path / "a.png")
-    folders._listing_of.cache_clear()  # as in another process
+    listing.listing_of.cache_clear()  # as in another process
     found = list(read_frames([frames]))
     assert numbers(found) == [0, None, None, 3]
     assert isinstance(found[2], UnreadableFrame) and "changed" in found[2].reason

@@ -1,4 +1,4 @@
-"""`ls` and `frame`."""
+"""`ls`, `levels` and `frame`."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from workers.core.frames import FrameRef, Source, count_frames
 from workers.core.text import clock
 from workers.media.base import checked_index
 from workers.media.inputs import frame_sets, open_source
-from workers.media.scan import scan_all
+from workers.media.levels import as_text
+from workers.media.scan import refresh, scan_all
+from workers.media.sources import levels_of, set_levels
 from workers.search.export import save_frames
 
 app = typer.Typer()
-
-_KEYS = ("path", "kind", "frames", "width", "height", "duration", "fingerprint", "warning")
 
 
 @app.command("ls")
@@ -30,7 +30,7 @@ def list_sources(folder: Path, as_json: Json = False) -> None:
     with Reporter():
         sources, skipped = ([open_source(folder)], []) if folder.is_file() else scan_all(folder)
     if as_json:
-        rows = [{key: getattr(source, key) for key in _KEYS} for source in sources]
+        rows = [{k: v for k, v in asdict(s).items() if k != "root"} for s in sources]
         print_json({"sources": rows, "skipped": [asdict(item) for item in skipped]})
         return
     if sources:
@@ -39,6 +39,35 @@ def list_sources(folder: Path, as_json: Json = False) -> None:
         say(f"No videos or images in {folder}.")
     for item in skipped:
         say(f"Skipped {item.path}: {item.reason}.")
+
+
+@app.command()
+def levels(
+    source: Annotated[Path, typer.Argument(help="A frame folder, or one image file.")],
+    black: Annotated[float | None, typer.Option(help="The value to show as black.")] = None,
+    white: Annotated[float | None, typer.Option(help="The value to show as white.")] = None,
+    auto: Annotated[bool, typer.Option("--auto", help="Measure the images again.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show or set the scale of SOURCE's 16-bit and floating-point grey images.
+
+    Models see what is shown, so other levels give other results.
+    """
+    is_given = black is not None or white is not None
+    if auto and is_given:
+        raise UsageError("Give either --auto, or --black and --white.")
+    with Reporter():
+        opened = open_source(source)
+        if auto or is_given:
+            old = levels_of(opened)
+            given = old[0] if black is None else black, old[1] if white is None else white
+            set_levels(opened, None if auto else given)
+            opened = refresh(opened)
+        now = levels_of(opened)
+    if as_json:
+        print_json({"black": now[0], "white": now[1], "warning": opened.warning})
+    else:
+        say(f"{opened.name}: {_note(opened)}.")
 
 
 @app.command()
@@ -79,4 +108,9 @@ def frame(
 def _row(source: Source) -> tuple[object, ...]:
     length = clock(source.duration) if source.kind == "video" else ""
     size = f"{source.width}x{source.height}"
-    return source.path, source.kind, f"{source.frames:,}", size, length, source.warning
+    return source.path, source.kind, f"{source.frames:,}", size, length, _note(source)
+
+
+def _note(source: Source) -> str:
+    scale = source.levels and f"Levels {as_text(source.levels)}"
+    return "; ".join(note for note in (scale, source.warning) if note)

@@ -16,6 +16,7 @@ from workers.tasks import task_commands
 COMMANDS = {
     "ls": (".library", "List the videos and frame folders in a folder"),
     "frame": (".library", "Save exact frames as PNG"),
+    "levels": (".library", "Show or set the scale of thermal and depth images"),
     "index": (".search", "Embed a folder's frames, so that it can be searched"),
     "search": (".search", "Find frames by text or by image"),
     "map": (".collection", "Project an index to 2-D; list near-duplicates and outliers"),

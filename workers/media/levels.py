@@ -58,10 +58,10 @@ def covering(ranges: Sequence[Levels], bits: int) -> Levels:
 
 def to_bytes(values: Values, levels: Levels) -> NDArray[np.uint8]:
     black, white = levels
-    scaled = (np.where(np.isfinite(values), values, black).clip(black, white) - black) * (
-        255 / (white - black)
-    )
-    return np.asarray(scaled.round(), np.uint8)
+    # The first release scaled from 0 in single precision, and what it made must stay the same.
+    exact = values if black == 0 and 1 <= white < 1e38 else values.astype(np.float64)
+    inside = np.where(np.isfinite(exact), exact, black).clip(black, white)
+    return np.asarray(((inside - black) * (255 / (white - black))).round(), np.uint8)
 
 
 def stored(owner: Path | str) -> Levels | None:

@@ -90,15 +90,20 @@ def describe_image(root: Path, path: str) -> Source:
     return Source(root, path, "image", len(bits), *size, 0.0, fingerprint, warning, levels)
 
 
-def set_levels(source: Source, levels: Levels | None) -> None:
-    """Fix the source's black and white; with None, at what its images hold now."""
+def levels_of(source: Source) -> Levels:
     if source.levels is None:
         raise UsageError(f"{source.location} holds no 16-bit or floating-point grey image.")
+    return source.levels
+
+
+def set_levels(source: Source, levels: Levels | None) -> None:
+    """Fix the source's black and white; with None, at what its images hold now."""
+    old = levels_of(source)
     if levels is None:
         folder = listings.folder_of(source)
         plain, bits = listings.list_images(folder, listings.listing_of(source).files)
         ranges = [*_value_ranges(folder, plain, bits).values()]
-        levels = grey.covering(ranges, max(bits)) if ranges else source.levels
+        levels = grey.covering(ranges, max(bits)) if ranges else old
     grey.store(source.location, grey.checked(*levels))
 
 

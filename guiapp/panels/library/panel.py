@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableView
 
 from guiapp import theme
 from guiapp.panel import Panel
+from guiapp.panels.library.levels import LevelsEditor
 from guiapp.panels.library.rows import Offline, Row, RowPainter, Rows
 from guiapp.widgets.controls import ElidedLabel, column, set_role
 from guiapp.widgets.messages import EmptyState
@@ -29,7 +30,9 @@ class LibraryPanel(Panel):
         self.empty = EmptyState("folder-multiple-image", "")
         self.summary = ElidedLabel(role="muted")
         self.summary.setContentsMargins(4, 0, 0, 0)
-        self.setLayout(column(self.filter, self.list, self.empty, self.summary, margin=8, gap=6))
+        self.levels = LevelsEditor(workspace, self.make_worker("levels"))
+        parts = self.filter, self.list, self.empty, self.levels, self.summary
+        self.setLayout(column(*parts, margin=8, gap=6))
         self.filter.textChanged.connect(self._refresh)
         self.selection.sources_changed.connect(self._refresh)
         self.selection.source_changed.connect(self._follow_source)

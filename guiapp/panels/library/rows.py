@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QRect, QRectF, Qt
-from PySide6.QtGui import QPainter
+from PySide6.QtGui import QFontMetrics, QPainter
 from PySide6.QtWidgets import QStyle, QStyledItemDelegate
 
 from guiapp import theme
 from guiapp.widgets.controls import plain_tip
+from guiapp.widgets.eliding import shortened
 from guiapp.widgets.thumbnail_grid import Index
 from guiapp.workspace import Workspace
 from workers.core.frames import FrameRef, Skipped, Source
@@ -33,6 +34,14 @@ def length(source: Source) -> str:
     if source.kind != "video":
         return counted(source.frames, "image")
     return f"{clock(source.duration)[:-3]} · {counted(source.frames, 'frame')}"
+
+
+def _fitted_name(metrics: QFontMetrics, path: str, width: float) -> str:
+    """Folders give way, the outermost first, before the source's own name does."""
+    parts = path.split("/")
+    shorter = ["/".join(["…", *parts[start:]]) for start in range(1, len(parts))]
+    fitting = (text for text in (path, *shorter) if metrics.horizontalAdvance(text) <= int(width))
+    return next(fitting, None) or shortened(metrics, parts[-1], int(width))
 
 
 class Rows(QAbstractTableModel):
@@ -103,13 +112,14 @@ class RowPainter(QStyledItemDelegate):
 
         line = QRectF(picture.right() + 9, 0, cell.right() - picture.right() - 13, metrics.height())
         line.moveTop(cell.center().y() - 1.5 * metrics.height() - 1)
+        is_source = isinstance(row, Source)
         name = row.name if isinstance(row, Source) else row.path
         detail = length(row) if isinstance(row, Source) else getattr(row, "reason", "Not there now")
         state, tint = self._rows.state(row)
-        for text, colour, elide in (
-            (name, "text" if isinstance(row, Source) else "muted", Qt.TextElideMode.ElideMiddle),
-            (detail, "muted", Qt.TextElideMode.ElideRight),
-            (state, "muted", Qt.TextElideMode.ElideRight),
+        for text, colour in (
+            (_fitted_name(metrics, name, line.width()), "text" if is_source else "muted"),
+            (detail, "muted"),
+            (state, "muted"),
         ):
             if text is state and state:
                 painter.setPen(Qt.PenStyle.NoPen)
@@ -117,7 +127,7 @@ class RowPainter(QStyledItemDelegate):
                 painter.drawEllipse(QRectF(line.left(), line.center().y() - 3, 6, 6))
                 line.setLeft(line.left() + 11)
             painter.setPen(theme.colour(colour))
-            fitted = metrics.elidedText(text, elide, int(line.width()))
+            fitted = metrics.elidedText(text, Qt.TextElideMode.ElideRight, int(line.width()))
             painter.drawText(line, Qt.TextFlag.TextSingleLine, fitted)
             line.translate(0, metrics.height() + 1)
         painter.restore()

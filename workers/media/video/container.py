@@ -50,6 +50,24 @@ def open_video(path: Path, file: Any = None) -> tuple[InputContainer, VideoStrea
         raise
 
 
+def _is_still(stream: VideoStream) -> bool:
+    return stream.frames == 1 or stream.codec_context.name in ("mjpeg", "png")
+
+
+def notes_on(container: InputContainer, shown: VideoStream) -> tuple[str, ...]:
+    """What of the file cannot be seen in its frames."""
+    others = [
+        stream
+        for stream in container.streams.video
+        if stream.index != shown.index and not stream.disposition & _NOT_THE_VIDEO
+        if stream.codec_context is not None and stream.width and not _is_still(stream)
+    ]
+    notes = [f"Only one of its {len(others) + 1} video streams is read"] if others else []
+    if (shown.codec_context.pix_fmt or "").startswith("gray16"):
+        notes.append("16-bit grey, shown from 0 to 65535: save it as images to set levels")
+    return tuple(notes)
+
+
 def _main_stream(path: Path, container: InputContainer) -> VideoStream:
     streams = [s for s in container.streams.video if not s.disposition & _NOT_THE_VIDEO]
     if not streams:
@@ -59,8 +77,11 @@ def _main_stream(path: Path, container: InputContainer) -> VideoStream:
         raise UnreadableError(path, "there is no decoder for its video")
 
     def merit(stream: VideoStream) -> tuple[bool, ...]:
-        still = stream.frames == 1 or stream.codec_context.name in ("mjpeg", "png")
-        return stream.width > 0, not still, bool(stream.disposition & Disposition.default)
+        return (
+            stream.width > 0,
+            not _is_still(stream),
+            bool(stream.disposition & Disposition.default),
+        )
 
     stream = max(streams, key=merit)
     check_pixels(path, stream.width, stream.height)

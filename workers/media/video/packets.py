@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from workers.core.progress import Progress, check_cancelled, report
 from workers.media.files import UnreadableError, reading
 from workers.media.video import transport
-from workers.media.video.container import open_video, read_packets
+from workers.media.video.container import notes_on, open_video, read_packets
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -47,6 +47,7 @@ class Packets:
     last_duration: int
     cut_short: bool
     listed: int  # the frames that the container's own index has; 0 without one
+    notes: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -171,6 +172,7 @@ def _list(path: Path, container: InputContainer, stream: VideoStream) -> Packets
         last_duration=duration,
         cut_short=bool(cut_short),
         listed=listed,
+        notes=notes_on(container, stream),
     )
 
 

@@ -137,7 +137,7 @@ def _warning(packets: Packets, order: ordering.Order, hdr: bool) -> str:
         notes.append("Cut short")
     elif len(order.damaged) or (order.packets == LOST).any():
         notes.append("Damaged: some frames cannot be read")
-    return "; ".join(notes)
+    return "; ".join([*notes, *packets.notes])
 
 
 def _pack(table: FrameTable) -> bytes:
