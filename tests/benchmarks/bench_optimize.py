@@ -23,10 +23,13 @@ def run():
     start = time.perf_counter()
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as search,
-        PeakMemory(search.pid) as memory,
+        PeakMemory(search.pid, timed=True) as memory,
     ):
         found = json.loads(search.communicate()[0])
     seconds = time.perf_counter() - start
+    for candidate in found["candidates"]:
+        detail = f"{candidate['agreement']:.3f} on {candidate['frames']} tuning frames"
+        yield Figure(candidate["title"], candidate["speedup"] or 0, detail=detail)
     (best,) = (candidate for candidate in found["candidates"] if candidate["best"])
     fp32_seconds = best["ms"] * best["speedup"] / 1000
     detail = f"{best['title']}, on {found['checked']} held-out frames"

@@ -53,10 +53,14 @@ def side_by_side(*works, rounds=5):
 
 
 class PeakMemory:
-    """The highest summed PSS of a process tree inside the `with` block, in `.bytes`."""
+    """The highest summed PSS of a process tree inside the `with` block, in `.bytes`.
 
-    def __init__(self, pid=None):
+    Reading PSS takes a fifth of a core, so work that is also `timed` gets RSS, which is no lower.
+    """
+
+    def __init__(self, pid=None, *, timed=False):
         self.bytes = 0
+        self._timed = timed
         self._root = psutil.Process(pid)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch)
@@ -73,10 +77,15 @@ class PeakMemory:
         while True:
             with suppress(psutil.Error):
                 tree = [self._root, *self._root.children(recursive=True)]
-                sizes = [process.memory_full_info() for process in tree]
-                self.bytes = max(self.bytes, sum(getattr(s, "pss", s.uss) for s in sizes))
+                self.bytes = max(self.bytes, sum(map(self._size, tree)))
             if self._stop.wait(0.2):
                 return
+
+    def _size(self, process):
+        if self._timed:
+            return process.memory_info().rss
+        size = process.memory_full_info()
+        return getattr(size, "pss", size.uss)
 
 
 class LongestStall:
