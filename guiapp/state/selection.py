@@ -28,6 +28,7 @@ class Scope:
     sources: tuple[Source, ...] = ()  # sampled, within `span` if there is one
     span: tuple[int, int] | None = None
     sampling: Sampling = field(default_factory=Sampling)
+    skipped: tuple[Skipped, ...] = ()  # what it would hold, if that could be read
 
     def frame_sets(self) -> list[FrameSet]:
         """Sampling reads each video's timestamps, so call this inside the job."""
@@ -178,7 +179,7 @@ class Selection(QObject):
         if kind == "picked" and self.picked:
             return Scope(kind, counted(count_frames(self.picked), "picked frame"), self.picked)
         if kind == "folder" and self.folder is not None and self.sources:
-            return Scope(kind, self.folder.name, (), self.sources, None, sampling)
+            return Scope(kind, self.folder.name, (), self.sources, None, sampling, self.skipped)
         return None
 
 

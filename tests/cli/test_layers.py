@@ -93,7 +93,7 @@ def test_an_fp16_overflow_ranks_first_and_is_mended(subject, cli, tmp_path):
     few = ("--tune-on", 3, "--check-on", 3, "--json")
     wish = ("--engine", engine, "--target", 0.95, "--name", "safe")
     mended = cli(*subject.command("mend", subject.footage, *wish, *few)).json
-    assert set(mended["keep_fp32"]) == {"planted", "lower"}
+    assert mended["met"] and set(mended["keep_fp32"]) == {"planted", "lower"}
     assert mended["before"]["agreement"] < 0.9 < mended["after"]["agreement"]
 
 
@@ -141,6 +141,7 @@ def test_a_searched_mix_meets_its_target_and_works_by_name(data, cli, tmp_path):
     mended = cli("mend", "segment", footage, *model, *wish, *few, expect=None).json
     assert mended["trials"][0]["agreement"] < 0.93 <= max(t["agreement"] for t in mended["trials"])
     assert mended["after"]["agreement"] > mended["before"]["agreement"]
+    assert mended["met"] == (mended["after"]["agreement"] >= 0.93)
     chosen = next(t for t in mended["trials"] if t["kept"] == len(mended["keep_fp32"]))
     assert 0 < chosen["kept_work"] < 0.9
     assert chosen["kept"] == min(t["kept"] for t in mended["trials"] if t["enough"])

@@ -11,5 +11,6 @@ def test_mending_int8_detr(cli, data):
     wish = ("--target", 0.96, "--name", "mended", "--json")
     mended = cli("mend", "detect", data / "coco", *engines, *wish, expect=None).json
     print(json.dumps({key: value for key, value in mended.items() if key != "keep_fp32"}, indent=1))
-    assert mended["after"]["agreement"] > max(0.9, mended["before"]["agreement"])
+    assert mended["met"] and mended["apart"], mended["limit"]
+    assert mended["after"]["agreement"] >= 0.96
     assert mended["after"]["actual"] == "onnxruntime int8 (static, mixed with fp32) on CPU"

@@ -59,6 +59,8 @@ def test_an_unreadable_frame_is_named_and_one_frame_is_no_ranking(rankings, tmp_
     assert "frame_3.png" in outcome.err
     assert "2 of the top 2 stay, among 4 frames" in outcome.out
     assert "only one" in rankings(photos / "frame_0.png", "fp32", "--text", "a", expect=2).err
+    copies = write_images(tmp_path / "copies", [*noise(1)] * 2)
+    assert "ranks nothing" in rankings(copies, "fp32", "--text", "a", expect=2).err
 
 
 @pytest.mark.parametrize(

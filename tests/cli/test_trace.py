@@ -1,6 +1,7 @@
 """`trace` on two cards, and with a saved comparison."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -64,12 +65,12 @@ def test_a_trace_takes_a_comparison_s_calibration_and_is_kept_with_it(cli, card,
 
     alone = cli("trace", "tensor", ref, *flags, "--json").json
     assert alone["calibration"] != swept and f"--comparison {name}" in alone["notes"][-1]
-    assert stored.load_trace(entry.folder, 1, [ref]) is None
+    assert stored.load_trace(entry, 1, [ref]) is None
 
     found = cli("trace", "tensor", ref, "--comparison", name, "--json").json
     assert found["calibration"] == swept and not any("omparison" in n for n in found["notes"])
     assert found["agreement"] == pytest.approx(saved.Comparison(entry).values[number, 1])
-    kept = stored.load_trace(entry.folder, 1, [parse_frame(str(ref))])
+    kept = stored.load_trace(entry, 1, [parse_frame(str(ref))])
     assert [node.name for node in kept.ranked()] == [node["name"] for node in found["nodes"]]
 
     for more, problem in ((flags[:2], "its own models"), (("--engine", "openvino"), "It has")):
@@ -79,8 +80,9 @@ def test_a_trace_takes_a_comparison_s_calibration_and_is_kept_with_it(cli, card,
 
 def test_a_stored_trace_of_version_1_opens(card, tmp_path):
     frames = [parse_frame(f"{card.parent / 'frames'}#0")]
-    (path := stored.trace_path(tmp_path, 1, frames)).parent.mkdir()
+    entry = replace(saved.open_entry(SAMPLES / "comparison-v1"), folder=tmp_path)
+    (path := stored.trace_path(entry, 1, frames)).parent.mkdir()
     shutil.copy(SAMPLES / "trace-v1" / "trace.json", path)
-    found = stored.load_trace(tmp_path, 1, frames)
+    found = stored.load_trace(entry, 1, frames)
     assert (found.causes[0].node, found.causes[0].nodes) == ("planted", ("planted", "lower"))
     assert (found.ranked()[0].added, found.agreement) == (float("inf"), None)

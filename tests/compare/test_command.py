@@ -88,12 +88,14 @@ def test_what_fails_is_reported_and_the_rest_finishes(compare, tmp_path):
     footage = colour_folder(tmp_path / "frames", 3)
     sorted(footage.iterdir())[1].write_bytes(b"not a picture")
     (tmp_path / "broken.onnx").write_bytes(b"not a graph")
+    (footage / "bad.mp4").write_bytes(bytes(500))
     three = engines("onnxruntime", f"onnxruntime={tmp_path / 'broken.onnx'}", "onnxruntime")
     summary, page = compare(footage, *three, expect=1)
     _, broken, sound = summary["engines"]
     assert "broken.onnx" in broken["error"] and broken["agreement"] is None
     assert (sound["agreement"], sound["frames"]["judged"], sound["frames"]["failed"]) == (1, 2, 1)
     assert not summary["gate"]["passed"] and "Not everything ran" in page
+    assert [item["path"] for item in summary["skipped"]] == ["bad.mp4"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -115,7 +116,7 @@ def test_a_failed_check_is_learnt_from_and_the_next_is_on_fresh_frames(asking, s
     standing, best = result(asking("onnxruntime", peaks=peaks))
     assert standing.met and best.kept == 0 and "recalibrated" in best.title
     assert any("learnt from those" in note for note in standing.notes)
-    used = {int(n.rpartition("#")[2]) for n in (*best.variant.calibration, *best.variant.tuned_on)}
+    used = {int(Path(n).stem) for n in (*best.variant.calibration, *best.variant.tuned_on)}
     checked_on = set(standing.unused[0].indices.tolist())
     assert second_half[list(used)].any() and not used & checked_on
     assert standing.apart and second_half[list(checked_on)].sum() >= 20

@@ -18,8 +18,9 @@ from workers.compare.optimize.request import MendRequest
 from workers.compare.repair.job import repair
 from workers.compare.repair.trials import Result
 from workers.core.agreement import Agreement
-from workers.core.errors import EngineUnavailableError, StorageError, UsageError
+from workers.core.errors import CancelledError, EngineUnavailableError, StorageError, UsageError
 from workers.core.specs import EngineSpec
+from workers.engine.builder import CompiledGraph
 from workers.engine.evaluator import Evaluation, Evaluator
 from workers.engine.loaded import LoadedEngine
 from workers.graph.repair.sites import QuantizedGraph
@@ -72,6 +73,20 @@ def test_a_shared_scale_is_repaired_and_outlives_its_file(form, tmp_path):
     graph = QuantizedGraph(onnx.load(saved.find_variant("fixed").graph_path))
     assert sum(site.role == "weight" for site in graph.sites.values()) == 5
     assert [value.name for value in graph.model.graph.output] == ["y"]
+
+
+def test_the_reference_runs_once_on_each_tuning_frame(tmp_path, monkeypatch):
+    original, runs = plain_net(tmp_path / "net.onnx"), []
+    file, run = quantized(original), CompiledGraph.run
+
+    def stop(*_):
+        raise CancelledError
+
+    monkeypatch.setattr(CompiledGraph, "run", lambda *given: runs.append(given) or run(*given))
+    monkeypatch.setattr("workers.compare.repair.job.survey", stop)
+    with pytest.raises(CancelledError):
+        mend(original, file)
+    assert len(runs) == 4
 
 
 def test_clipping_is_repaired_in_int8(tmp_path):

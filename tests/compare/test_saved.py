@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 
 from tests.support import REPOSITORY
 from workers.compare import saved
+from workers.compare.gate import Gate
 from workers.compare.plan import Plan
 from workers.compare.report import write_report
-from workers.compare.summary import Gate, summarise, summary_json, worst_frames
+from workers.compare.summary import failures, summarise, summary_json, worst_frames
 from workers.core.errors import NewerFormatError, StorageError
 from workers.core.frames import FrameSet
+from workers.media.listing import listing_of
 
 SAMPLE = REPOSITORY / "tests" / "samples" / "comparison-v1"
 
@@ -34,6 +36,16 @@ def test_version_1_opens(folder, tmp_path):
     assert found.result(1, 1).classes.shape == (48, 64)
     assert other.state.actual.runtime == "onnxruntime"
     assert "No picture" in write_report(found, tmp_path).read_text()
+
+
+def test_version_2_opens():
+    found = saved.open_comparison(
+        shutil.copytree(SAMPLE.with_name("comparison-v2"), saved.comparisons_dir() / "sample")
+    )
+    assert (found.entry.finished, found.unread[:, 1].tolist()) == (True, [False, False, True])
+    assert (worst_frames(found, 1).tolist(), found.badness[1, 1]) == ([2, 1, 0], 1)
+    assert failures(found, Gate())[-1].startswith("Skipped bad.mp4")
+    assert listing_of(found.plan.sources[0]).names == [f"frame_{n}.png" for n in range(3)]
 
 
 @pytest.mark.parametrize("name", [saved.PLAN, saved.STATE])

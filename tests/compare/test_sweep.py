@@ -10,14 +10,15 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.support.comparing import colour_folder, colour_frames
+from tests.support.comparing import colour_folder, colour_frames, finish, until
 from tests.support.media import write_video
 from workers.compare import saved
+from workers.compare.gate import Gate
 from workers.compare.journal import PICTURED
 from workers.compare.plan import Contender, Plan
 from workers.compare.saved import Status
-from workers.compare.summary import Gate, summarise, worst_frames
-from workers.compare.sweep import ResumeRequest, Saved, SweepRequest, resume, sweep
+from workers.compare.summary import failures, summarise, worst_frames
+from workers.compare.sweep import ResumeRequest, SweepRequest, resume, sweep
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
 from workers.media.inputs import resolve_input
@@ -29,14 +30,6 @@ def request(card, footage, *engines):
     specs = map(EngineSpec.parse, ("onnxruntime", *engines))
     contenders = tuple(Contender(model, spec) for spec in specs)
     return SweepRequest(Plan("segment", contenders, tuple(resolve_input(footage)[0])))
-
-
-def finish(events):
-    return saved.open_comparison([e for e in events if isinstance(e, Saved)][-1].folder)
-
-
-def until(events, done):
-    return next(event for event in events if isinstance(event, Saved) and event.done >= done)
 
 
 @pytest.fixture
@@ -69,7 +62,7 @@ def test_a_sweep_finds_the_bad_frames(card, wrong_in_the_dark, nan_in_the_dark, 
     assert (nan.mean, nan.frames["failed"], nan.frames["judged"]) == (1, 13, 27)
     assert "NaN" in found.detail(5, 2)
     assert list(worst_frames(found, 2)[:13]) == dark
-    assert Gate(0.5).failures([wrong, nan]) == [f"{nan.label} failed on 13 of 40 frames."]
+    assert failures(found, Gate(0.5)) == [f"{nan.label} failed on 13 of 40 frames."]
 
     assert all(a[2] <= b[1] for a, b in itertools.pairwise(calls)), "never two at once"
     assert sum(engine is calls[0][0] for engine, *_ in calls) == 41, "one run warms up"
@@ -79,7 +72,7 @@ def test_a_sweep_finds_the_bad_frames(card, wrong_in_the_dark, nan_in_the_dark, 
     assert all(found.result(n, e) for n in worst_frames(found, 1)[:PICTURED] for e in (0, 1))
     assert len(list(found.entry.folder.glob("results/*"))) <= 2 * PICTURED * 3
     source = found.plan.sets[0].source
-    indices, values = saved.frame_agreement([source.fingerprint, "other"])[source.fingerprint]
+    indices, values = saved.frame_agreement([source])[source.fingerprint]
     assert list(indices[values < 0.5]) == dark
 
 
@@ -95,7 +88,7 @@ def test_a_cancelled_sweep_continues(card, wrong_in_the_dark, tmp_path, calls):
     assert set(psutil.Process().children()) <= others
     kept = saved.open_comparison(stopped.folder)
     assert (kept.status[:, 1] == Status.JUDGED).sum() == stopped.done < 40
-    assert "still to run" in Gate().failures(summarise(kept))[0]
+    assert "still to run" in failures(kept, Gate())[0]
 
     with (stopped.folder / saved.JOURNAL).open("ab") as journal:
         journal.write(b'{"sample":39,"ti')
@@ -118,11 +111,11 @@ def test_the_others_finish_when_an_engine_dies(card, tmp_path, calls, victim):
     assert engines[victim].frames["judged"] == done
     assert np.isfinite(found.times[:, 2]).all()
     assert engines[2].frames["judged"] == (40 if victim else done)
-    assert Gate(0.1).failures(engines) and not found.entry.finished
+    assert failures(found, Gate(0.1)) and not found.entry.finished
 
     found = finish(resume(ResumeRequest(found.entry.folder)))
     assert (found.status == Status.JUDGED).all()
-    assert not Gate(1, 1).failures(summarise(found))
+    assert not failures(found, Gate(1, 1))
     assert sum(group.count for group in summarise(found)[2].by_class) == 3 * 40
 
 

@@ -7,6 +7,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.support.media import write_images
+from workers.compare import saved
+from workers.compare.plan import Contender, Plan
+from workers.compare.sweep import Saved
+from workers.core.results import save_result
+from workers.media.inputs import resolve_input
+from workers.tasks.segment.result import Segmentation
 
 CARD = """task = "segment"
 file = "colours.onnx"
@@ -73,3 +79,28 @@ def colour_frames(count: int, dark=()) -> list[np.ndarray]:
 def colour_folder(folder: Path, count: int, dark=()) -> Path:
     write_images(folder, colour_frames(count, dark))
     return folder
+
+
+def mask_plan(folder: Path, masks, damage=lambda footage: None, **more) -> Plan:
+    """Saved outputs stand for both engines, so a sweep of it starts no process.
+
+    `masks` has a pair for each frame of `folder / "footage"`. With None, that engine fails.
+    """
+    damage(write_images(folder / "footage", len(masks), (16, 16)))
+    for side, name in enumerate("ab"):
+        save_result(folder / name / "other.npz", Segmentation(np.zeros((1, 1)), ()), durable=False)
+        for number, pair in enumerate(masks):
+            if pair[side] is not None:
+                mask = Segmentation(pair[side], ("background", "cat", "dog"))
+                save_result(folder / name / f"frame_{number}.png.npz", mask, durable=False)
+    sets, skipped = resolve_input(folder / "footage")
+    contenders = tuple(Contender(outputs=folder / name) for name in "ab")
+    return Plan("segment", contenders, tuple(sets), skipped=tuple(skipped), **more)
+
+
+def finish(events):
+    return saved.open_comparison([e for e in events if isinstance(e, Saved)][-1].folder)
+
+
+def until(events, done):
+    return next(event for event in events if isinstance(event, Saved) and event.done >= done)

@@ -12,12 +12,13 @@ from typing import Annotated, Any
 import typer
 
 from workers.cli import options, sample
-from workers.cli.footage import protect_inputs, read_input
+from workers.cli.footage import list_input, protect_inputs
 from workers.cli.output import Reporter, print_json, print_table, say
 from workers.compare import saved
+from workers.compare.gate import Gate
 from workers.compare.plan import Contender, Plan
 from workers.compare.report import write_report
-from workers.compare.summary import Gate, summarise, summary_json
+from workers.compare.summary import caveats, failures, summarise, summary_json
 from workers.compare.sweep import Event, ResumeRequest, SweepRequest, resume, sweep
 from workers.compare.wording import figure, milliseconds
 from workers.core.agreement import DEFAULT_THRESHOLD, describe_counts
@@ -96,14 +97,16 @@ def compare(
     with Reporter() as reporter:
         protect_inputs([reference], [save_outputs])
         _require_writable(output)
+        sets, skipped = list_input(footage, fps, every, reporter)
         plan = Plan(
             specs[0].task,
             tuple(contenders),
-            read_input(footage, fps, every, reporter),
+            sets,
             settings,
             threshold,
             ground_truth and ground_truth.absolute(),
             save_outputs and save_outputs.absolute(),
+            skipped=skipped,
         )
         folder = _follow(reporter, sweep(SweepRequest(plan, calibration, restart=restart)))
         _conclude(reporter, folder, output, gate, as_json)
@@ -199,7 +202,9 @@ def _conclude(
                 print(f"{engine.label}: {measure} {value:.3f}")
     if page:
         say(f"Wrote {page}")
-    for failure in gate.failures(engines):
+    for note in caveats(comparison, gate):
+        say(note)
+    for failure in failures(comparison, gate):
         reporter.show(Notice(f"FAIL: {failure}", failed=True))
 
 

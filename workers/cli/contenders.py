@@ -10,6 +10,7 @@ from workers.cli.output import say
 from workers.compare.plan import Plan
 from workers.compare.sweep import with_calibration
 from workers.core.frames import FrameSet
+from workers.core.progress import Notice, report
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.client import Engine
 from workers.engine.session import Calibration
@@ -26,6 +27,8 @@ def open_engines(
         if static := [engine for engine in engines if engine.start().needs_calibration]:
             plan = with_calibration(plan, footage)
             say(f"Calibrating on {len(plan.calibration)} frames. {plan.held_out}")
+            for item in plan.skipped:
+                report(Notice(f"Skipped {item.path}: {item.reason}", failed=True))
             for engine in static:
                 engine.calibrate(Calibration(plan.calibration))
         yield engines, plan

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workers.cli.output import Reporter
 from workers.core.errors import UsageError
-from workers.core.frames import FrameSet, Sampling
+from workers.core.frames import FrameSet, Sampling, Skipped
 from workers.core.progress import Notice
 from workers.media.inputs import folder_and_list, resolve_input
 
@@ -15,11 +15,17 @@ from workers.media.inputs import folder_and_list, resolve_input
 def read_input(
     path: Path, fps: float | None, every: int | None, reporter: Reporter
 ) -> tuple[FrameSet, ...]:
+    return list_input(path, fps, every, reporter)[0]
+
+
+def list_input(
+    path: Path, fps: float | None, every: int | None, reporter: Reporter
+) -> tuple[tuple[FrameSet, ...], tuple[Skipped, ...]]:
     """Files that cannot be read are reported, and count as failed input."""
     sets, skipped = resolve_input(path, Sampling(fps, every))
     for item in skipped:
         reporter.show(Notice(f"Skipped {item.path}: {item.reason}", failed=True))
-    return tuple(sets)
+    return tuple(sets), tuple(skipped)
 
 
 def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:

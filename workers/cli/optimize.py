@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from workers.cli import options, sample
-from workers.cli.footage import protect_inputs, read_input
+from workers.cli.footage import list_input, protect_inputs
 from workers.cli.output import Reporter, plain, print_json, print_table, say
 from workers.compare.optimize import delivery, wording
 from workers.compare.optimize.request import (
@@ -91,8 +91,9 @@ def optimize(
         refuse_to_overwrite(output, [*files_of(spec, named), *filter(None, [weights])])
         protect_inputs((footage, calibration), [output])
     with Reporter() as reporter:
+        sets, skipped = list_input(footage, fps, every, reporter)
         request = OptimizeRequest(
-            *(spec, read_input(footage, fps, every, reporter), target),
+            *(spec, sets, target),
             *(tuple(named), tuple(hosts or ())),
             calibration=sample.given_calibration(spec, calibration, settings),
             settings=settings,
@@ -101,6 +102,7 @@ def optimize(
             checking_samples=check_on,
             budget=budget,
             needs_file=output is not None,
+            skipped=skipped,
         )
         heard = _follow(run_in_child(OPTIMIZE_JOB, request), reporter)
         standing, best = heard.best_so_far()
@@ -161,8 +163,9 @@ def mend(
     spec, settings = sample.model_and_settings(task, model, weights, threshold, **flags)
     reference, engine = options.two_engines(engines, engine_options)
     with Reporter() as reporter:
+        sets, skipped = list_input(footage, fps, every, reporter)
         request = MendRequest(
-            *(spec, engine, name, read_input(footage, fps, every, reporter), target),
+            *(spec, engine, name, sets, target),
             keep_fp32=tuple(keep or ()),
             add_frames=tuple(parse_frame(frame) for frame in add_frame or ()),
             add_worst=add_worst,
@@ -174,6 +177,7 @@ def mend(
             checking_samples=check_on,
             budget=budget,
             integer_only=integer_only,
+            skipped=skipped,
         )
         heard = _follow(run_in_child(MEND_JOB, request), reporter)
         if (mended := heard.mended) is None:
@@ -267,6 +271,7 @@ def _optimized_facts(standing: Standing, kept: dict[int, EngineSpec]) -> dict[st
         "changes": best.changes,
         "limit": standing.limit,
         "notes": standing.notes,
+        "skipped": [asdict(item) for item in standing.skipped],
         "seconds": standing.seconds,
     }
 
@@ -276,6 +281,7 @@ def _mended_facts(mended: Mended, standing: Standing) -> dict[str, Any]:
     facts = {key: getattr(mended, key) for key in keys}
     facts |= {"name": mended.engine.variant, "engine": str(mended.engine)}
     facts |= {key: asdict(getattr(mended, key)) for key in ("reference", "before", "after")}
+    facts["skipped"] = [asdict(item) for item in mended.skipped]
     mixes = [
         c for n, c in enumerate(standing.candidates) if n != standing.baseline and c.agreement >= 0
     ]

@@ -77,7 +77,7 @@ def trace(
                     "A comparison brings its own models, settings and calibration.",
                     "Give --comparison only with --engine, to pick one of its engines.",
                 )
-            entry = saved.open_entry(saved.find_comparison(comparison))
+            entry = saved.relocated(saved.open_entry(saved.find_comparison(comparison)))
             place = _place_in(entry, task, engines or [])
             refs = sample.one_sample(ModelSpec(task, ""), frames)
             request = stored.request_for(entry.plan, place, refs, entry)
@@ -96,7 +96,7 @@ def trace(
         if node is None:
             (found,) = reporter.follow(run_in_child(TRACE_JOB, request))
             if comparison is not None:
-                stored.save_trace(entry.folder, place, refs, found)
+                stored.save_trace(entry, place, refs, found)
             else:
                 found = stored.with_calibration_note(request, found, "give --comparison {id}")
             facts = asdict(replace(found, nodes=tuple(found.ranked())))

@@ -68,3 +68,5 @@ def add_accuracy(comparison: Comparison, truth: Truth) -> None:
             comparison.engines[engine].accuracy = {k: v for k, v in figures if v is not None}
     except InputError as error:
         report(Notice(f"There is no accuracy. {error}", failed=True))
+        for state in comparison.engines:
+            state.truth_error = error.message

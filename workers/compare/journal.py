@@ -9,8 +9,8 @@ from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Any
 
-from workers.compare.saved import JOURNAL, Comparison, Status, result_path
-from workers.compare.summary import badness, worst_frames
+from workers.compare.saved import JOURNAL, Comparison, Status, badness, result_path
+from workers.compare.summary import worst_frames
 from workers.core.results import Result, save_result
 from workers.core.storage import Closing, writing
 
@@ -27,9 +27,10 @@ class Journal(Closing):
         self._folder = comparison.entry.folder
         self._pinned = pinned  # samples whose results are kept, however well they agree
         self._worst = [
-            {int(n): float(badness(comparison.values[n, engine])) for n in worst[:PICTURED]}
+            {int(n): float(comparison.badness[n, engine]) for n in worst[~unread][:PICTURED]}
             for engine in range(len(comparison.engines))
             for worst in [worst_frames(comparison, engine)]
+            for unread in [comparison.unread[worst, engine]]
         ]
         self._synced = time.monotonic()
         with writing(self._folder / JOURNAL):
@@ -46,13 +47,17 @@ class Journal(Closing):
         file: str | None,
         verdicts: Sequence[JournalEntry | None],
         results: Sequence[Result | None],
+        *,
+        unread: bool,
     ) -> None:
-        ousted = [self._rank(number, engine, verdict) for engine, verdict in enumerate(verdicts)]
+        """An `unread` sample has no results, so it pushes out none that are kept."""
+        ousted = [] if unread else [self._rank(number, *found) for found in enumerate(verdicts)]
         if self._is_kept(number):
             for engine, result in enumerate(results):
                 if result is not None:
                     save_result(result_path(self._folder, number, engine), result, durable=False)
         line = {"sample": number, "time": seconds, "file": file, "engines": verdicts}
+        line |= {"unread": True} if unread else {}
         data = (json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n").encode()
         with writing(self._folder / JOURNAL):
             while data:
@@ -75,7 +80,7 @@ class Journal(Closing):
         if not verdict or not (status == Status.FAILED or (engine and status == Status.JUDGED)):
             return None
         worst = self._worst[engine]
-        worst[number] = float(badness(verdict.get("agreement", float("nan"))))
+        worst[number] = badness(verdict)
         if len(worst) <= PICTURED:
             return None
         best = min(worst, key=lambda sample: (worst[sample], -sample))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from workers.backends import runs_only_ready_files
 from workers.core.agreement import DEFAULT_THRESHOLD
-from workers.core.frames import FrameRef, FrameSet, Source
+from workers.core.frames import FrameRef, FrameSet, Skipped, Source
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo
 from workers.core.storage import content_key
 from workers.engine.evaluator import Evaluator
@@ -52,6 +52,7 @@ class Plan:
     # If an engine has to be calibrated and these are empty, the sweep fills them in.
     calibration: tuple[FrameRef, ...] = ()
     held_out: str = ""
+    skipped: tuple[Skipped, ...] = ()  # input that was asked for, and cannot be read
 
     @property
     def definition(self) -> Task:
@@ -82,33 +83,33 @@ class Plan:
         return tuple(FrameRef(frames.source, int(index)) for index in indices)
 
     def spans(self) -> list[tuple[Source, NDArray[np.int64], slice]]:
-        """Each source, the frame of each of its samples, and those samples' numbers."""
+        """Each set's source, the frame of each of its samples, and those samples' numbers."""
         return [
             (frames.source, frames.indices[: end - start], slice(int(start), int(end)))
             for frames, start, end in zip(self.sets, self.starts, self.starts[1:], strict=False)
             if end > start
         ]
 
+    def by_source(self) -> dict[Source, tuple[NDArray[np.int64], NDArray[np.int64]]]:
+        """As `spans`, with those of one source joined."""
+        parts = defaultdict(list)
+        for source, indices, numbers in self.spans():
+            parts[source].append([indices, np.arange(numbers.start, numbers.stop)])
+        joined = {source: np.hstack(columns) for source, columns in parts.items()}
+        return {source: (rows[0], rows[1]) for source, rows in joined.items()}
+
+    @property
+    def sources(self) -> list[Source]:
+        """One for each video or folder that is judged."""
+        return list({frames.source.path: frames.source for frames in self.sets}.values())
+
     @property
     def labels(self) -> tuple[str, ...]:
         return labels_of(self.contenders)
 
-    def key(self, *more: object) -> str:
+    def key(self) -> str:
         frames = [(f.source.location, f.source.fingerprint, f.indices.tolist()) for f in self.sets]
-        return content_key({**self.to_json(), "sets": frames}, more)
-
-    def moved_to(self, sources: Sequence[Source]) -> Plan:
-        """The same plan, on those of `sources` that have its footage under another path."""
-        known = {source.fingerprint: source for source in sources}
-
-        def now(source: Source) -> Source:
-            return source if source in sources else known.get(source.fingerprint, source)
-
-        return replace(
-            self,
-            sets=tuple(FrameSet(now(frames.source), frames.indices) for frames in self.sets),
-            calibration=tuple(FrameRef(now(ref.source), ref.index) for ref in self.calibration),
-        )
+        return content_key({**self.to_json(), "sets": frames})
 
     def to_json(self) -> dict[str, Any]:
         sets = [{"source": asdict(f.source), "runs": _runs(f.indices)} for f in self.sets]
@@ -143,6 +144,7 @@ class Plan:
             data["save_outputs"] and Path(data["save_outputs"]),
             tuple(FrameRef(source(ref["source"]), ref["index"]) for ref in data["calibration"]),
             data["held_out"],
+            tuple(Skipped(str(s["path"]), str(s["reason"])) for s in data.get("skipped", ())),
         )
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from workers import __version__
 from workers.compare import plots, summary, wording
+from workers.compare.gate import Gate
 from workers.compare.journal import PICTURED
 from workers.compare.pictures import frame_pictures
 from workers.compare.plan import model_title
 from workers.compare.saved import Comparison, Status
-from workers.compare.summary import Gate
 from workers.core.errors import FramescopeError
 from workers.core.overlays import CHANGE_COLOURS
 from workers.core.paths import RESOURCES
@@ -61,6 +61,8 @@ def write_html(comparison: Comparison, path: Path, gate: Gate | None = None) -> 
         thousands="{:,.0f}".format,
     )
     plan, engines = comparison.plan, summary.summarise(comparison, gate.worst)
+    bad_below = plan.definition.bad_below if gate.worst is None else gate.worst
+    good = Gate(bad_below if gate.mean is None else gate.mean, gate.worst)
     page = environment.get_template("report.html").render(
         version=__version__,
         date=comparison.entry.when,
@@ -69,8 +71,11 @@ def write_html(comparison: Comparison, path: Path, gate: Gate | None = None) -> 
         engines=engines,
         assumed=wording.assumptions(engine.state.actual for engine in engines),
         gate=gate,
-        failures=gate.failures(engines),
-        bad_below=plan.definition.bad_below if gate.worst is None else gate.worst,
+        failures=summary.failures(comparison, gate),
+        caveats=summary.caveats(comparison, gate),
+        skipped=comparison.entry.skipped,
+        sound=[not good.failures([tally]) for tally in summary.tallies(comparison)],
+        bad_below=bad_below,
         timeline=plots.timeline_plot(comparison, gate.worst),
         speed=plots.speed_plot(engines),
         remote=any(engine.state.actual and engine.state.actual.host for engine in engines),
@@ -88,7 +93,7 @@ def _bad_frames(comparison: Comparison, engine: int) -> list[BadFrame]:
         failed = comparison.status[number, engine] == Status.FAILED
         value, seconds = float(comparison.values[number, engine]), comparison.seconds[number]
         if frames and not failed and value >= 0.9995:
-            break  # one good frame shows that the model runs sanely; more would show nothing
+            continue  # one good frame shows that the model runs sanely; more would show nothing
         try:
             pictures, problem = frame_pictures(comparison, number, engine), ""
         except FramescopeError as error:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workers.compare.plan import Plan
-from workers.core.frames import Frame, FrameSet, UnreadableFrame
-from workers.media.inputs import read_frames
+from workers.core.frames import Frame, FrameRef, FrameSet, Skipped, UnreadableFrame
+from workers.media.inputs import frame_sets, read_frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,3 +31,11 @@ def read_samples(plan: Plan, wanted: NDArray[np.bool_]) -> Iterator[Sample]:
             recent = (*recent, frame)[-width:]
             if row >= 0 and todo[row]:
                 yield Sample(int(start + row), recent)
+
+
+def unreadable(refs: Iterable[FrameRef]) -> list[Skipped]:
+    return [
+        Skipped(f"{frame.ref.source.name}#{frame.ref.index}", frame.reason)
+        for frame in read_frames(frame_sets(refs))
+        if isinstance(frame, UnreadableFrame)
+    ]

@@ -10,7 +10,7 @@ import json
 import shutil
 import time
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -21,9 +21,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.compare.plan import Plan, labels_of
+from workers.compare.relocation import Move, find_moves, keep_listings, moved
 from workers.compare.timing import STAGES
 from workers.core.agreement import Shares, describe_counts
 from workers.core.errors import FramescopeError, NewerFormatError, StorageError, UsageError, explain
+from workers.core.frames import Skipped, Source
 from workers.core.paths import data_dir
 from workers.core.results import Result, load_result
 from workers.core.specs import RuntimeInfo
@@ -37,7 +39,7 @@ from workers.core.storage import (
 )
 from workers.tasks import TASKS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PLAN, STATE, JOURNAL, LOCK = "plan.json", "state.json", "frames.jsonl", "lock"
 
 
@@ -58,6 +60,7 @@ class EngineState:
     error: str = ""  # why it stopped
     accuracy: dict[str, float] = field(default_factory=dict)  # against ground truth
     neighbour_overlap: float | None = None
+    truth_error: str = ""  # why it has no accuracy, though there is ground truth
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,15 @@ class Entry:
     created: float
     engines: list[EngineState]
     finished: bool  # every engine has been through every frame
+    version: int = FORMAT_VERSION
+    moves: tuple[Move, ...] = ()  # from the stored plan's sources to those of `plan`
+
+    @property
+    def skipped(self) -> tuple[Skipped, ...]:
+        """The input that could not be used, ground truth included."""
+        truth = self.plan.truth.name if self.plan.truth else ""
+        reasons = dict.fromkeys(engine.truth_error for engine in self.engines)
+        return (*self.plan.skipped, *(Skipped(truth, reason) for reason in reasons if reason))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -89,6 +101,8 @@ class Comparison:
         shape = (len(self.plan), len(self.engines))
         self.status = np.zeros(shape, np.int8)
         self.values = np.full(shape, np.nan)
+        self.badness = np.zeros(shape)  # orders the worst frames
+        self.unread = np.zeros(shape, bool)  # failed for want of pixels, so worth another try
         self.times = np.full((*shape, len(STAGES)), np.nan, np.float32)
         self.seconds = np.full(len(self.plan), np.nan)
         self.files: dict[int, str] = {}
@@ -99,6 +113,10 @@ class Comparison:
         for line in _lines(entry.folder / JOURNAL):
             with suppress(*MALFORMED, RecursionError):  # its frame is simply still to do
                 self._take(json.loads(line))
+
+    @property
+    def can_continue(self) -> bool:
+        return not self.entry.finished or bool(self.unread.any())
 
     def name(self, number: int) -> str:
         """A sample as the user knows it."""
@@ -129,9 +147,12 @@ class Comparison:
         number = line["sample"]
         if not (isinstance(number, int) and 0 <= number < len(self.status)):
             return
-        self.seconds[number] = np.nan if line["time"] is None else line["time"]
+        if line["time"] is not None:
+            self.seconds[number] = line["time"]
         if line["file"]:
             self.files[number] = str(line["file"])
+        # In version 1, an unreadable frame shows only by having neither.
+        unread = bool(line.get("unread", line["time"] is None and not line["file"]))
         for engine, found in enumerate(line["engines"][: len(self.engines)]):
             if found is None or self.status[number, engine] in (Status.JUDGED, Status.EMPTY):
                 continue
@@ -140,6 +161,8 @@ class Comparison:
             value = float(found["agreement"]) if judged else np.nan
             if judged and not 0 <= value <= 1:
                 continue
+            self.badness[number, engine] = badness(found)
+            self.unread[number, engine] = unread and status == Status.FAILED
             self.times[number, engine] = np.clip(found.get("ms", np.nan), 0, 1e9)
             for name, count in found.get("counts", {}).items():
                 if name not in self.counts:
@@ -152,6 +175,11 @@ class Comparison:
             if "cause" in found:
                 self.causes[number, engine] = str(found["cause"])
             self.status[number, engine], self.values[number, engine] = status, value
+
+
+def badness(found: dict[str, Any]) -> float:
+    """Of one engine's entry in the journal. A failed frame is worse than any other."""
+    return float(found.get("severity", 1 - found.get("agreement", -1)))
 
 
 def comparisons_dir() -> Path:
@@ -173,6 +201,7 @@ def create_entry(plan: Plan, key: str, engines: list[EngineState]) -> Entry:
     folder = comparisons_dir() / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     entry = Entry(folder, plan, key, time.time(), engines, finished=False)
     fields = {"key": key, "created": entry.created, **plan.to_json()}
+    keep_listings(folder, plan)
     write_versioned(folder / PLAN, FORMAT_VERSION, fields)
     save_state(folder, engines)
     return entry
@@ -194,7 +223,8 @@ def open_entry(folder: Path) -> Entry:
         raise StorageError(f"{kept} is damaged.", "Sweep again.") from error
     if plan.task not in TASKS:
         raise NewerFormatError(f"{folder} compares the unknown task {plan.task}.", "Upgrade.")
-    fresh = Entry(folder, plan, key, created, [EngineState() for _ in plan.contenders], False)
+    engines = [EngineState() for _ in plan.contenders]
+    fresh = Entry(folder, plan, key, created, engines, False, data["version"])
     return read_record(folder / STATE, FORMAT_VERSION, partial(_with_state, fresh)) or fresh
 
 
@@ -206,8 +236,14 @@ def _with_state(entry: Entry, state: dict[str, Any]) -> Entry:
     return replace(entry, engines=engines, finished=bool(state["finished"]))
 
 
-def open_comparison(folder: Path) -> Comparison:
-    return Comparison(open_entry(folder))
+def relocated(entry: Entry, sources: Sequence[Source] = ()) -> Entry:
+    """On its footage as it is today, which may be among `sources`."""
+    moves = find_moves(entry.folder, entry.plan, sources)
+    return replace(entry, plan=moved(entry.plan, moves), moves=moves)
+
+
+def open_comparison(folder: Path, sources: Sequence[Source] = ()) -> Comparison:
+    return Comparison(relocated(open_entry(folder), sources))
 
 
 def list_entries() -> list[Entry]:
@@ -230,19 +266,20 @@ def delete_comparison(folder: Path) -> None:
 
 
 def frame_agreement(
-    fingerprints: Collection[str],
+    sources: Sequence[Source],
 ) -> dict[str, tuple[NDArray[np.int64], NDArray[np.float64]]]:
-    """Each source's judged frames and their lowest agreement, from its newest comparison."""
+    """By fingerprint: judged frames and their lowest agreement, in the newest comparison."""
     found: dict[str, tuple[NDArray[np.int64], NDArray[np.float64]]] = {}
     for entry in list_entries():
-        wanted = set(fingerprints) - set(found)
-        spans = [span for span in entry.plan.spans() if span[0].fingerprint in wanted]
-        if not spans or len(entry.engines) < 2:
+        wanted = [source for source in sources if source.fingerprint not in found]
+        marks = {mark for source in wanted for mark in (source.fingerprint, source.location)}
+        swept = (mark for s in entry.plan.sources for mark in (s.fingerprint, s.location))
+        if marks.isdisjoint(swept) or len(entry.engines) < 2:
             continue
-        comparison = Comparison(entry)
+        comparison = Comparison(relocated(entry, sources))
         lowest = np.fmin.reduce([comparison.scores(e) for e in range(1, len(entry.engines))])
-        for source, indices, numbers in spans:
-            if (judged := np.isfinite(lowest[numbers])).any():
+        for source, (indices, numbers) in comparison.plan.by_source().items():
+            if source.fingerprint in marks and (judged := np.isfinite(lowest[numbers])).any():
                 found[source.fingerprint] = indices[judged], lowest[numbers][judged]
     return found
 

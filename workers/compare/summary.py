@@ -8,14 +8,16 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from workers import __version__
-from workers.compare.saved import FORMAT_VERSION, Comparison, EngineState, Status
+from workers.compare.gate import Gate, Tally
+from workers.compare.saved import Comparison, EngineState, Status
 from workers.compare.timing import Spread, timing_statistics
-from workers.compare.wording import figure
 from workers.core.agreement import SIZES, Shares
-from workers.core.text import clock
+from workers.core.text import clock, first_few
+
+SUMMARY_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -57,50 +59,51 @@ class EngineSummary:
         return self.timing["total"].p95_ms if self.timing else None
 
 
-@dataclass(frozen=True)
-class Gate:
-    mean: float | None = None
-    worst: float | None = None
-
-    @property
-    def is_set(self) -> bool:
-        return self.mean is not None or self.worst is not None
-
-    def failures(self, engines: list[EngineSummary]) -> list[str]:
-        """Why the comparison does not pass. A failed engine or frame never does."""
-        return [f"{engine.label} {why}" for engine in engines for why in self._reasons(engine)]
-
-    def _reasons(self, engine: EngineSummary) -> list[str]:
-        frames, reasons = engine.frames, []
-        if engine.state.error:
-            reasons.append(f"failed: {engine.state.error}")
-        elif frames["pending"]:
-            reasons.append(f"has {frames['pending']:,} frames still to run.")
-        if frames["failed"]:
-            reasons.append(f"failed on {frames['failed']:,} of {sum(frames.values()):,} frames.")
-        if not self.is_set or not engine.index:
-            return reasons
-        if engine.mean is None or engine.worst is None:
-            return [*reasons, "has no judged frame."]
-        if not frames["judged"]:
-            reasons.append("and the reference found nothing on any frame, which proves nothing.")
-        if self.mean is not None and engine.mean < self.mean:
-            reasons.append(f"agrees at {figure(engine.mean)} on average, below {self.mean:g}.")
-        if self.worst is not None and engine.worst < self.worst:
-            reasons.append(f"agrees at {figure(engine.worst)} at worst, below {self.worst:g}.")
-        return reasons
+def tallies(comparison: Comparison) -> list[Tally]:
+    found = []
+    for index, label in enumerate(comparison.entry.labels):
+        counts = np.bincount(comparison.status[:, index], minlength=len(Status)).tolist()
+        judged = np.flatnonzero(comparison.status[:, index] == Status.JUDGED)
+        values = comparison.values[judged, index]
+        found.append(
+            Tally(
+                label,
+                values,
+                empty=counts[Status.EMPTY],
+                failed=counts[Status.FAILED],
+                unjudged=counts[Status.UNJUDGED],
+                pending=counts[Status.PENDING],
+                error=comparison.engines[index].error,
+                worst_frame=comparison.name(int(judged[values.argmin()])) if len(judged) else "",
+                is_reference=not index,
+            )
+        )
+    return found
 
 
-def badness(values: ArrayLike) -> NDArray[np.float64]:
-    """Orders frames. A failed one has no agreement, and is worse than any that has."""
-    return np.nan_to_num(1 - np.asarray(values, np.float64), nan=2)
+def failures(comparison: Comparison, gate: Gate) -> list[str]:
+    return gate.failures(tallies(comparison), comparison.entry.skipped)
+
+
+def caveats(comparison: Comparison, gate: Gate) -> list[str]:
+    """What fails no gate that was set, but limits what the figures show."""
+    plan, notes = comparison.plan, []
+    if not gate.is_set and len(plan.contenders) > 1:
+        told = failures(comparison, gate)
+        notes += [text for text in failures(comparison, Gate(0)) if text not in told]
+    notes += [f"{source.name}: {source.warning}" for source in plan.sources if source.warning]
+    if lone := [frames.source.name for frames in plan.sets if len(frames) == 1 and plan.in_pairs]:
+        notes.append(f"One frame makes no pair, so {first_few(lone)} played no part.")
+    if comparison.entry.version == 1:
+        notes.append("The release that made this comparison kept no list of the files it skipped.")
+    return notes
 
 
 def worst_frames(comparison: Comparison, engine: int) -> NDArray[np.intp]:
     """Failed samples, and then the judged ones from the worst to the best."""
     status = comparison.status[:, engine]
     numbers = np.flatnonzero((status == Status.FAILED) | ((status == Status.JUDGED) & (engine > 0)))
-    return numbers[np.argsort(-badness(comparison.values[numbers, engine]), kind="stable")]
+    return numbers[np.argsort(-comparison.badness[numbers, engine], kind="stable")]
 
 
 def longest_stretch(comparison: Comparison, engine: int, below: float) -> Stretch | None:
@@ -162,9 +165,9 @@ def speed_points(engines: Sequence[EngineSummary]) -> list[tuple[int, Spread, fl
 def summary_json(comparison: Comparison, gate: Gate) -> dict[str, Any]:
     """The content of `summary.json`."""
     plan, engines = comparison.plan, summarise(comparison, gate.worst)
-    failures = gate.failures(engines)
+    failed = failures(comparison, gate)
     return {
-        "version": FORMAT_VERSION,
+        "version": SUMMARY_VERSION,
         "framescope": __version__,
         "id": comparison.entry.folder.name,
         "task": plan.task,
@@ -177,9 +180,11 @@ def summary_json(comparison: Comparison, gate: Gate) -> dict[str, Any]:
         "gate": {
             "fail_under": gate.mean,
             "fail_under_worst": gate.worst,
-            "passed": not failures,
-            "failures": failures,
+            "passed": not failed,
+            "failures": failed,
         },
+        "skipped": [asdict(item) for item in comparison.entry.skipped],
+        "notes": caveats(comparison, gate),
         "engines": [_engine_json(comparison, engine) for engine in engines],
         "frames": [_frame_json(comparison, number) for number in range(len(plan))],
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,11 +25,11 @@ from workers.compare.journal import Journal, JournalEntry
 from workers.compare.plan import Plan
 from workers.compare.reference_outputs import output_path
 from workers.compare.runners import Runner, make_runner
-from workers.compare.samples import Sample, read_samples
+from workers.compare.samples import Sample, read_samples, unreadable
 from workers.compare.saved import Comparison, Entry, Status
 from workers.compare.timing import stage_times
 from workers.core.errors import FramescopeError, InputError, StorageError, UsageError
-from workers.core.frames import Frame, FrameSet, Source, UnreadableFrame
+from workers.core.frames import Frame, FrameSet, Skipped, Source, UnreadableFrame
 from workers.core.progress import Notice, Progress, check_cancelled
 from workers.core.results import save_result
 from workers.core.storage import locked
@@ -96,8 +97,7 @@ def sweep(request: SweepRequest) -> Iterator[Event]:
 
 
 def resume(request: ResumeRequest) -> Iterator[Event]:
-    entry = saved.open_entry(request.folder)
-    entry = replace(entry, plan=entry.plan.moved_to(request.sources))
+    entry = saved.relocated(saved.open_entry(request.folder), request.sources)
     truth = read_truth(entry.plan)
     with _started(entry.plan) as runners:
         if any(runner.needs_calibration for runner in runners) and not entry.plan.calibration:
@@ -123,7 +123,7 @@ def _run(entry: Entry, runners: list[Runner], truth: Truth | None) -> Iterator[E
     plan, folder, states = entry.plan, entry.folder, [runner.state for runner in runners]
     with locked(folder / saved.LOCK, "this comparison"):
         before = Comparison(entry)
-        wanted = _still_to_do(before.status)
+        wanted = _still_to_do(before.status, before.unread)
         done = int((~wanted.any(axis=1)).sum())
         for state, old in zip(states, entry.engines, strict=True):
             state.key, state.actual = state.key or old.key, state.actual or old.actual
@@ -153,16 +153,17 @@ def _run(entry: Entry, runners: list[Runner], truth: Truth | None) -> Iterator[E
             add_neighbour_overlap(after)
             if truth is not None:
                 add_accuracy(after, truth)
-            finished = not _still_to_do(after.status).any()
+            went_away = not all(os.path.exists(source.location) for source in plan.sources)
+            finished = not _still_to_do(after.status, after.unread & went_away).any()
         finally:
             saved.save_state(folder, states, finished)
     yield Saved(folder, done)
 
 
-def _still_to_do(status: NDArray[np.int8]) -> NDArray[np.bool_]:
+def _still_to_do(status: NDArray[np.int8], again: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Which engines must run each sample. To judge one, the reference runs too."""
     judgeable = status[:, :1] == Status.JUDGED
-    wanted = (status == Status.PENDING) | ((status == Status.UNJUDGED) & judgeable)
+    wanted = again | (status == Status.PENDING) | ((status == Status.UNJUDGED) & judgeable)
     wanted[wanted[:, 0]] = True
     wanted[wanted.any(axis=1), 0] = True
     return wanted
@@ -209,7 +210,8 @@ def _play(
             save_result(output_path(plan.save_outputs, first), reference.result)
         verdicts = [found and _judge(reference, found, plan.evaluator) for found in outcomes]
         results = [found and found.result for found in outcomes]
-        journal.add(sample.number, seconds, file, verdicts, results)
+        unread = any(isinstance(frame, UnreadableFrame) for frame in sample.frames)
+        journal.add(sample.number, seconds, file, verdicts, results, unread=unread)
 
 
 def _judge(reference: Outcome | None, outcome: Outcome, evaluator: Evaluator) -> JournalEntry:
@@ -225,15 +227,17 @@ def _judge(reference: Outcome | None, outcome: Outcome, evaluator: Evaluator) ->
     except InputError as error:
         return {"status": "failed", "cause": error.message, **timed}
     parts = {"counts": found.counts, "classes": found.by_class, "sizes": found.by_size}
+    ranked = {} if found.severity is None else {"severity": found.severity}
     status = "empty" if found.empty else "judged"
-    return {"status": status, "agreement": found.value, **timed, **parts}
+    return {"status": status, "agreement": found.value, **timed, **parts, **ranked}
 
 
 def with_calibration(plan: Plan, footage: Path | None, spare: Sequence[Source] = ()) -> Plan:
     """The plan with frames to calibrate on: those of `footage`, or some that it will not judge."""
     held: Sequence[FrameSet]
+    skipped: list[Skipped] = []
     if footage is not None:
-        held, judged = resolve_input(footage)[0], plan.sets
+        (held, skipped), judged = resolve_input(footage), plan.sets
         held_out = f"They come from {footage.absolute().name}."
         if {f.source.fingerprint for f in held} & {f.source.fingerprint for f in judged}:
             held_out += " That footage is also judged, which flatters the calibrated engines."
@@ -246,7 +250,8 @@ def with_calibration(plan: Plan, footage: Path | None, spare: Sequence[Source] =
             )
         held, judged, held_out = split.held, split.judged, split.description
     frames = calibration_from(held, plan.settings, pairs=plan.in_pairs).frames
-    return replace(plan, sets=judged, calibration=frames, held_out=held_out)
+    left_out = tuple(dict.fromkeys([*plan.skipped, *skipped, *unreadable(frames)]))
+    return replace(plan, sets=judged, calibration=frames, held_out=held_out, skipped=left_out)
 
 
 def _require_samples(plan: Plan) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from workers.backends import load_backend
 from workers.backends.base import BuildRequest, Session
 from workers.core.errors import InputError
-from workers.core.frames import FrameRef, Pixels
+from workers.core.frames import FrameRef, Pixels, Skipped
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.storage import content_key
 from workers.engine import binding
@@ -36,7 +36,11 @@ def reference_session(file: GraphFile, threads: int | None = None, **options: st
 
 
 def read_groups(
-    refs: Sequence[FrameRef], size: int, stage: str, left_out: str = "Left out"
+    refs: Sequence[FrameRef],
+    size: int,
+    stage: str,
+    left_out: str = "Left out",
+    skipped: list[Skipped] | None = None,
 ) -> Iterator[tuple[Sequence[FrameRef], list[Pixels]]]:
     """Each `size` frames in a row, with their pixels. An unreadable group is reported instead."""
     from workers.media.inputs import read_frame
@@ -49,6 +53,8 @@ def read_groups(
             yield group, [read_frame(ref).pixels for ref in group]
         except InputError as error:
             report(Notice(f"{left_out}: {error}"))
+            if skipped is not None:
+                skipped.append(Skipped(f"{group[0].source.name}#{group[0].index}", error.message))
 
 
 class Calibrator:

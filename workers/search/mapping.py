@@ -44,4 +44,4 @@ def engine_agreement(frame_map: EmbeddingMap) -> Floats:
     """Each row's lowest agreement in its source's newest saved comparison; NaN if it has none."""
     from workers.compare.saved import frame_agreement
 
-    return frame_map.spread(frame_agreement([source.fingerprint for source in frame_map.sources]))
+    return frame_map.spread(frame_agreement(frame_map.sources))

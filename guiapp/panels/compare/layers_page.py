@@ -151,7 +151,7 @@ class LayersPage(JobPage):
                     yield request, stored.with_calibration_note(request, event, "open it first")
                 else:
                     yield request, event
-                    stored.save_trace(entry.folder, place, frames, event)
+                    stored.save_trace(entry, place, frames, event)
 
         title = f"Trace {frame.ref.source.name}#{frame.ref.index}"
         self.start("trace", title, events, lambda found: self._show(*found))
@@ -184,7 +184,7 @@ class LayersPage(JobPage):
             return
         entry, frames = results.comparison.entry, self.state.frames_at(frame.ref)
         try:
-            if (trace := stored.load_trace(entry.folder, place, frames)) is not None:
+            if (trace := stored.load_trace(entry, place, frames)) is not None:
                 request = stored.request_for(entry.plan, place, frames, entry)
                 if (request := replace(request, graph=trace.graph)) != self._request:
                     self._show(request, trace)

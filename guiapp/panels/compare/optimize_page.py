@@ -110,6 +110,8 @@ class OptimizePage(JobPage):
         swept = state.results.comparison.plan.sets if state.results else ()
         if model is None or engine is None or not (swept or scope):
             return
+        chosen = state.results.comparison.plan if state.results else scope
+        skipped = chosen.skipped if chosen else ()
         typed = form.name.text().strip()
         asked = _Asked(model, plan.settings, typed or form.name.placeholderText(), None)
         wish: MendRequest | OptimizeRequest = OptimizeRequest(
@@ -125,7 +127,9 @@ class OptimizePage(JobPage):
         def events() -> Iterator[Any]:
             name = check_name(typed) if typed else delivery.unused_name(asked.name)
             frames = swept or tuple(scope.frame_sets() if scope else ())
-            request = replace(wish, frames=frames, calibration=calibration and calibration())
+            request = replace(
+                wish, frames=frames, skipped=skipped, calibration=calibration and calibration()
+            )
             if isinstance(request, MendRequest):
                 yield from run_in_child(MEND_JOB, replace(request, name=name))
                 return

@@ -188,9 +188,7 @@ class ComparePanel(Panel):
         results, idle = self.state.results, not self.state.busy
         for control in (self.run, self.start):
             control.setEnabled(idle and self.scopes.scope() is not None)
-        self.go_on.setEnabled(
-            idle and results is not None and not results.comparison.entry.finished
-        )
+        self.go_on.setEnabled(idle and results is not None and results.comparison.can_continue)
         self.report.setEnabled(results is not None)
         self.trace.setEnabled(idle)
         self.form.setEnabled(self.state.busy != "sweep")

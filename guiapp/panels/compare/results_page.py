@@ -12,7 +12,7 @@ from guiapp.panels.compare.state import CompareState
 from guiapp.widgets.controls import ElidedLabel, Grow, button, column, holding, plain_tip, row
 from guiapp.widgets.messages import Banner, EmptyState
 from workers.compare.plots import agreement_floor
-from workers.compare.summary import EngineSummary, Gate, Group, speed_points
+from workers.compare.summary import EngineSummary, Group, speed_points
 from workers.compare.wording import STAGE_TITLES, facts_of, figure, letter, milliseconds
 from workers.core.agreement import describe_counts
 
@@ -58,9 +58,8 @@ class ResultsPage(QWidget):
         if results is None:
             return
         plan, engine = results.comparison.plan, results.engine(self._state.inspected)
-        failures = [] if self._state.busy else Gate().failures(results.engines)
-        if failures:
-            self.banner.show_warning("\n".join(failures))
+        if results.warnings and not self._state.busy:
+            self.banner.show_warning("\n".join(results.warnings))
         else:
             self.banner.clear()
         self._show_engines(results.engines, engine)
@@ -76,7 +75,7 @@ class ResultsPage(QWidget):
         self.stretch.setText(
             f"Longest bad stretch: {engine.stretch.text}" if engine.stretch else calm
         )
-        self.stretch.setVisible(engine.mean is not None)
+        self.stretch.setVisible(bool(engine.frames["judged"] or engine.stretch))
         self.go.setVisible(engine.stretch is not None)
         self._calibration.setText(f"Calibrated on {len(plan.calibration)} frames. {plan.held_out}")
         self._calibration.setVisible(bool(plan.calibration))

@@ -19,6 +19,7 @@ from workers.tasks import FIRST_SHOWN
 class Results:
     comparison: Comparison
     engines: list[EngineSummary]
+    warnings: list[str]  # what would fail any gate, and what else limits the figures
 
     def engine(self, index: int) -> EngineSummary:
         """The last one stands in for an engine that was added after the sweep."""

@@ -17,11 +17,12 @@ from guiapp.panels.compare.state import CompareState, Results
 from guiapp.state.jobs import Job
 from guiapp.state.selection import Scope
 from workers.compare import saved
+from workers.compare.gate import Gate
 from workers.compare.plan import Plan
 from workers.compare.plots import agreement_floor
 from workers.compare.report import write_html
-from workers.compare.saved import Comparison, Entry, Status
-from workers.compare.summary import summarise
+from workers.compare.saved import Entry, Status
+from workers.compare.summary import caveats, failures, summarise
 from workers.compare.sweep import RESUME_JOB, SWEEP_JOB, ResumeRequest, SweepRequest
 from workers.compare.wording import figure, letter
 from workers.core.errors import FramescopeError
@@ -52,9 +53,11 @@ class Sweeps(QObject):
 
     def sweep(self, scope: Scope) -> None:
         setup, calibration = self._state.setup, self._state.calibration
-        self.sweep_plan(
-            scope.title, lambda: replace(setup, sets=tuple(scope.frame_sets())), calibration
-        )
+
+        def plan() -> Plan:
+            return replace(setup, sets=tuple(scope.frame_sets()), skipped=scope.skipped)
+
+        self.sweep_plan(scope.title, plan, calibration)
 
     def sweep_plan(self, title: str, plan: Callable[[], Plan], calibration: Path | None) -> None:
         spare = self._panel.selection.sources
@@ -115,7 +118,7 @@ class Sweeps(QObject):
         for engine, name in zip(shown, names, strict=True):
             status, values = found.status[:, engine.index], found.values[:, engine.index]
             known = np.isfinite(values) | (status == Status.FAILED)
-            for source, indices, numbers in found.plan.spans():
+            for source, (indices, numbers) in found.plan.by_source().items():
                 if (done := known[numbers]).any():
                     curve = indices[done], values[numbers][done]
                     timeline.set_curve(name, source, *curve, limits=limits, series=engine.index - 1)
@@ -168,6 +171,6 @@ class Sweeps(QObject):
 
 
 def _read(folder: Path, sources: tuple[Source, ...]) -> Results:
-    entry = saved.open_entry(folder)
-    comparison = Comparison(replace(entry, plan=entry.plan.moved_to(sources)))
-    return Results(comparison, summarise(comparison))
+    comparison = saved.open_comparison(folder, sources)
+    warnings = [*failures(comparison, Gate()), *caveats(comparison, Gate())]
+    return Results(comparison, summarise(comparison), warnings)

@@ -73,8 +73,8 @@ class ComparisonPicker(Picker):
 
 def _title(entry: Entry) -> str:
     model = next(contender.model for contender in entry.plan.contenders if contender.model)
-    sets = entry.plan.sets
-    footage = sets[0].source.name if len(sets) == 1 else counted(len(sets), "source")
+    sources = entry.plan.sources
+    footage = sources[0].name if len(sources) == 1 else counted(len(sources), "source")
     return f"{model_title(model)} on {footage}"
 
 
@@ -85,6 +85,7 @@ class WorstFrames(QWidget):
         super().__init__()
         self._state = state
         self.heading = ElidedLabel(role="heading")
+        self.order = ElidedLabel(role="muted")
         self.grid = ThumbnailGrid(workspace.thumbnails)
         self.grid.setMinimumHeight(110)
         self.grid.chosen.connect(self.chosen)
@@ -93,7 +94,7 @@ class WorstFrames(QWidget):
             "Which frames does it break?",
             "Choose a reference (A) and an engine to test (B), then sweep. No labels are needed.",
         )
-        self.setLayout(column(self.heading, self.grid, self.empty, gap=4))
+        self.setLayout(column(self.heading, self.order, self.grid, self.empty, gap=4))
         state.results_changed.connect(self._show)
         state.inspected_changed.connect(self._show)
         self._show()
@@ -103,6 +104,7 @@ class WorstFrames(QWidget):
         self.empty.setVisible(results is None)
         self.heading.setVisible(results is not None)
         self.grid.setVisible(results is not None)
+        self.order.setVisible(bool(results and results.comparison.plan.definition.worst_by))
         if results is None:
             self.grid.set_tiles([])
             return
@@ -115,6 +117,7 @@ class WorstFrames(QWidget):
         if engine.state.error:
             text = f"{letter(engine.index)} failed: {engine.state.error}"
         self.heading.setText(text)
+        self.order.setText(f"Ranked by {results.comparison.plan.definition.worst_by}")
         set_role(self.heading, "bad" if engine.state.error else "heading")
         before, tiles = self.grid.tiles, _tiles(results, engine.index)
         if tiles != before:
@@ -128,7 +131,7 @@ class WorstFrames(QWidget):
 
 def _tiles(results: Results, engine: int) -> list[Tile]:
     found, tiles = results.comparison, []
-    one_source = len(found.plan.sets) == 1
+    one_source = len(found.plan.sources) == 1
     numbers = worst_frames(found, engine)
     if engine and not len(numbers):
         numbers = worst_frames(found, 0)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+import numpy as np
+
+from workers.compare.gate import Gate, Tally
 from workers.compare.holdout import without
 from workers.compare.optimize.footage import MOST_DRAWN, Footage, TuningSample
 from workers.compare.optimize.request import Mended, MendRequest, Score
-from workers.compare.wording import figure
 from workers.core.agreement import Agreement
-from workers.core.frames import FrameRef, FrameSet, Pixels, count_frames
+from workers.core.frames import FrameRef, FrameSet, Pixels, Skipped, count_frames
 from workers.core.progress import Progress, check_cancelled, report
 from workers.core.specs import EngineSpec, RuntimeInfo
 from workers.core.text import counted
@@ -20,7 +23,9 @@ from workers.engine.evaluator import Evaluation, Outcome
 from workers.engine.loaded import LoadedEngine
 from workers.engine.session import EngineSession
 
+MOST_CHECKS = 3
 REUSED = "Every frame played a part in the search, so the check is not on others."
+Step = TypeVar("Step")
 
 
 @dataclass(eq=False)
@@ -37,21 +42,18 @@ class Check:
     def evaluation(self) -> Evaluation:
         return Evaluation(self.agreements)
 
-    def shortfall(self, target: float | None) -> str:
-        """Why it does not pass, in a sentence. Empty if it does."""
-        found = self.evaluation
-        if not self.samples:
-            return "None of the frames for the check could be read, so nothing shows that it holds."
-        if not found.telling:
-            return (
-                f"The model found nothing in the {counted(len(self.samples), 'frame')} of the "
-                "check, so nothing shows that it holds."
-            )
-        if found.failed:
-            return f"It gives NaN or infinity on {counted(found.failed, 'frame')} of the check."
-        if target is not None and found.mean < target:
-            return f"It agrees at {figure(found.mean)} in the check, short of {target:g}."
-        return ""
+    def shortfall(self, target: float | None, skipped: Sequence[Skipped] = ()) -> str:
+        """Why it does not pass, in sentences. Empty if it does."""
+        ran = [found for found in self.agreements if found is not None]
+        judged = np.array([found.value for found in ran if not found.empty])
+        tally = Tally(
+            "In the check, it", judged, empty=len(ran) - len(judged), failed=self.evaluation.failed
+        )
+        return " ".join(Gate(target or 0).failures([tally], skipped))
+
+    def misses(self, target: float | None) -> bool:
+        """It fails on frames that can be learnt from."""
+        return bool(target and self.evaluation.telling and self.shortfall(target))
 
     def caveats(self, target: float | None) -> list[str]:
         notes, found = [] if self.apart else [REUSED], self.evaluation
@@ -61,6 +63,28 @@ class Check:
                 f"{target:g}: check on more to be sure."
             )
         return notes
+
+
+def search_and_check(
+    footage: Footage,
+    target: float | None,
+    search: Callable[[Check | None], Generator[Step, None, bool]],
+    check: Callable[[bool], Check],
+) -> Generator[Step, None, Check]:
+    """A check that fails is learnt from, and the next is on fresh frames. Returns the last.
+
+    `search` is given the check that failed, and says whether it has found something else:
+    checked again, the same thing could pass by luck. `check` is told whether another may follow.
+    """
+    yield from search(None)
+    for left in reversed(range(MOST_CHECKS)):
+        if not (done := check(left > 0)).misses(target):
+            break
+        footage.learn_from(done.samples)
+        fresh = count_frames(footage.fresh()) // footage.size
+        if not left or fresh < max(done.planned // 4, 1) or not (yield from search(done)):
+            break
+    return done
 
 
 def run_check(
@@ -144,10 +168,11 @@ def mended(
     notes = [*notes, *footage.notes, *check.caveats(request.target)]
     if not timed and scores[2].median_ms >= scores[0].median_ms:
         notes.append(f"This mix is no faster than {scores[0].actual}.")
-    shortfall = check.shortfall(request.target)
+    shortfall = check.shortfall(request.target, footage.skipped)
     return Mended(
         *(after[0], tuple(dict.fromkeys(kept)), *scores, not shortfall),
         *(check.sets, check.apart, len(check.samples), tuple(dict.fromkeys(notes))),
         changes=tuple(changes),
         limit=shortfall and f"{shortfall} {limit}".strip(),
+        skipped=footage.skipped,
     )

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workers.compare.holdout import hold_out, without
+from workers.compare.optimize.request import MendRequest, OptimizeRequest
+from workers.compare.samples import unreadable
 from workers.core.errors import InputError
-from workers.core.frames import FrameRef, FrameSet, Pixels, count_frames
+from workers.core.frames import FrameRef, FrameSet, Pixels, Skipped, Source, count_frames
 from workers.core.results import Result
 from workers.engine.calibration import calibration_from, spread
 from workers.engine.calibrator import read_groups
 from workers.engine.evaluator import Evaluator, Send
 from workers.engine.session import Calibration
+from workers.graph.variants.saved import SavedVariant
+from workers.media.listing import listing_of
+from workers.media.versions import first_release_listing
 from workers.models.requests import Predict
 from workers.tasks import get_task
 
@@ -29,18 +35,48 @@ class TuningSample:
     expected: Result
 
 
+def frame_name(ref: FrameRef) -> str:
+    """As a variant records it. An image goes by its file, since its number may shift."""
+    if ref.source.kind != "frames":
+        return str(ref)
+    return str(ref.source.location / listing_of(ref.source).names[ref.index])
+
+
+def _frame_named(name: str, sources: Mapping[str, Source]) -> FrameRef | None:
+    location, _, number = name.rpartition("#")
+    folder, file = os.path.split(name)
+    if name in sources:
+        return FrameRef(sources[name], 0)
+    if location in sources and number.isdecimal():
+        if sources[location].kind != "frames":
+            return FrameRef(sources[location], int(number))
+        # Only the first release named an image by its number.
+        files = first_release_listing(sources[location]).names
+        folder, file = location, files[int(number)] if int(number) < len(files) else ""
+    if folder not in sources or (index := listing_of(sources[folder]).numbers.get(file)) is None:
+        return None
+    return FrameRef(sources[folder], index)
+
+
 class Footage:
     """The first half calibrates and tunes. The second is for the check."""
 
-    def __init__(self, frames: Sequence[FrameSet], evaluator: Evaluator) -> None:
-        self.evaluator = evaluator
-        self.size = get_task(evaluator.task).images_per_sample
+    def __init__(self, request: OptimizeRequest | MendRequest) -> None:
+        frames, task = request.frames, request.model.task
+        self.evaluator = Evaluator(task, request.settings, request.threshold)
+        self.size = get_task(task).images_per_sample
         self.notes: list[str] = []
+        self._skipped = list(request.skipped)
         self._frames = frames
         self._split = hold_out(frames, share=0.5, least=self.size)
         self._checking = self._split.judged
         self._used: list[FrameRef] = []
         self._tuned_before: list[FrameRef] = []
+
+    @property
+    def skipped(self) -> tuple[Skipped, ...]:
+        """What the listing skipped, and each frame that was drawn and cannot be read."""
+        return tuple(dict.fromkeys(self._skipped))
 
     def calibration(self) -> Calibration:
         return calibration_from(self._split.held, self.evaluator.settings, pairs=self.size == 2)
@@ -49,19 +85,19 @@ class Footage:
         """These frames have played a part."""
         self._used += refs
 
-    def recall(self, names: Iterable[str], *, tuned_on: bool = False) -> None:
+    def calibrate_on(self, refs: Sequence[FrameRef]) -> None:
+        """As `use`, for frames that an engine reads by itself."""
+        self.use(refs)
+        self._skipped += unreadable(refs)
+
+    def recall(self, variant: SavedVariant) -> None:
         """As `use`, for those of a saved variant's frames that are in this footage.
 
-        Frames that it was `tuned_on` may tune again, but never check.
+        Frames that it was tuned on may tune again, but never check.
         """
-        used = self._tuned_before if tuned_on else self._used
         sources = {str(frames.source.location): frames.source for frames in self._frames}
-        for name in names:
-            location, _, index = name.rpartition("#")
-            if name in sources:
-                used.append(FrameRef(sources[name], 0))
-            elif location in sources and index.isdecimal():
-                used.append(FrameRef(sources[location], int(index)))
+        self._used += filter(None, (_frame_named(name, sources) for name in variant.calibration))
+        self._tuned_before += filter(None, (_frame_named(n, sources) for n in variant.tuned_on))
 
     def learn_from(self, samples: Iterable[TuningSample]) -> None:
         """A check's frames now tune. The next check may take any that are left, of either half."""
@@ -108,7 +144,8 @@ class Footage:
         self, sets: Sequence[FrameSet], count: int, stage: str
     ) -> Iterator[tuple[Sequence[FrameRef], list[Pixels]]]:
         """Up to `count` samples, evenly spaced and in order."""
-        return read_groups(spread(sets, count * self.size, pairs=self.size == 2), self.size, stage)
+        refs = spread(sets, count * self.size, pairs=self.size == 2)
+        return read_groups(refs, self.size, stage, skipped=self._skipped)
 
     def _samples(self, reference: Send, sets: Sequence[FrameSet], count: int) -> list[TuningSample]:
         groups = self.read(sets, count, "Running the reference")

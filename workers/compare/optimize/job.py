@@ -30,7 +30,6 @@ from workers.core.errors import EngineUnavailableError, UsageError
 from workers.core.frames import FrameRef, count_frames
 from workers.core.specs import EngineSpec
 from workers.engine.edited_graphs import record_runs
-from workers.engine.evaluator import Evaluator
 from workers.engine.loaded import LoadedEngine
 from workers.engine.session import Calibration
 from workers.graph import graph_files, onnx_graph
@@ -44,8 +43,7 @@ def optimize(request: OptimizeRequest, meter: Meter | None = None) -> Iterator[S
     check_limits(request.target, request.budget)
     require_fp32_onnx(request.model)
     schedule = Schedule(meter or Meter(), request.budget)
-    evaluator = Evaluator(request.model.task, request.settings, request.threshold)
-    footage = Footage(request.frames, evaluator)
+    footage = Footage(request)
     calibration = request.calibration or footage.calibration()
     with ExitStack() as stack:
         stack.enter_context(schedule.watching())
@@ -108,7 +106,7 @@ def _mend(
     request: MendRequest, schedule: Schedule, stack: ExitStack
 ) -> Iterator[Standing | Mended]:
     model = request.model
-    footage = Footage(request.frames, Evaluator(model.task, request.settings, request.threshold))
+    footage = Footage(request)
     calibration = request.calibration or footage.calibration()
     stack.enter_context(schedule.watching())
     engine = stack.enter_context(LoadedEngine(model, request.engine, calibration))
@@ -193,4 +191,4 @@ def _add_frames(
         order = np.argsort([-1 if a is None else a.value for a in agreements], kind="stable")
         added += [ref for place in order[: request.add_worst] for ref in samples[place].refs]
     family.widen(Calibration(tuple(added), request.settings))
-    footage.use(added)
+    footage.calibrate_on(added)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from workers.compare.optimize.footage import frame_name
 from workers.core.frames import FrameRef
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import check_cancelled
@@ -82,7 +83,7 @@ class Family:
         """A saved variant has its ranges, and one calibration serves every engine."""
         if self.needs_ranges and self.mix.ranges is None:
             builder, saved = self.engine.builder, self.engine.setup.saved
-            frames = saved.calibration if saved else tuple(map(str, calibration.frames))
+            frames = saved.calibration if saved else tuple(map(frame_name, calibration.frames))
             self._use(builder.ranges(), frames, builder.calibration_key, False)
 
     def widen(self, more: Calibration) -> None:
@@ -90,7 +91,7 @@ class Family:
         builder, old = self.engine.builder, self.mix.ranges
         assert old is not None
         found = Calibrator(self.engine.model, builder.source, builder.threads).ranges(more)
-        frames = (*old.frames, *map(str, more.frames))
+        frames = (*old.frames, *map(frame_name, more.frames))
         self._use(merged(old.values, found), frames, old.path.name + calibration_key(more), True)
 
     def _use(self, values: GraphRanges, frames: tuple[str, ...], key: str, widened: bool) -> None:
@@ -117,7 +118,7 @@ class Family:
             if ranges
             else "",
             calibration=ranges.frames if ranges else (),
-            tuned_on=(*(earlier.tuned_on if earlier else ()), *map(str, tuned_on)),
+            tuned_on=(*(earlier.tuned_on if earlier else ()), *map(frame_name, tuned_on)),
             backend=self.spec.backend,
         )
 

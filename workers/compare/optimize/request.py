@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workers.core.errors import UsageError
-from workers.core.frames import FrameRef, FrameSet
+from workers.core.frames import FrameRef, FrameSet, Skipped
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.session import Calibration
 from workers.graph.variants.saved import SavedVariant
@@ -31,6 +31,7 @@ class OptimizeRequest:
     checking_samples: int | None = None
     budget: float | None = None  # seconds
     needs_file: bool = False  # refuse engines of which none runs ONNX
+    skipped: tuple[Skipped, ...] = ()  # input that was asked for, and cannot be read
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,7 @@ class MendRequest:
     checking_samples: int = CHECKING_SAMPLES
     budget: float | None = None
     integer_only: bool = False  # for another tool's file: leave no node in float
+    skipped: tuple[Skipped, ...] = ()
 
 
 def check_limits(target: float | None, budget: float | None) -> None:
@@ -114,6 +116,7 @@ class Standing:
     sample: tuple[FrameRef, ...] = ()  # to export with, as a graph may depend on the frame's size
     unused: tuple[FrameSet, ...] = ()  # compare again on these
     apart: bool = True  # they played no part; False where the footage had no others
+    skipped: tuple[Skipped, ...] = ()  # with the frames that were drawn and cannot be read
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,3 +133,4 @@ class Mended:
     notes: tuple[str, ...]
     changes: tuple[str, ...] = ()  # sentences
     limit: str = ""  # what keeps it from its target
+    skipped: tuple[Skipped, ...] = ()

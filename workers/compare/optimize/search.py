@@ -1,17 +1,15 @@
-"""The search: time the fp32 engines, try each variant, refine the fast ones, check the best.
-
-A check that fails is learnt from, and the next is on fresh frames.
-"""
+"""The search: time the fp32 engines, try each variant, refine the fast ones, check the best."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from workers.compare.optimize.check import Check, run_check
+from workers.compare.optimize.check import Check, run_check, search_and_check
 from workers.compare.optimize.footage import Footage
 from workers.compare.optimize.mixes import Family
 from workers.compare.optimize.refine import USUAL_TRIALS, WEIGHING_RUNS, Refiner, Weights
@@ -27,7 +25,6 @@ from workers.engine.loaded import LoadedEngine
 from workers.engine.session import Calibration
 from workers.models.requests import Predict
 
-MOST_CHECKS = 3
 _CHECK_RUNS = 1.9  # for each frame: the reference's, and the candidate's
 _CALIBRATION_RUNS = 2  # for each frame
 _LEAST_CHECKED = 8  # frames, however little time is left
@@ -54,12 +51,11 @@ class Search:
         self.out_of_time = False
         self._families, self._calibration, self._schedule = list(families), calibration, schedule
         self._weights: Weights = {}
-        for family in families:
-            if (saved := family.engine.setup.saved) is not None:
-                footage.recall(saved.calibration)
-                footage.recall(saved.tuned_on, tuned_on=True)
-            elif family.needs_ranges or family.engine.setup.backend_calibrates:
-                footage.use(calibration.frames)
+        for saved in filter(None, (family.engine.setup.saved for family in families)):
+            footage.recall(saved)
+        unsaved = (family for family in families if family.engine.setup.saved is None)
+        if any(f.needs_ranges or f.engine.setup.backend_calibrates for f in unsaved):
+            footage.calibrate_on(calibration.frames)
 
     def time_reference(self) -> float:
         """The seconds that a sample takes, from which all else is first estimated."""
@@ -86,30 +82,37 @@ class Search:
         yield from self._time_fp32()
         if not trials.contenders():  # however short the budget, there must be a result
             yield from self._enter(next(family for family in self._families if family.may_win))
-        failed = None
-        for number in range(1, MOST_CHECKS + 1):
-            yield from self._search(failed)
-            best = self._retimed_best()
-            if self.result is not None and best is self.result[0]:
-                break
-            if failed is not None:
-                self.notes.append(
-                    f"{failed[0].title} agreed at {figure(failed[1].evaluation.mean)} on "
-                    f"{counted(len(failed[1].samples), 'held-out frame')}, so the search learnt "
-                    "from those, and was checked on others."
-                )
-            may_learn = number < MOST_CHECKS and not self.out_of_time
-            self.result = best, (check := self._check(best, checking, may_learn=may_learn))
-            if not (check.shortfall(self.target) and check.evaluation.telling):
-                return
-            failed = self.result
-            trials.learn(best, check)
-            self.footage.learn_from(check.samples)
-            spare = count_frames(self.footage.fresh()) // self.footage.size
-            if not may_learn or spare < max(check.planned // 4, 1):
-                break
-            yield
-        self._fall_back(checking)
+        check = yield from search_and_check(
+            self.footage, self.target, self._search_after, partial(self._check_best, checking)
+        )
+        if check.misses(self.target):
+            self._fall_back(checking)
+
+    def _search_after(self, failed: Check | None) -> Generator[None, None, bool]:
+        if failed is None:
+            yield from self._search(None)
+            return True
+        assert self.result is not None
+        if self.out_of_time:
+            return False
+        yield
+        yield from self._search(self.result)
+        if self._retimed_best() is self.result[0]:
+            return False
+        self.notes.append(
+            f"{self.result[0].title} agreed at {figure(failed.evaluation.mean)} on "
+            f"{counted(len(failed.samples), 'held-out frame')}, so the search learnt "
+            "from those, and was checked on others."
+        )
+        return True
+
+    def _check_best(self, count: int, may_learn: bool) -> Check:
+        best = self._retimed_best()
+        check = self._check(best, count, may_learn=may_learn and not self.out_of_time)
+        self.result = best, check
+        if check.misses(self.target):
+            self.trials.learn(best, check)
+        return check
 
     def _draw_samples(self, count: int) -> None:
         """In an order of which any start spans the footage. Empty frames tell least."""

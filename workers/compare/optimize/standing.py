@@ -33,7 +33,7 @@ def final(search: Search, model: ModelSpec, *, needs_apart: bool) -> Standing:
     assert search.result is not None
     (best, check), trials, earlier = search.result, search.trials, so_far(search, model)
     untuned = best.family.exact
-    limit = check.shortfall(search.target)
+    limit = check.shortfall(search.target, search.footage.skipped)
     if needs_apart and not (limit or check.apart or untuned):
         limit = "There were too few frames to check it on any that played no part."
     notes = [int8_verdict(search, best), *earlier.notes, *search.footage.notes]
@@ -57,14 +57,16 @@ def final(search: Search, model: ModelSpec, *, needs_apart: bool) -> Standing:
         sample=earlier.sample,
         unused=check.sets,
         apart=check.apart,
+        skipped=search.footage.skipped,
     )
 
 
 def what_limits(search: Search, best: Trial) -> str:
     assert search.result is not None
-    if not search.result[1].evaluation.telling:
+    check = search.result[1]
+    if check.samples and not check.evaluation.telling:
         return "Use footage that shows what the model looks for."
-    if search.target is None:
+    if search.target is None or (check.apart and not check.misses(search.target)):
         return ""
     if search.out_of_time:
         return "The time budget limits it."

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from workers.backends.base import NARROW_WEIGHTS
-from workers.compare.optimize.check import Check, mended, run_check
-from workers.compare.optimize.footage import Footage
+from workers.compare.optimize.check import Check, mended, run_check, search_and_check
+from workers.compare.optimize.footage import Footage, frame_name
 from workers.compare.optimize.request import Candidate, Mended, MendRequest, check_limits
 from workers.compare.repair.remedies import Remedies, Remedy
 from workers.compare.repair.search import Search
 from workers.compare.repair.survey import survey
 from workers.compare.repair.trials import Trials
 from workers.core.errors import InputError, UsageError
-from workers.core.frames import count_frames
 from workers.core.progress import Progress, report
 from workers.core.specs import RuntimeInfo
 from workers.core.text import counted, first_few
 from workers.engine import binding
 from workers.engine.calibrator import read_groups
-from workers.engine.evaluator import Evaluator
 from workers.engine.loaded import LoadedEngine
 from workers.graph import onnx_graph
 from workers.graph.graph_files import users_file
@@ -33,8 +32,6 @@ from workers.graph.variants.recipe import matching
 from workers.models import weights
 from workers.models.base import Arrays
 
-_MOST_CHECKS = 3
-_LEAST_FRESH = 8  # samples, for another check to be worth more than the one that failed
 _GIVE_THE_ORIGINAL = "Give the fp32 model that the file was made from as --model."
 
 
@@ -61,18 +58,17 @@ class _Repair:
     def __init__(self, request: MendRequest, engine: LoadedEngine, reference: LoadedEngine) -> None:
         self._request, self._engine, self._reference = request, engine, reference
         self._earlier = engine.setup.saved
-        evaluator = Evaluator(request.model.task, request.settings, request.threshold)
-        self._footage = Footage(request.frames, evaluator)
-        self._trials = Trials(engine, reference, evaluator)
+        self._footage = Footage(request)
+        self._trials = Trials(engine, reference, self._footage.evaluator)
+        self._actual: RuntimeInfo  # of the last check
         self._notes: list[str] = []
 
     def run(self) -> Iterator[Candidate | Mended]:
         request, footage = self._request, self._footage
         if self._earlier is not None:
-            footage.recall(self._earlier.calibration)
-            footage.recall(self._earlier.tuned_on, tuned_on=True)
-        footage.use(request.calibration.frames if request.calibration else ())
-        self._trials.add(footage.tuning(self._reference.send, request.tuning_samples))
+            footage.recall(self._earlier)
+        footage.calibrate_on(request.calibration.frames if request.calibration else ())
+        self._trials.add(footage.tuning(self._trials.send_to_reference, request.tuning_samples))
         if not any(self._trials.runs) or not any(map(footage.tells, self._trials.samples)):
             raise InputError(
                 "The model found nothing in any of the frames, so there is nothing to agree on.",
@@ -88,19 +84,28 @@ class _Repair:
         )
         search = Search(request, graph, remedies, self._trials)
         search.plan += self._asked_for(graph, remedies)
-        yield from search.run()
-        for checks_left in reversed(range(_MOST_CHECKS)):
-            with search.file() as file, search.engine_on(file) as engine:
-                check = run_check(footage, self._reference, engine, request.checking_samples)
-                actual = engine.actual()
-            if not (checks_left and search.holds and self._learn_from(check)):
-                break
-            search.refute()
-            yield from search.run()
-            if search.is_refuted:  # checked again, the same graph could pass by luck
-                break
+        check = yield from search_and_check(
+            footage, request.target, partial(self._search, search), lambda _: self._check(search)
+        )
         with search.file() as file:
-            yield self._finish(search, file, check, actual)
+            yield self._finish(search, file, check)
+
+    def _search(self, search: Search, failed: Check | None) -> Generator[Candidate, None, bool]:
+        if failed is not None:
+            if not search.holds:  # it had already tried all that it knows
+                return False
+            self._trials.add(failed.samples)
+            self._notes.append("A check failed, so its frames joined the tuning frames.")
+            search.refute()
+        yield from search.run()
+        return not search.is_refuted
+
+    def _check(self, search: Search) -> Check:
+        count = self._request.checking_samples
+        with search.file() as file, search.engine_on(file) as engine:
+            check = run_check(self._footage, self._reference, engine, count)
+            self._actual = engine.actual()
+        return check
 
     def _read_graph(self) -> QuantizedGraph:
         main = self._trials.graph
@@ -159,19 +164,7 @@ class _Repair:
                 )
         return [remedies.in_float(matching(names, request.keep_fp32))] if request.keep_fp32 else []
 
-    def _learn_from(self, check: Check) -> bool:
-        """Whether it failed, and there are frames enough to tune on these and check on others."""
-        target, footage = self._request.target, self._footage
-        if target is None or not check.evaluation.telling or not check.shortfall(target):
-            return False
-        footage.learn_from(check.samples)
-        if count_frames(footage.fresh()) < _LEAST_FRESH * footage.size:
-            return False
-        self._trials.add(check.samples)
-        self._notes.append("A check failed, so its frames joined the tuning frames.")
-        return True
-
-    def _finish(self, search: Search, file: Path, check: Check, actual: RuntimeInfo) -> Mended:
+    def _finish(self, search: Search, file: Path, check: Check) -> Mended:
         request, earlier = self._request, self._earlier
         source = self._engine.setup.file or self._engine.builder.source(self._trials.graph).path
         changes = [*(earlier.changes if earlier else ()), *(r.sentence for r in search.plan)]
@@ -183,20 +176,20 @@ class _Repair:
         )
         spec = replace(self._engine.setup.spec, variant=request.name, file=None)
         result = mended(
-            *(request, self._footage, check, (self._reference, self._engine), (spec, actual)),
+            *(request, self._footage, check, (self._reference, self._engine), (spec, self._actual)),
             kept=[*(earlier.keep_fp32 if earlier else ()), *search.floats],
             changes=changes,
             notes=self._notes,
-            limit=search.limit() if check.shortfall(request.target) else "",
+            limit=search.limit() if check.misses(request.target) else "",
         )
         given = request.calibration.frames if request.calibration else ()
-        tuned_on = (str(ref) for sample in self._trials.samples for ref in sample.refs)
+        tuned_on = (frame_name(ref) for sample in self._trials.samples for ref in sample.refs)
         agreement = result.after.agreement
         variant = saved.SavedVariant(
             *(request.name, saved.FILE, request.model.task, request.model.name),
             model_fingerprint=self._engine.model.info.fingerprint,
             keep_fp32=result.keep_fp32,
-            calibration=(*(earlier.calibration if earlier else ()), *map(str, given)),
+            calibration=(*(earlier.calibration if earlier else ()), *map(frame_name, given)),
             tuned_on=(*(earlier.tuned_on if earlier else ()), *tuned_on),
             backend=spec.backend,
             source=earlier.source if earlier else str(source),

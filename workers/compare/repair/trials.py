@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto
@@ -14,10 +15,12 @@ from workers.compare.optimize.footage import TuningSample
 from workers.compare.tracing.measure import output_damage
 from workers.core.progress import check_cancelled
 from workers.engine import binding
-from workers.engine.edited_graphs import GraphRun, built_copy, record_runs
+from workers.engine.edited_graphs import GraphRun, built_copy
 from workers.engine.evaluator import Evaluation, Evaluator
 from workers.engine.loaded import LoadedEngine
+from workers.engine.session import Reply
 from workers.models.base import Arrays, Graph
+from workers.models.requests import Predict
 
 _WORTHWHILE = 0.03  # of the harm: a smaller gain is luck, or not worth a change to the file
 _SLIP = 0.01  # agreement moves in steps, so a true gain can cost this much of it
@@ -47,16 +50,32 @@ class Trials:
         self.engine, self.reference, self.evaluator = engine, reference, evaluator
         self.samples: list[TuningSample] = []
         self.runs: list[list[GraphRun]] = []  # the reference's, of the main graph, for each sample
+        self._recorded: dict[object, list[GraphRun]] = {}  # by the result that they gave
+
+    def send_to_reference(self, request: Predict) -> Reply[Sequence[Any]]:
+        """It keeps the runs behind each result, so that `add` need not repeat them."""
+        runs: list[GraphRun] = []
+
+        def recording(graph: Graph, inputs: Arrays) -> Arrays:
+            binding.check_finite(graph, outputs := self.reference.run(graph, inputs))
+            if graph.name == self.reference.model.main_graph:
+                runs.append((graph, inputs, outputs))
+            return outputs
+
+        check_cancelled()
+        reply = self.reference.send(request, run=recording)
+        self._recorded[reply.value[0]] = runs
+        return reply
 
     def add(self, samples: Sequence[TuningSample]) -> None:
         for sample in samples:
             self.samples.append(sample)
-            self.runs.append(self.main_runs(sample.images))
+            self.runs.append(self._recorded.get(sample.expected) or self.main_runs(sample.images))
+        self._recorded.clear()
 
     def main_runs(self, images: Sequence[np.ndarray]) -> list[GraphRun]:
-        check_cancelled()
-        runs = record_runs(self.reference, images, self.evaluator.settings)[1]
-        return [run for run in runs if run[0].name == self.reference.model.main_graph]
+        reply = self.send_to_reference(Predict(list(images), self.evaluator.settings))
+        return self._recorded.pop(reply.value[0])
 
     @property
     def graph(self) -> Graph:

@@ -9,6 +9,7 @@ from typing import Any
 
 from workers.compare import saved
 from workers.compare.plan import Plan
+from workers.compare.relocation import as_stored
 from workers.compare.tracing.job import TraceRequest
 from workers.compare.tracing.results import Cause, NodeError, Trace
 from workers.core.errors import UsageError
@@ -37,16 +38,16 @@ def request_for(
     )
 
 
-def save_trace(folder: Path, engine: int, frames: Sequence[FrameRef], trace: Trace) -> None:
+def save_trace(entry: saved.Entry, engine: int, frames: Sequence[FrameRef], trace: Trace) -> None:
     """It replaces any earlier trace of that engine on that sample."""
     fields = asdict(trace)
     fields["nodes"] = [_converted(node, _FIGURES, repr) for node in fields["nodes"]]
     fields = _converted(fields, _OUTPUT_FIGURES, repr)  # JSON has no infinity or NaN
-    write_versioned(trace_path(folder, engine, frames), FORMAT_VERSION, {"trace": fields})
+    write_versioned(trace_path(entry, engine, frames), FORMAT_VERSION, {"trace": fields})
 
 
-def load_trace(folder: Path, engine: int, frames: Sequence[FrameRef]) -> Trace | None:
-    return read_record(trace_path(folder, engine, frames), FORMAT_VERSION, _parse)
+def load_trace(entry: saved.Entry, engine: int, frames: Sequence[FrameRef]) -> Trace | None:
+    return read_record(trace_path(entry, engine, frames), FORMAT_VERSION, _parse)
 
 
 def with_calibration_note(request: TraceRequest, trace: Trace, how: str) -> Trace:
@@ -79,9 +80,11 @@ def _holds(folder: Path, frame: FrameRef) -> bool:
     return frame.source.location.parent == folder
 
 
-def trace_path(folder: Path, engine: int, frames: Sequence[FrameRef]) -> Path:
-    key = content_key([(ref.source.fingerprint, ref.index) for ref in frames])
-    return folder / "traces" / f"{key}-{engine}.json"
+def trace_path(entry: saved.Entry, engine: int, frames: Sequence[FrameRef]) -> Path:
+    """By the numbers that the frames had when they were swept."""
+    swept = (as_stored(ref, entry.moves) for ref in frames)
+    key = content_key([(ref.source.fingerprint, ref.index) for ref in swept])
+    return entry.folder / "traces" / f"{key}-{engine}.json"
 
 
 def _converted(fields: dict[str, Any], names: Sequence[str], kind: Any) -> dict[str, Any]:

@@ -50,6 +50,8 @@ def rankings(
             found = replace(Ranker().rank(ready, query, plan.sets), most=top)
         if len(found.refs) < 2:
             raise InputError(f"{source} gives only one frame to rank.", "Give more footage.")
+        if found.scores[0].min() == found.scores[0].max():
+            raise InputError("The first engine scores every frame alike, so it ranks nothing.")
         reporter.clear()
         if as_json:
             used = [{"source": ref.source.path, "index": ref.index} for ref in plan.calibration]

@@ -1,0 +1,78 @@
+"""Pass or fail, for comparisons, reports, `mend` and `optimize` alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workers.compare.wording import figure
+from workers.core.frames import Skipped
+from workers.core.text import counted
+
+_NAMED = 5  # skipped inputs; the rest are counted
+_NO_EVIDENCE = "so nothing shows that it holds."
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """What became of one engine's frames."""
+
+    label: str
+    judged: NDArray[np.float64]  # the agreement on each frame that showed something
+    empty: int = 0
+    failed: int = 0
+    unjudged: int = 0
+    pending: int = 0
+    error: str = ""  # why the engine stopped
+    worst_frame: str = ""
+    is_reference: bool = False
+
+
+@dataclass(frozen=True)
+class Gate:
+    """With no level, it asks only that everything was read and ran."""
+
+    mean: float | None = None
+    worst: float | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self.mean is not None or self.worst is not None
+
+    def failures(self, engines: Sequence[Tally], skipped: Sequence[Skipped] = ()) -> list[str]:
+        """Why it does not pass, in sentences."""
+        found = [f"{engine.label} {why}" for engine in engines for why in self._reasons(engine)]
+        if self.is_set and all(engine.is_reference for engine in engines):
+            found.append("No engine was compared with the reference.")
+        found += [f"Skipped {item.path}: {item.reason.rstrip('.')}." for item in skipped[:_NAMED]]
+        if more := skipped[_NAMED:]:
+            found.append(f"Skipped {counted(len(more), 'more input')}.")
+        return found
+
+    def _reasons(self, engine: Tally) -> Iterator[str]:
+        judged = engine.judged
+        total = len(judged) + engine.empty + engine.failed + engine.unjudged + engine.pending
+        if engine.error:
+            yield f"failed: {engine.error}"
+        elif engine.pending:
+            yield f"has {counted(engine.pending, 'frame')} still to run."
+        if engine.failed:
+            yield f"failed on {engine.failed:,} of {counted(total, 'frame')}."
+        if engine.unjudged:
+            yield f"had no reference to be judged by on {counted(engine.unjudged, 'frame')}."
+        if not self.is_set or engine.is_reference:
+            return
+        if not len(judged):
+            if engine.empty:
+                yield f"and the reference found nothing on any frame, {_NO_EVIDENCE}"
+            else:
+                yield f"has no judged frame, {_NO_EVIDENCE}"
+            return
+        if self.mean is not None and not judged.mean() >= self.mean:
+            yield f"agrees at {figure(judged.mean())} on average, short of {self.mean:g}."
+        if self.worst is not None and not judged.min() >= self.worst:
+            where = f", on {engine.worst_frame}" if engine.worst_frame else ""
+            yield f"agrees at {figure(judged.min())} at worst{where}, short of {self.worst:g}."
