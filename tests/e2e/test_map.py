@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QColor
 from PySide6.QtTest import QTest
 
+from guiapp.panels.search.map_colours import palette
 from guiapp.panels.search.map_tabs import DUPLICATES, MAP, OUTLIERS
 from tests.e2e.steps import lay_out
 from tests.support.indexing import ENGINE, noise, run_index, tiny
@@ -54,6 +56,8 @@ def test_from_the_map_to_frames(app, footage, answer_dialog, tmp_path, cli):
     canvas = tabs.canvas
     frame_map = app.wait(lambda: canvas.shading).frame_map
     assert len(frame_map) == 36
+    colour = QColor.fromRgba(int(palette(canvas.shading)[canvas.shading.levels[-1]])).name()
+    assert f"{colour}'>■</span>&nbsp;stills" in tabs.key.text()
 
     app.wait_for_jobs()
     app.wait(lambda: hover(app, canvas, 17))
@@ -88,6 +92,7 @@ def test_from_the_map_to_frames(app, footage, answer_dialog, tmp_path, cli):
     tabs.colours.setCurrentText("Colour by engine agreement")
     app.wait(lambda: canvas.shading.kind == "agreement")
     assert np.isfinite(canvas.shading.values).tolist() == [True] * 30 + [False] * 6
+    assert "Not&nbsp;compared" in tabs.key.text()
 
     open_tab(app, tabs, DUPLICATES)
     assert [tile.ref.index for tile in tabs.duplicates.tiles[:2]] == [0, 5]

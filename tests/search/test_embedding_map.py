@@ -10,7 +10,11 @@ from workers.core.frames import FrameRef
 from workers.search import projection
 from workers.search.chunks import unit
 from workers.search.embedding_map import inside_polygon
-from workers.search.mapping import query_scores
+from workers.search.mapping import MapRequest, map_collection, query_scores
+
+
+def map_of(sources):
+    return next(map_collection(MapRequest(sources[0].root, tuple(sources))))
 
 
 @pytest.mark.parametrize("large", [False, True])
@@ -26,7 +30,7 @@ def test_the_map_shows_the_structure_that_is_there(store, random, monkeypatch, l
     for source, vectors in zip(sources, videos, strict=False):
         store_source(store, source, vectors)
 
-    frame_map = projection.make_embedding_map(store, sources)
+    frame_map = map_of(sources)
     assert frame_map.sources == tuple(sources[:3])
     middles = np.median(frame_map.points.reshape(3, 100, 2), axis=1)
     closest = np.linalg.norm(frame_map.points[:, None] - middles, axis=2).argmin(axis=1)
@@ -51,7 +55,7 @@ def test_the_map_shows_the_structure_that_is_there(store, random, monkeypatch, l
 @pytest.mark.parametrize("count", [1, 2, 9])
 def test_a_few_identical_frames_make_a_map(store, count):
     store_source(store, made_up_source(0, count), np.ones((count, 8)))
-    frame_map = projection.make_embedding_map(store, [made_up_source(0, count)])
+    frame_map = map_of([made_up_source(0, count)])
     assert frame_map.points.shape == (count, 2)
     assert np.isfinite(frame_map.points).all()
 

@@ -72,6 +72,18 @@ def test_other_folders_in_a_pack_give_no_hits(store, random):
     assert found == (1000 + np.argsort(-vectors[1000:1500] @ vectors[0])).tolist()
 
 
+@pytest.mark.parametrize("videos", [2, 6], ids=["loose", "packed"])
+def test_rows_that_are_left_out_give_no_hits(store, random, videos):
+    vectors = fill(store, [unit(random.normal(size=(500, 32))) for _ in range(videos)])
+    entries, wanted = list(store.entries.values()), random.random(len(vectors)) < 0.02
+    parts = np.split(wanted, np.cumsum([entry.rows for entry in entries])[:-1])
+    nearest = Nearest(store)
+    nearest.select(entries, dict(zip(entries, parts, strict=True)))
+    best = [row for row in np.argsort(-vectors @ vectors[0]).tolist() if wanted[row]]
+    assert rows(nearest.top(vectors[0], 200)) == best
+    assert nearest.rows == len(best)
+
+
 def test_adding_a_video_rewrites_nothing(store, random):
     fill(store, [unit(random.normal(size=(500, 32))) for _ in range(9)])
     packs.pack_loose_chunks(store)

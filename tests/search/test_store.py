@@ -51,7 +51,7 @@ def test_a_reader_follows_a_writer(store, vectors):
     store_source(store, made_up_source(2, 3), vectors[:3])
     reader.refresh()
     assert len(reader.entries) == 4
-    store.delete({SOURCE.fingerprint})
+    store.delete(store.chunks_of(SOURCE.fingerprint))
     reader.refresh()
     assert [entry.rows for entry in reader.entries.values()] == [3]
     assert len(chunk_files(store)) == 1
@@ -68,7 +68,7 @@ def test_a_manifest_cut_anywhere_loses_no_chunk(store, vectors):
     for length in range(0, len(whole), 23):
         manifest.write_bytes(whole[:length])
         again = reopened()
-        assert all(again.has(SOURCE.fingerprint, RECIPE, number) for number in range(3))
+        assert all(again.find(SOURCE.fingerprint, RECIPE, number) for number in range(3))
         assert len(reopened().entries) == 3
 
 

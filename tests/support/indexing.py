@@ -39,11 +39,14 @@ def run_index(root, **settings):
 def stored(root):
     """Each indexed source's embedded frames and their vectors, by path."""
     sources = scan_all(root)[0]
-    store, found = FolderIndex(root).store(sources), {}
+    index, found = FolderIndex(root), {}
+    store = index.store(sources)
     for source in sources if store else ():
-        if chunks := [store.read(entry) for entry in store.best(source.fingerprint)]:
-            frames = np.concatenate([chunk.frames[chunk.embedded()] for chunk in chunks])
-            found[source.path] = frames.tolist(), np.concatenate([c.vectors for c in chunks])
+        layout = index.holdings(store, sources)[source.fingerprint].layout(store)
+        if layout.entries:
+            vectors = np.concatenate([store.read(entry).vectors for entry in layout.entries])
+            at = layout.leaders
+            found[source.path] = layout.frames[at].tolist(), vectors[layout.vector_numbers(at)]
     return found
 
 

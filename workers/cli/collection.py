@@ -10,12 +10,13 @@ import typer
 
 from workers.cli import options
 from workers.cli.output import Reporter, print_json, print_table
-from workers.cli.search import Folder, named_model
+from workers.cli.search import Folder, named_model, say_left_out
 from workers.core.frames import FrameRef
 from workers.media.readers import open_reader
 from workers.media.scan import absolute, scan_all
 from workers.search.embedding_map import EmbeddingMap
 from workers.search.mapping import MapRequest, map_collection
+from workers.search.status import FolderIndex
 
 app = typer.Typer()
 
@@ -34,8 +35,10 @@ def map_folder(
     """Project an index to 2-D, and list its near-duplicates and outliers."""
     root = absolute(folder)
     with Reporter() as reporter:
-        request = MapRequest(root, tuple(scan_all(root)[0]), named_model(model, weights), top)
+        sources, skipped = scan_all(root)
+        request = MapRequest(root, tuple(sources), named_model(model, weights), top)
         (frame_map,) = reporter.follow(map_collection(request))
+        say_left_out(FolderIndex(root, request.model).refresh(sources), skipped)
         if output:
             frame_map.write_csv(output)
         if json:

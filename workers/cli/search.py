@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +12,9 @@ import typer
 from workers.cli import options
 from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core.errors import InputError, UsageError
-from workers.core.frames import Pixels, Sampling
+from workers.core.frames import Pixels, Sampling, Skipped
 from workers.core.specs import ModelSpec
-from workers.core.text import clock, read_text
+from workers.core.text import clock, first_few, read_text
 from workers.media.inputs import parse_frame, read_frame
 from workers.media.scan import absolute, scan_all
 from workers.models.catalog import model_spec
@@ -21,7 +22,7 @@ from workers.search.export import hit_fields, moment_fields, save_hit_images, wr
 from workers.search.hits import hits_for_moments
 from workers.search.indexing.requests import DEFAULT_FPS, EmbedSetup, IndexRequest, IndexSummary
 from workers.search.queries import Found, Query, Searcher
-from workers.search.status import FolderIndex
+from workers.search.status import IndexStatus
 
 app = typer.Typer()
 
@@ -128,10 +129,10 @@ def search(
     with Reporter() as reporter, Searcher(root, spec, options.engine_spec(engine)) as searcher:
         images = tuple(_crop(_picture(name), region) for name in image or ())
         not_images = tuple(map(_picture, not_image or ()))
-        sources = scan_all(root)[0]
+        sources, skipped = scan_all(root)
         asked = top
         if moments:
-            asked = hits_for_moments(top, FolderIndex(root, spec).refresh(sources).frames)
+            asked = hits_for_moments(top, searcher.index.refresh(sources).frames)
         for wanted in texts:
             query = Query(wanted, images, tuple(unwanted or ()), not_images)
             found = searcher.search(query, sources, asked)
@@ -144,12 +145,18 @@ def search(
             write_hits_csv(csv, found.hits)
         if output:
             list(reporter.follow(save_hit_images(output, found.hits)))
-        status = FolderIndex(root, spec).refresh(sources)
-        if behind := sum(state.state != "indexed" for state in status.sources.values()):
-            say(f"{behind:,} of {len(sources):,} sources are new, changed or partly indexed.")
-        if status.offline:
-            say(f"Offline, and not searched: {len(status.offline):,} sources.")
+        say_left_out(searcher.index.refresh(sources), skipped)
         say(f"Searched {found.searched:,} frames, with {found.actual}.")
+
+
+def say_left_out(status: IndexStatus, skipped: Sequence[Skipped]) -> None:
+    if behind := [path for path, known in status.sources.items() if known.state != "indexed"]:
+        count = f"{len(behind):,} of {len(status.sources):,} sources"
+        say(f"{count} are new, changed or partly indexed: {first_few(behind)}.")
+    if status.offline:
+        say(f"Offline, and left out: {first_few(status.offline)}.")
+    if skipped:
+        say(f"Unreadable, and left out: {first_few([item.path for item in skipped])}.")
 
 
 def _print(found: Found, query: str | None, json: bool, moments: bool) -> None:

@@ -24,7 +24,7 @@ from workers.engine.session import Calibration, EngineInfo, EngineSession, Reply
 from workers.engine.setup import set_up
 from workers.graph import graph_files
 from workers.models.base import Arrays, Graph, Model, RunGraph
-from workers.models.catalog import load_model
+from workers.models.catalog import former_fingerprint, load_model
 from workers.models.files import ready
 from workers.models.requests import Answer, Request
 from workers.rpc.serve import slow_step
@@ -196,6 +196,8 @@ class LoadedEngine(EngineSession):
     def _check_saved_variant(self, model: ModelSpec) -> None:
         saved = self.setup.saved
         if saved is None or saved.model_fingerprint == self.model.info.fingerprint:
+            return
+        if saved.model_fingerprint == former_fingerprint(model):
             return
         if saved.model != model.name:
             raise UsageError(

@@ -41,6 +41,7 @@ class Preset:
     size_mb: int
     repo: str = ""  # on huggingface.co
     files: tuple[str, ...] = ("*.json", "*.txt", "*.model", "*.safetensors")  # to take from it
+    needs: tuple[str, ...] = ()  # of those, besides the weights and the image processor's settings
     urls: tuple[str, ...] = ()  # for publishers that host their own files
     model_type: str = ""  # hub ids and folders with this type in config.json use this family
     default: bool = False
@@ -65,7 +66,7 @@ class ResolvedModel:
     def folder(self) -> Path:
         """The folder in the hub's layout, downloaded if need be."""
         if self.weights is None:
-            return weights.fetch_snapshot(self.preset.repo, self.preset.files)
+            return weights.fetch_snapshot(self.preset.repo, self.preset.files, self.preset.needs)
         if not (self.weights / "config.json").is_file():
             raise WeightsError(f"{self.weights} is not a model folder: it has no config.json.")
         return self.weights
@@ -135,6 +136,12 @@ def load_model(spec: ModelSpec, try_file: TryFile | None = None) -> Model:
     if model.info.task != spec.task:
         raise UsageError(f"{spec.name} is a model for {model.info.task}, not for {spec.task}.")
     return model
+
+
+def former_fingerprint(spec: ModelSpec) -> str:
+    """The model's fingerprint in release 1, which differs where the hub's cache shares blobs."""
+    with weights.first_release_fingerprints():
+        return load_model(spec).info.fingerprint
 
 
 def _import(name: str) -> Any:

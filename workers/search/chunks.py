@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,9 +23,36 @@ _ARRAYS = ("frames", "times", "rows", "vectors", "stamps")
 
 def recipe_name(source: Source, sampling: Sampling, keep_duplicates: bool) -> str:
     """How a source's frames were chosen. Settings that choose alike get the same name."""
-    by_time = sampling.fps is not None and source.kind == "video"
-    rate = f"fps={sampling.fps:.9g}" if by_time else f"every={sampling.every or 1}"
+    timed = sampling.fps is not None and source.kind == "video"
+    rate = f"fps={sampling.fps:.9g}" if timed else f"every={sampling.every or 1}"
     return f"{rate},{'all' if keep_duplicates else 'distinct'}"
+
+
+def patch_name(recipe: str, frames: NDArray[np.int64]) -> str:
+    """The recipe of a chunk that has only these of the frames that its number stands for."""
+    return f"{recipe},only={content_key(frames.tolist())}"
+
+
+def is_patch(recipe: str) -> bool:
+    return ",only=" in recipe
+
+
+def by_time(recipe: str) -> bool:
+    return recipe.startswith("fps=")
+
+
+def step_of(recipe: str) -> int | None:
+    found = re.match(r"every=(\d+),", recipe)
+    return int(found[1]) if found else None
+
+
+def keeps_duplicates(recipe: str) -> bool:
+    return ",distinct" not in recipe
+
+
+def is_complete(run: Mapping[int, Entry]) -> bool:
+    """Whether these are all the chunks of a recipe."""
+    return 0 in run and len(run) == run[0].of and not is_patch(run[0].recipe)
 
 
 def chunk_name(fingerprint: str, recipe: str, number: int) -> str:
@@ -58,6 +87,14 @@ class Chunk:
         last = np.zeros(len(own), np.int64)
         np.maximum.at(last, self.rows[readable], self.frames[readable])
         return np.column_stack([own, self.frames[own], last, self.times[own]])
+
+    def keeping(self, vectors: NDArray[np.intp]) -> Chunk:
+        """With only these of its vectors, which ascend, and the frames that have them."""
+        at = np.flatnonzero(np.isin(self.rows, vectors))
+        rows = vectors.searchsorted(self.rows[at]).astype(np.int32)
+        files = tuple(self.files[position] for position in at) if self.files else ()
+        columns = self.frames[at], self.times[at], rows, self.vectors[vectors], self.stamps[vectors]
+        return Chunk(*columns, files, self.engines)
 
 
 class Entry(NamedTuple):

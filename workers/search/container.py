@@ -78,6 +78,19 @@ def read(path: Path) -> tuple[Header, dict[str, NDArray[Any]]]:
     return header, arrays
 
 
+def read_arrays(path: Path, names: Iterable[str]) -> list[NDArray[Any]]:
+    """Some small arrays of one dimension, unchecked."""
+    try:
+        with path.open("rb") as file:
+            header, arrays = _parse_header(path, file), []
+            for dtype, (length,), offset in (header.arrays[name] for name in names):
+                file.seek(offset)
+                arrays.append(np.frombuffer(file.read(length * np.dtype(dtype).itemsize), dtype))
+    except (FileNotFoundError, ValueError, KeyError) as error:
+        raise DamagedError from error
+    return arrays
+
+
 def map_arrays(path: Path, header: Header, but: str) -> dict[str, NDArray[Any]]:
     """All arrays but the file's last one, unchecked. They take memory only as they are used."""
     with path.open("rb") as file:

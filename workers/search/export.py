@@ -14,6 +14,7 @@ from workers.core.text import file_stem
 from workers.media.images import write_png
 from workers.media.inputs import read_frame, read_frames
 from workers.media.naming import OutputNames, frame_stem
+from workers.media.output_folder import OutputFolder
 from workers.media.pictures import protect_frames, save_picture
 from workers.media.tables import csv_table
 from workers.search.hits import Hit, Moment
@@ -41,16 +42,17 @@ def write_hits_csv(path: Path, hits: Sequence[Hit]) -> None:
 
 def save_hit_images(folder: Path, hits: Sequence[Hit]) -> Iterator[Progress | Notice]:
     """Each hit's frame as a PNG, whose name starts with its rank."""
-
     digits = max(len(str(len(hits))), 3)
-    for rank, hit in enumerate(hits, 1):
-        try:
-            frame = read_frame(hit.ref)
-        except InputError as error:
-            yield Notice(error.message, failed=True)
-        else:
-            write_png(folder / f"{rank:0{digits}}_{file_stem(frame_stem(frame))}.png", frame.pixels)
-        yield Progress("Saving hits", rank, len(hits))
+    with OutputFolder(folder) as out:
+        for rank, hit in enumerate(hits, 1):
+            try:
+                frame = read_frame(hit.ref)
+            except InputError as error:
+                yield Notice(error.message, failed=True)
+            else:
+                name = f"{rank:0{digits}}_{file_stem(frame_stem(frame))}.png"
+                write_png(out.claim(folder / name), frame.pixels)
+            yield Progress("Saving hits", rank, len(hits))
 
 
 @dataclass(frozen=True)

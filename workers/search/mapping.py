@@ -10,9 +10,7 @@ from workers.core.frames import Source
 from workers.core.results import Floats
 from workers.core.specs import ModelSpec
 from workers.search.embedding_map import EmbeddingMap
-from workers.search.nearest import score_curve
 from workers.search.status import FolderIndex, not_indexed
-from workers.search.store import Store
 
 
 @dataclass(frozen=True)
@@ -26,18 +24,20 @@ class MapRequest:
 def map_collection(request: MapRequest) -> Iterator[EmbeddingMap]:
     from workers.search.projection import make_embedding_map
 
-    store = FolderIndex(request.root, request.model).store(request.sources)
-    if store is None or not any(e.rows for s in request.sources for e in store.best(s.fingerprint)):
+    index = FolderIndex(request.root, request.model)
+    store = index.store(request.sources)
+    held = index.holdings(store, request.sources) if store else {}
+    if store is None or not any(holding.frames for holding in held.values()):
         raise not_indexed(request.root)
-    yield make_embedding_map(store, request.sources, request.listed)
+    yield make_embedding_map(store, request.sources, held, request.listed)
 
 
 def query_scores(frame_map: EmbeddingMap, query: Floats) -> Floats:
     """Each row's score for a query's vector."""
-    store = Store(frame_map.model)
-    store.refresh()
-    keys = [source.fingerprint for source in frame_map.sources]
-    return frame_map.spread({key: score_curve(store, key, query) for key in keys})
+    index = FolderIndex(frame_map.sources[0].root)
+    store = index.open_store(frame_map.model)
+    held = index.holdings(store, frame_map.sources)
+    return frame_map.spread({key: h.layout(store).scores(store, query) for key, h in held.items()})
 
 
 def engine_agreement(frame_map: EmbeddingMap) -> Floats:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -37,6 +37,7 @@ _FIRST_DEPTH = 1000  # coarse candidates that a pack gives before the cut is kno
 class Match(NamedTuple):
     score: float
     entry: Entry
+    row: int
     mark: NDArray[np.float64]  # as a row of `Chunk.marks`
     vector: Floats
 
@@ -67,6 +68,7 @@ class Nearest:
         self._packs: dict[Path, Pack] = {}
         self._shelves: list[_Shelf] = []
         self._rounded: Rounded | None = None  # of `_loose`
+        self._partly: Mapping[Entry, NDArray[np.bool_]] = {}
         self._loose: dict[Entry, tuple[Floats, NDArray[np.float64]]] = {}
         # faiss and NumPy let go of the interpreter's lock. Past 8 threads, memory is the limit.
         # They start with the first pack, and end when this object is dropped.
@@ -74,8 +76,14 @@ class Nearest:
             min(os.cpu_count() or 1, 8), "search", _no_nested_threads
         )
 
-    def select(self, entries: Sequence[Entry]) -> None:
-        """Search these chunks from now on. What is already open stays open."""
+    def select(
+        self, entries: Sequence[Entry], partly: Mapping[Entry, NDArray[np.bool_]] | None = None
+    ) -> None:
+        """Search these chunks from now on; of those in `partly`, only the rows that it marks.
+
+        What is already open stays open.
+        """
+        self._partly = partly or {}
         loose = self._shelve(entries)
         if is_full(sum(entry.rows for entry in loose), len(loose)):
             with suppress(StorageError):  # a read-only home is searched without packs
@@ -88,7 +96,8 @@ class Nearest:
                 self._loose[entry] = before[entry]
             elif (chunk := self.store.read(entry)) is not None:
                 self._loose[entry] = chunk.vectors, chunk.marks()
-        self.rows = sum(entry.rows for entry in entries)
+        left_out = sum(int(np.count_nonzero(~rows)) for rows in self._partly.values())
+        self.rows = sum(entry.rows for entry in entries) - left_out
 
     def top(self, query: Floats, count: int) -> list[Match]:
         """The `count` best matches of a unit vector, best first, with exact scores."""
@@ -112,10 +121,21 @@ class Nearest:
             except (DamagedError, FileNotFoundError):
                 continue
             held = [left.pop(identity, None) for identity in pack.identities]
-            flags = [entry is not None for entry in held]
-            wanted = None if all(flags) else np.repeat(flags, np.diff(pack.starts))
-            self._shelves.append(_Shelf(pack, held, wanted))
+            self._shelves.append(_Shelf(pack, held, self._wanted(held, pack.starts)))
         return list(left.values())
+
+    def _wanted(
+        self, entries: Sequence[Entry | None], starts: NDArray[np.int64]
+    ) -> NDArray[np.bool_] | None:
+        """Which rows of chunks that lie side by side are searched; None for all."""
+        partly = self._partly
+        parts = [(n, partly[e]) for n, e in enumerate(entries) if e in partly] if partly else []
+        if all(entries) and not parts:
+            return None
+        wanted = np.repeat([entry is not None for entry in entries], np.diff(starts))
+        for number, rows in parts:
+            wanted[starts[number] : starts[number + 1]] = rows
+        return wanted
 
     def _top_loose(self, query: Floats, count: int) -> list[Match]:
         if not self._loose:
@@ -125,12 +145,15 @@ class Nearest:
         if self._rounded is None:
             self._rounded = Rounded([vectors for _, (vectors, _) in chunks])
         rough, error = self._rounded.scores(query)
-        best = np.flatnonzero(rough >= _cut(rough, count) - _ROUNDING_MARGIN * error)
+        if (wanted := self._wanted(list(self._loose), starts)) is not None:
+            rough[~wanted] = -np.inf
+        best = np.flatnonzero(rough > _cut(rough, count) - _ROUNDING_MARGIN * error)
         owners = starts.searchsorted(best, "right") - 1
         found = []
         for row, owner in zip((best - starts[owners]).tolist(), owners.tolist(), strict=True):
             entry, (vectors, marks) = chunks[owner]
-            found.append(Match(float(vectors[row].dot(query)), entry, marks[row], vectors[row]))
+            vector = vectors[row]
+            found.append(Match(float(vector.dot(query)), entry, row, marks[row], vector))
         return found
 
     def _top_packed(self, query: Floats, count: int) -> list[Match]:
@@ -172,7 +195,7 @@ class Nearest:
         with np.errstate(all="ignore"):
             sound = (np.abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 1e-4).tolist()
             scores = np.einsum("ij,j->i", vectors, query).tolist()
-        places = [(entry, mark) for entry, _, marks in runs for mark in marks]
+        places = [(e, *place) for e, rows, marks in runs for place in zip(rows, marks, strict=True)]
         found = [Match(s, *place, v) for s, place, v in zip(scores, places, vectors, strict=True)]
         for entry in {match.entry for match, good in zip(found, sound, strict=True) if not good}:
             self.store.read(entry)  # sets it aside, and says so
@@ -184,19 +207,6 @@ def _no_nested_threads() -> None:
     import faiss
 
     faiss.omp_set_num_threads(1)
-
-
-def score_curve(store: Store, source: str, query: Floats) -> tuple[NDArray[np.int64], Floats]:
-    """Each sampled frame of the source with this fingerprint, and its own or stand-in's score."""
-    frames, scores = [np.zeros(0, np.int64)], [np.zeros(0, np.float32)]
-    for entry in store.best(source):
-        check_cancelled()
-        chunk = store.read(entry)
-        if chunk is not None and chunk.vectors.shape[1] == len(query):
-            readable = chunk.rows >= 0
-            frames.append(chunk.frames[readable])
-            scores.append((chunk.vectors @ query)[chunk.rows[readable]])
-    return np.concatenate(frames), np.concatenate(scores)
 
 
 class _Scan:

@@ -6,14 +6,16 @@ in memory, until there are enough of them for a pack.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from workers.core.progress import Progress, check_cancelled, report
 from workers.core.storage import content_key, set_aside
+from workers.rpc.job import run_in_child
 from workers.search import container
 from workers.search.chunks import Entry
 from workers.search.codes import codec, scanner_memory
@@ -48,20 +50,35 @@ def pack_paths(store: Store) -> list[Path]:
 
 def pack_contents(path: Path) -> list[str]:
     """The identities of a pack's chunks; none if it is damaged, or another faiss laid it out."""
+    fields = _fields(path)
+    return (
+        fields["chunks"]
+        if fields and fields["layout"] == codec(fields["dimensions"]).layout
+        else []
+    )
+
+
+def _listed_chunks(path: Path) -> list[str]:
+    """As `pack_contents`, but without faiss."""
+    return list(_fields(path).get("chunks", ()))
+
+
+def _fields(path: Path) -> dict[str, Any]:
     try:
         header = container.read_header(path)
         if not container.looks_untouched(path, header.size, header.written):
             container.read(path)
-        fields = header.fields
-        return fields["chunks"] if fields["layout"] == codec(fields["dimensions"]).layout else []
+        return header.fields
     except DamagedError:
         set_aside(path)
-        return []
+        return {}
 
 
-def delete_outdated_packs(store: Store) -> set[str]:
+def delete_outdated_packs(
+    store: Store, read: Callable[[Path], list[str]] = _listed_chunks
+) -> set[str]:
     """Delete the packs that hold a chunk that has gone. Returns the identities still packed."""
-    contents = {path: pack_contents(path) for path in pack_paths(store)}
+    contents = {path: read(path) for path in pack_paths(store)}
     store.refresh()
     current = {entry.identity for entry in store.entries.values()}
     packed: set[str] = set()
@@ -83,18 +100,28 @@ def pack_loose_chunks(store: Store) -> None:
 
     Two processes that do this at once make the same files, as both follow the manifest's order.
     """
-    packed = delete_outdated_packs(store)
-    groups = list(_groups([e for e in store.entries.values() if e.identity not in packed]))
+    groups = list(_groups(store, delete_outdated_packs(store, pack_contents)))
     for done, group in enumerate(groups):
         if len(groups) > 1:
             report(Progress("Preparing the index for search", done, len(groups), "packs"))
         _write_pack(store, group)
 
 
-def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+def pack_in_child(store: Store) -> Iterator[Any]:
+    """For a process that may hold torch: on macOS, its OpenMP and faiss's abort when they meet."""
+    if any(_groups(store, delete_outdated_packs(store))):
+        yield from run_in_child("workers.search.packs:_pack_job", store.fingerprint)
+
+
+def _pack_job(fingerprint: str) -> Iterator[Progress]:
+    yield Progress("Preparing the index for search")
+    pack_loose_chunks(Store(fingerprint))
+
+
+def _groups(store: Store, packed: set[str]) -> Iterator[list[Entry]]:
     group, rows = [], 0
-    for entry in entries:
-        if entry.rows:
+    for entry in store.entries.values():
+        if entry.rows and entry.identity not in packed:
             group.append(entry)
             rows += entry.rows
         if is_full(rows, len(group)):

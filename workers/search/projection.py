@@ -1,14 +1,15 @@
 """Making the map: a 2-D layout, clusters, near-duplicates and outliers.
 
 t-SNE lays out a sample of landmarks, and every other frame settles beside its nearest one, so the
-cost grows only linearly with the collection.
+cost grows only linearly with the collection. It does without faiss: on macOS, its OpenMP and
+scikit-learn's abort when they meet.
 """
 
 from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from workers.core.frames import FrameRef, Source
 from workers.core.progress import Progress, check_cancelled, report
 from workers.core.results import Floats
 from workers.search.embedding_map import EmbeddingMap, NearDuplicate, Outlier
+from workers.search.holdings import Holding
 from workers.search.store import Store
 
 LANDMARKS = 2500
@@ -33,24 +35,26 @@ _PAIRS_OF_TWO_VIDEOS = 3  # a fixed camera repeats itself without end
 _BUCKET_ROWS = 500
 
 
-def make_embedding_map(store: Store, sources: Sequence[Source], listed: int = 50) -> EmbeddingMap:
+def make_embedding_map(
+    store: Store, sources: Sequence[Source], held: Mapping[str, Holding], listed: int = 50
+) -> EmbeddingMap:
     """The map of those of `sources` that are in the store. At least one must be."""
-    import faiss
-
-    rows = _Rows(store, sources)
+    rows = _Rows(store, sources, held)
     random = np.random.default_rng(0)
     chosen = random.permutation(len(rows))[:LANDMARKS]
     sample = rows.vectors(chosen)
     basis = _principal_axes(sample) if len(rows) > WHOLE_ROWS else None
-    vectors, frames, skipped = rows.read_all(lambda v: v if basis is None else _reduce(v, basis))
+    vectors = rows.read_all(lambda v: v if basis is None else _reduce(v, basis))
     landmarks = vectors[chosen]
 
     report(Progress("Laying out the map"))
     count = min(_NEIGHBOURS + 1, len(landmarks))
-    squared, nearest = faiss.knn(vectors, landmarks, count)
+    squared, nearest = _nearest(vectors, landmarks, count)
     points = _settle(_lay_out(sample), squared, nearest, random, chosen)
     clusters = _cluster(sample)[nearest[:, 0]]
-    frame_map = EmbeddingMap(store.fingerprint, rows.sources, rows.owners, frames, points, clusters)
+    frame_map = EmbeddingMap(
+        store.fingerprint, rows.sources, rows.owners, rows.frames, points, clusters
+    )
 
     report(Progress("Looking for near-duplicates and outliers"))
     is_landmark = np.isin(np.arange(len(rows)), chosen)
@@ -58,7 +62,7 @@ def make_embedding_map(store: Store, sources: Sequence[Source], listed: int = 50
     if count > 1:
         others = np.where(is_landmark[:, None], squared[:, 1:], squared[:, :-1])
         distances = others.mean(axis=1) / 2
-    duplicates = itertools.chain(_duplicates(frame_map, rows, vectors, landmarks), skipped)
+    duplicates = itertools.chain(_duplicates(frame_map, rows, vectors, landmarks), rows.skipped())
     return replace(
         frame_map,
         duplicates=tuple(itertools.islice(duplicates, listed)),
@@ -67,22 +71,25 @@ def make_embedding_map(store: Store, sources: Sequence[Source], listed: int = 50
 
 
 class _Rows:
-    """The vectors of some sources, numbered in one run."""
+    """The frames of some sources that can be hits, numbered in one run."""
 
-    def __init__(self, store: Store, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, store: Store, sources: Sequence[Source], held: Mapping[str, Holding]
+    ) -> None:
         self._store = store
-        store.check(entry for source in sources for entry in store.best(source.fingerprint))
-        self.sources = tuple(source for source in sources if store.recipes(source.fingerprint))
-        self._chunks = [
-            (owner, entry)
-            for owner, source in enumerate(self.sources)
-            for entry in store.best(source.fingerprint)
-            if entry.rows
-        ]
-        sizes = [entry.rows for _, entry in self._chunks]
-        self._starts = np.cumsum([0, *sizes])
-        self.owners = np.repeat(np.array([owner for owner, _ in self._chunks], np.int32), sizes)
-        first = store.read(self._chunks[0][1]) if self._chunks else None
+        store.check(entry for holding in held.values() for entry in holding.entries)
+        self.sources = tuple(source for source in sources if held[source.fingerprint].entries)
+        self._layouts = layouts = [held[s.fingerprint].layout(store) for s in self.sources]
+        self._entries = [entry for layout in layouts for entry in layout.entries]
+        firsts = np.cumsum([0, *(len(layout.entries) for layout in layouts)])
+        self._chunks = np.concatenate(
+            [n + of.chunks[of.leaders] for n, of in zip(firsts, layouts, strict=False)]
+        )
+        self._rows = np.concatenate([layout.rows[layout.leaders] for layout in layouts])
+        self.frames = np.concatenate([layout.frames[layout.leaders] for layout in layouts])
+        sizes = [len(layout.leaders) for layout in layouts]
+        self.owners = np.repeat(np.arange(len(layouts), dtype=np.int32), sizes)
+        first = store.read(self._entries[self._chunks[0]]) if len(self) else None
         if first is None:
             raise _changed()
         self._dimensions = first.vectors.shape[1]
@@ -92,37 +99,36 @@ class _Rows:
 
     def vectors(self, rows: NDArray[Any]) -> Floats:
         found = np.empty((len(rows), self._dimensions), np.float32)
-        for at, chunk in enumerate(self._starts.searchsorted(rows, "right") - 1):
-            entry, within = self._chunks[chunk][1], int(rows[at] - self._starts[chunk])
-            found[at] = self._store.read_rows(entry, within, 1, self._dimensions)[0]
+        for at, row in enumerate(rows):
+            entry = self._entries[self._chunks[row]]
+            found[at] = self._store.read_rows(entry, int(self._rows[row]), 1, self._dimensions)[0]
             if not abs(float(np.linalg.norm(found[at])) - 1) < 1e-3:
                 self._store.read(entry)
                 raise _changed()
         return found
 
-    def read_all(
-        self, reduce: Callable[[Floats], Floats]
-    ) -> tuple[Floats, NDArray[np.int64], list[NearDuplicate]]:
-        """Every vector and its frame, and some of the images that were skipped as duplicates."""
+    def read_all(self, reduce: Callable[[Floats], Floats]) -> Floats:
         width = reduce(np.zeros((1, self._dimensions), np.float32)).shape[1]
-        vectors, frames = np.empty((len(self), width), np.float32), np.empty(len(self), np.int64)
-        skipped: list[NearDuplicate] = []
-        for number, (owner, entry) in enumerate(self._chunks):
-            place, source = slice(*self._starts[number : number + 2]), self.sources[owner]
+        vectors = np.empty((len(self), width), np.float32)
+        order = np.argsort(self._chunks, kind="stable")
+        starts = self._chunks[order].searchsorted(np.arange(len(self._entries) + 1))
+        for number, entry in enumerate(self._entries):
             if number % 100 == 0:
                 check_cancelled()
-                report(Progress("Reading the index", int(place.start), len(self)))
+                report(Progress("Reading the index", int(starts[number]), len(self)))
             if (chunk := self._store.read(entry)) is None:
                 raise _changed()
-            own = chunk.frames[chunk.embedded()]
-            vectors[place], frames[place] = reduce(chunk.vectors), own
-            if source.kind == "frames" and len(skipped) < 10_000:
-                skipped += [
-                    NearDuplicate(FrameRef(source, int(own[row])), FrameRef(source, frame), None)
-                    for frame, row in zip(chunk.frames.tolist(), chunk.rows.tolist(), strict=True)
-                    if row >= 0 and own[row] != frame
-                ]
-        return vectors, frames, skipped
+            place = order[starts[number] : starts[number + 1]]
+            vectors[place] = reduce(chunk.vectors[self._rows[place]])
+        return vectors
+
+    def skipped(self) -> Iterator[NearDuplicate]:
+        """The images that indexing skipped as duplicates."""
+        for source, layout in zip(self.sources, self._layouts, strict=True):
+            if source.kind == "frames":
+                for pair in layout.followers():
+                    first, second = (FrameRef(source, frame) for frame in pair)
+                    yield NearDuplicate(first, second, None)
 
 
 def _changed() -> StorageError:
@@ -137,6 +143,15 @@ def _reduce(vectors: Floats, basis: Floats) -> Floats:
     """The last column is the length of what was dropped, so an unusual frame stays far away."""
     kept = vectors @ basis
     return np.column_stack([kept, np.sqrt(np.maximum(1 - (kept * kept).sum(axis=1), 0))])
+
+
+def _nearest(vectors: Floats, among: Floats, count: int) -> tuple[Floats, NDArray[np.intp]]:
+    """Squared distances, and rows of `among`."""
+    from sklearn.neighbors import NearestNeighbors
+
+    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(among)
+    distances, rows = search.kneighbors(vectors)
+    return np.square(distances, dtype=np.float32), rows
 
 
 def _lay_out(sample: Floats) -> Floats:
@@ -231,12 +246,10 @@ def _duplicates(
 
 def _buckets(vectors: Floats, landmarks: Floats) -> Iterator[NDArray[np.intp]]:
     """Ascending groups of rows, within which near-duplicates are looked for."""
-    import faiss
-
     if len(vectors) <= WHOLE_ROWS:
         yield np.arange(len(vectors))
         return
-    home = faiss.knn(vectors, landmarks[: len(vectors) // _BUCKET_ROWS + 1], 1)[1][:, 0]
+    home = _nearest(vectors, landmarks[: len(vectors) // _BUCKET_ROWS + 1], 1)[1][:, 0]
     order = np.argsort(home, kind="stable")
     for bucket in np.split(order, np.flatnonzero(np.diff(home[order])) + 1):
         yield from np.array_split(bucket, len(bucket) // (4 * _BUCKET_ROWS) + 1)

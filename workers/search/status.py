@@ -1,4 +1,4 @@
-"""How far a folder is indexed. It loads no model, and opens no chunk."""
+"""How far a folder is indexed. It loads no model, and reads no vector."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Literal
 from workers.core.errors import UsageError
 from workers.core.frames import Source
 from workers.core.specs import ModelSpec
-from workers.search.chunks import Entry
-from workers.search.folders import load_record
+from workers.search.folders import FolderRecord, load_record
+from workers.search.holdings import Holding, Holdings
 from workers.search.store import Store, stored_models
 
 
@@ -19,7 +19,7 @@ from workers.search.store import Store, stored_models
 class SourceState:
     state: Literal["none", "partial", "indexed", "changed"]
     fraction: float = 0
-    frames: int = 0  # that have a vector of their own
+    frames: int = 0  # that can be hits
 
 
 @dataclass(frozen=True)
@@ -40,21 +40,25 @@ class FolderIndex:
     def __init__(self, root: Path, model: ModelSpec | None = None) -> None:
         self.root = root
         self._model = model
-        self._stores: dict[str, Store] = {}
+        self._stores: dict[str, Holdings] = {}
 
     def refresh(self, sources: Sequence[Source]) -> IndexStatus:
         record = load_record(self.root, sources)
-        store = self._choose(sources, record.model)
+        store = self._choose(sources, record)
         if store is None:
             none = SourceState("none")
             return IndexStatus(self._model, {source.path: none for source in sources})
         earlier = record.earlier_versions(sources)
-        chunks = {source.path: store.best(source.fingerprint) for source in sources}
+        held = self._stores[store.fingerprint].find(sources, record)
         states = {
-            path: _state(entries, any(map(store.recipes, earlier.get(path, ()))))
-            for path, entries in chunks.items()
+            s.path: _state(
+                held[s.fingerprint],
+                changed=any(map(store.recipes, earlier.get(s.path, ())))
+                and not store.recipes(s.fingerprint),
+            )
+            for s in sources
         }
-        engines = {name for entries in chunks.values() for e in entries for name in e.engines}
+        engines = {name for holding in held.values() for e in holding.entries for name in e.engines}
         latest = dict(record.seen)
         return IndexStatus(
             model=self._model or store.model(),
@@ -66,22 +70,27 @@ class FolderIndex:
 
     def store(self, sources: Sequence[Source]) -> Store | None:
         """The store that holds this folder's vectors, up to date."""
-        return self._choose(sources, load_record(self.root, sources).model)
+        return self._choose(sources, load_record(self.root, sources))
+
+    def holdings(self, store: Store, sources: Sequence[Source]) -> dict[str, Holding]:
+        """What one of the stores opened here holds of each source, by its fingerprint."""
+        return self._stores[store.fingerprint].find(sources, load_record(self.root, sources))
 
     def open_store(self, fingerprint: str) -> Store:
         if fingerprint not in self._stores:
-            self._stores[fingerprint] = Store(fingerprint)
-        self._stores[fingerprint].refresh()
-        return self._stores[fingerprint]
+            self._stores[fingerprint] = Holdings(Store(fingerprint))
+        self._stores[fingerprint].store.refresh()
+        return self._stores[fingerprint].store
 
-    def _choose(self, sources: Sequence[Source], last_used: str) -> Store | None:
+    def _choose(self, sources: Sequence[Source], record: FolderRecord) -> Store | None:
         def coverage(store: Store) -> int:
-            return sum(bool(store.recipes(source.fingerprint)) for source in sources)
+            held = self._stores[store.fingerprint].find(sources, record)
+            return sum(bool(holding.entries) for holding in held.values())
 
         names = [n for n in stored_models() if Store(n).model() == self._model or not self._model]
-        if last_used in names and coverage(store := self.open_store(last_used)):
+        if record.model in names and coverage(store := self.open_store(record.model)):
             return store
-        names.sort(key=lambda name: name != last_used)
+        names.sort(key=lambda name: name != record.model)
         return max(map(self.open_store, names), key=coverage, default=None)
 
 
@@ -90,9 +99,9 @@ def not_indexed(root: Path, how: str = "") -> UsageError:
     return UsageError(f"{root} is not indexed{how} yet.", remedy)
 
 
-def _state(entries: Sequence[Entry], was_indexed: bool) -> SourceState:
-    if not entries:
-        return SourceState("changed" if was_indexed else "none")
-    fraction = len(entries) / entries[0].of
-    frames = sum(entry.rows for entry in entries)
-    return SourceState("indexed" if fraction == 1 else "partial", fraction, frames)
+def _state(holding: Holding, changed: bool) -> SourceState:
+    if holding.fraction == 1:
+        return SourceState("indexed", 1, holding.frames)
+    if changed:
+        return SourceState("changed", holding.fraction, holding.frames)
+    return SourceState("partial" if holding.entries else "none", holding.fraction, holding.frames)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, suppress
@@ -11,14 +12,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workers.core.paths import data_dir
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.results import Floats
 from workers.core.specs import ModelSpec
-from workers.core.storage import TEMPORARY_PREFIX, locked, read_record, set_aside, write_versioned
+from workers.core.storage import (
+    TEMPORARY_PREFIX,
+    locked,
+    read_record,
+    set_aside,
+    write_versioned,
+    writing,
+)
 from workers.search import container
-from workers.search.chunks import Chunk, Entry, chunk_name, read_chunk, unit, write_chunk
+from workers.search.chunks import (
+    CHUNK_FRAMES,
+    Chunk,
+    Entry,
+    chunk_name,
+    is_patch,
+    read_chunk,
+    step_of,
+    unit,
+    write_chunk,
+)
 from workers.search.container import FORMAT_VERSION, DamagedError
 from workers.search.manifest import Manifest
 
@@ -72,6 +91,13 @@ class Store:
             elif self.entries:
                 self._forget()
 
+    def sources(self) -> list[str]:
+        """The fingerprints of the sources that have chunks."""
+        return list(self._by_source)
+
+    def chunks_of(self, source: str) -> list[Entry]:
+        return [entry for run in self.recipes(source).values() for entry in run.values()]
+
     def recipes(self, source: str) -> dict[str, dict[int, Entry]]:
         """The chunks of the source with this fingerprint, by recipe and number."""
         return self._by_source.get(source, {})
@@ -83,21 +109,23 @@ class Store:
             return runs[0]
         return max(runs, key=lambda r: (len(r) == r[0].of, sum(e.rows for e in r)), default=[])
 
-    def commit(self, source: str, recipe: str, number: int, of: int, chunk: Chunk) -> bool:
-        """Store a chunk. False if it is there already: no frame is ever stored twice."""
+    def commit(
+        self, source: str, recipe: str, number: int, of: int, chunk: Chunk, old: Entry | None = None
+    ) -> bool:
+        """Store a chunk, in place of `old`. False if another is there already."""
         name = chunk_name(source, recipe, number)
         chunk = replace(chunk, vectors=unit(chunk.vectors))
         with self._lock():
             self._follow_or_rebuild()
-            if name in self.entries:
+            if self.entries.get(name) not in (None, old):
                 return False
             entry = write_chunk(Path(self._path(name)), source, recipe, number, of, chunk)
             self._manifest.append(entry)
             self._follow()
         return True
 
-    def has(self, source: str, recipe: str, number: int) -> bool:
-        """Whether a chunk is stored. One that a kill kept out of the manifest is entered now."""
+    def find(self, source: str, recipe: str, number: int) -> Entry | None:
+        """A chunk, if it is stored. One that a kill kept out of the manifest is entered now."""
         name = chunk_name(source, recipe, number)
         if name not in self.entries and os.path.exists(self._path(name)):
             with self._lock():
@@ -105,7 +133,7 @@ class Store:
                 if name not in self.entries and (entry := self._inspect(Path(self._path(name)))):
                     self._manifest.append(entry)
                     self._follow()
-        return name in self.entries
+        return self.entries.get(name)
 
     def read(self, entry: Entry) -> Chunk | None:
         """None if the chunk has gone, or was damaged and is now set aside."""
@@ -132,6 +160,19 @@ class Store:
                 return np.frombuffer(data, "<f4").reshape(count, dimensions)
         return np.full((count, dimensions), np.nan, np.float32)
 
+    def frames_and_rows(self, entry: Entry) -> tuple[NDArray[np.int64], NDArray[np.int32]] | None:
+        """Those columns of a chunk, without its vectors. None as for `read`."""
+        step = None if is_patch(entry.recipe) else step_of(entry.recipe)
+        if step and entry.rows == CHUNK_FRAMES:  # each frame has a vector, so there is no choice
+            rows = np.arange(CHUNK_FRAMES, dtype=np.int32)
+            return (np.int64(entry.number * CHUNK_FRAMES) + rows) * step, rows
+        if container.looks_untouched(path := self._path(entry.name), entry.size, entry.written):
+            with suppress(DamagedError):
+                frames, rows = container.read_arrays(Path(path), ("frames", "rows"))
+                return frames, rows
+        chunk = self.read(entry)
+        return None if chunk is None else (chunk.frames, chunk.rows)
+
     def files(self, entry: Entry) -> list[str]:
         """A chunk's file names, without its vectors."""
         try:
@@ -147,18 +188,26 @@ class Store:
                 check_cancelled()
                 self.read(entry)
 
-    def delete(self, sources: Collection[str]) -> int:
-        """Delete the vectors of the sources with these fingerprints, and count them."""
-        self.refresh()
-        if not any(self.recipes(source) for source in sources):
-            return 0
-        with self._lock():
+    def delete(self, entries: Collection[Entry]) -> None:
+        if entries:
+            with self._lock():
+                self._follow_or_rebuild()
+                self._drop({entry.name for entry in entries})
+                for entry in entries:
+                    Path(self._path(entry.name)).unlink(missing_ok=True)
+
+    def take_over(self, other: Store) -> None:
+        """Move in the same model's store of another name. After a kill, do it again."""
+        with self._lock(), other._lock(), writing(self.folder):
             self._follow_or_rebuild()
-            doomed = {name: e.rows for name, e in self.entries.items() if e.source in sources}
-            self._drop(doomed)
-            for name in doomed:
-                Path(self._path(name)).unlink(missing_ok=True)
-        return sum(doomed.values())
+            other._follow_or_rebuild()
+            for file in [*other.folder.glob("chunks/*/*"), *other.folder.glob("packs/*")]:
+                if not (target := self.folder / file.relative_to(other.folder)).exists():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    file.rename(target)
+            self._manifest.rewrite((other.entries | self.entries).values())
+            self._follow()
+        shutil.rmtree(other.folder, ignore_errors=True)
 
     def sweep(self) -> None:
         """Remove the half-written files that killed writers left."""

@@ -19,8 +19,9 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from guiapp import theme
-from guiapp.panels.search.map_colours import Shading, paint_legend, palette
+from guiapp.panels.search.map_colours import Shading, paint_range, palette
 from guiapp.state.thumbnails import Thumbnails
+from guiapp.widgets.eliding import shortened
 
 _MOST_DRAWN = 30_000
 _MOST_ROUND = 1500  # more points than this are set as plain pixels
@@ -95,7 +96,7 @@ class MapCanvas(QWidget):
             if self._picture is None:
                 self._picture = self._draw_points(self.shading)
             painter.drawImage(0, 0, self._picture)
-            paint_legend(painter, self.shading, QRectF(self.rect()).adjusted(10, 8, -10, -8))
+            paint_range(painter, self.shading, QRectF(self.rect()).adjusted(10, 8, -10, -8))
             painter.setBrush(Qt.BrushStyle.NoBrush)
             for row, tint in ((self._marked, "text"), (self.hovered, "accent")):
                 if row is not None:
@@ -229,6 +230,6 @@ class MapCanvas(QWidget):
         lines = (ref.source.name, "text"), (f"frame {ref.index}   {shading.caption(row)}", "muted")
         for number, (text, tint) in enumerate(lines):
             painter.setPen(theme.colour(tint))
-            fitted = metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, int(picture.width()))
+            fitted = shortened(metrics, text, picture.width())
             baseline = picture.bottom() + 4 + metrics.ascent() + number * metrics.height()
             painter.drawText(QPointF(picture.left() + 1, baseline), fitted)

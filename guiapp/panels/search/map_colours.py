@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QLinearGradient, QPainter
+from PySide6.QtGui import QColor, QFontMetrics, QLinearGradient, QPainter
 
 from guiapp import theme
+from guiapp.widgets.eliding import shortened
 from workers.core.results import Floats
 from workers.search.embedding_map import EmbeddingMap
 
@@ -22,6 +23,8 @@ TITLES: dict[Kind, str] = {
     "agreement": "Colour by engine agreement",
 }
 _UNKNOWN = 255  # the level of a row that has no value
+_MOST_NAMED, _NAME_WIDTH = 6, 150  # sources in the key, and pixels for each
+_ENDS = {"score": ("Low score", "High score"), "agreement": ("Least agreement", "Most")}
 _ALWAYS_DRAWN = 3000  # the best scores and the worst agreements are never sampled away
 
 
@@ -51,7 +54,9 @@ def shade(frame_map: EmbeddingMap, kind: Kind, query: Floats | None) -> Shading:
     values, limits = None, None
     if kind in ("source", "cluster"):
         levels = (
-            frame_map.clusters if kind == "cluster" else (frame_map.owners % 255).astype(np.uint8)
+            frame_map.clusters
+            if kind == "cluster"
+            else (frame_map.owners % _UNKNOWN).astype(np.uint8)
         )
     else:
         values = np.full(len(frame_map), np.nan, np.float32)
@@ -84,7 +89,36 @@ def palette(shading: Shading) -> NDArray[np.uint32]:
     return np.append(ramp, theme.colour("outline").rgba()).astype(np.uint32)
 
 
-def paint_legend(painter: QPainter, shading: Shading, area: QRectF) -> None:
+def key_entries(shading: Shading, metrics: QFontMetrics) -> list[tuple[QColor, str]]:
+    """What the colours mean. Of many sources, the largest are named."""
+    frame_map = shading.frame_map
+    if shading.kind == "cluster":
+        numbers = range(int(frame_map.clusters.max()) + 1)
+        return [(_category(n), str(n) if n else "Cluster 0") for n in numbers]
+    if shading.kind == "source":
+        sizes = np.diff(
+            frame_map.owners.searchsorted(np.arange(len(frame_map.sources) + 1, dtype=np.int32))
+        )
+        named = sorted(np.argsort(-sizes, kind="stable")[:_MOST_NAMED].tolist())
+        entries = [
+            (_category(n % _UNKNOWN), shortened(metrics, frame_map.sources[n].name, _NAME_WIDTH))
+            for n in named
+        ]
+        more = len(sizes) - len(named)
+        return (
+            [*entries, (theme.colour("faint"), f"{more:,} more: hover for a name")]
+            if more
+            else entries
+        )
+    stops, entries = _stops(shading.kind), []
+    if shading.limits is not None:
+        entries += zip((stops[0], stops[-1]), _ENDS[shading.kind], strict=True)
+        if shading.kind == "agreement" and (shading.levels == _UNKNOWN).any():
+            entries.append((theme.colour("outline"), "Not compared"))
+    return entries
+
+
+def paint_range(painter: QPainter, shading: Shading, area: QRectF) -> None:
     """The range of the values, in the lower left corner of `area`."""
     if shading.limits is None:
         return

@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtWidgets import QMenu, QStackedWidget, QTabBar, QWidget
 
+from guiapp import theme
 from guiapp.frame_export import export_frames
 from guiapp.panel import Panel
 from guiapp.panels.search.map_canvas import MapCanvas
-from guiapp.panels.search.map_colours import TITLES, Kind, Shading, shade
+from guiapp.panels.search.map_colours import TITLES, Kind, Shading, key_entries, shade
 from guiapp.panels.search.session import SearchSession
 from guiapp.state.jobs import Job
+from guiapp.widgets.colour_key import ColourKey
 from guiapp.widgets.controls import column, combo, holding, label, plain_tip, row, tool_button
 from guiapp.widgets.files import ask_folder, ask_save_file
 from guiapp.widgets.messages import Banner, EmptyState
@@ -61,7 +63,7 @@ class CollectionTabs(QWidget):
         for title, tip in _TABS.items():
             self.bar.setTabToolTip(self.bar.addTab(title), plain_tip(tip))
         self.banner, self.empty = Banner(), EmptyState("scatter-plot-outline", "")
-        self.canvas = MapCanvas(self._workspace.thumbnails)
+        self.canvas, self.key = MapCanvas(self._workspace.thumbnails), ColourKey()
         self.colours, self.hint = combo(*TITLES.values()), label(_HOW, "muted", wrap=True)
         self.duplicates, self.outliers = (ThumbnailGrid(self._workspace.thumbnails) for _ in "ab")
         self._pages = QStackedWidget()
@@ -79,6 +81,7 @@ class CollectionTabs(QWidget):
         self._selection.picked_changed.connect(self._picked_changed)
         self._workspace.index.changed.connect(self._index_changed)
         session.changed.connect(self._query_changed)
+        theme.signals.changed.connect(self._show_key)
         self._refresh()
 
     def make_map(self) -> None:
@@ -105,6 +108,7 @@ class CollectionTabs(QWidget):
         self._lasso_worker.cancel_all()
         self.frame_map, self._picked = frame_map, None
         self.canvas.set_shading(None)
+        self._show_key()
         pairs = [
             _tile(ref, f"{pair.cosine:.3f}" if pair.cosine else "same", f"pair {number}")
             for number, pair in enumerate(frame_map.duplicates if frame_map else (), 1)
@@ -148,7 +152,8 @@ class CollectionTabs(QWidget):
         menu.addActions(self._exports)
         export.setMenu(menu)
         fit = tool_button("fit-to-screen-outline", "Show the whole map", self.canvas.fit)
-        return holding(column(row(self.colours, fit, export), self.canvas, self.hint, gap=6))
+        tools = row(self.colours, fit, export)
+        return holding(column(tools, self.canvas, self.key, self.hint, gap=6))
 
     def _toggle(self) -> None:
         self.bar.setCurrentIndex(HITS if self.bar.currentIndex() == MAP else MAP)
@@ -201,8 +206,15 @@ class CollectionTabs(QWidget):
 
     def _shaded(self, shading: Shading) -> None:
         self.canvas.set_shading(shading)
+        self._show_key()
         self._mark()
         self._refresh()
+
+    def _show_key(self) -> None:
+        shading = self.canvas.shading
+        entries = key_entries(shading, self.key.fontMetrics()) if shading else []
+        self.key.set_entries(((c.red(), c.green(), c.blue()), text) for c, text in entries)
+        self.key.setVisible(bool(entries))
 
     def _lasso(self, corners: NDArray[np.float64] | None) -> None:
         self._lasso_worker.cancel_all()

@@ -34,6 +34,7 @@ def ray_folder(monkeypatch):
         yield
 
 
+@pytest.mark.verify
 def test_a_node_that_is_killed_loses_nothing(footage, expected, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
     script = [sys.executable, "-m", "tests.support.ray_cluster"]
@@ -51,7 +52,10 @@ def test_a_node_that_is_killed_loses_nothing(footage, expected, monkeypatch):
     assert len(manifest.read_bytes().splitlines()) == 1 + 16
 
 
-def test_a_local_cluster_stays_on_loopback_and_is_stopped(footage, expected, tmp_path):
+def test_a_cold_local_cluster_stays_on_loopback_and_is_stopped(
+    footage, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FRAMESCOPE_GRAPH_CACHE", str(tmp_path / "no graphs yet"))
     (tmp_path / "workers.py").write_text("raise SystemExit('the user’s own module')", "utf-8")
     command = start_command("index", footage, *tiny(), *FLAGS, "--ray", "local", cwd=tmp_path)
     family, addresses = set(), set()

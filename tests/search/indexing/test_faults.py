@@ -8,8 +8,10 @@ import time
 
 import pytest
 
+from tests.support import REPOSITORY
 from tests.support.indexing import assert_same_index, noise, run_index, start_command, stored, tiny
 from tests.support.media import write_video
+from workers.search.pt_files import write_pt
 from workers.search.store import Store, stored_models
 
 FLAGS = ("--every", "1", "--keep-duplicates", "--json")
@@ -48,17 +50,52 @@ def test_a_kill_at_any_moment_loses_no_finished_work(footage, tmp_path, monkeypa
     assert killed > tries / 4
 
 
-def test_three_commands_at_once_make_one_index(footage, tmp_path, monkeypatch):
+def test_three_commands_at_once_embed_each_frame_once(footage, tmp_path, monkeypatch):
     write_video(footage / "long.mp4", noise(64 * 10, seed=2))
+    embedded = 0
     for command in [start_command("index", footage, *tiny(), *FLAGS) for _ in range(3)]:
-        errors = command.communicate(timeout=600)[1]
+        output, errors = command.communicate(timeout=600)
         assert command.returncode == 0, errors
+        embedded += json.loads(output)["embedded"]
+    assert embedded == 64 * 10 + 155
     found = stored(footage)
     manifest = Store(*stored_models()).folder / "manifest.log"
     assert len(manifest.read_bytes().splitlines()) == 1 + 14
     monkeypatch.setenv("FRAMESCOPE_HOME", str(tmp_path / "alone"))
     run_index(footage)
     assert_same_index(found, stored(footage))
+
+
+def test_faiss_never_shares_a_process_with_another_openmp(footage, tmp_path):
+    """Every process notes what it has loaded, while packs are so small that some are made."""
+    log = tmp_path / "loaded.txt"
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "def watch(event, arguments):\n"
+        "    if event == 'import' and (name := arguments[0].partition('.')[0]) in NAMES:\n"
+        f"        print(os.getpid(), name, file=open({str(log)!r}, 'a'), flush=True)\n"
+        "NAMES = 'faiss', 'sklearn', 'torch'\n"
+        "sys.addaudithook(watch)\n"
+        "from workers.search import packs\n"
+        "packs.PACK_ROWS = 4\n"
+    )
+    (footage / "clip.mp4").unlink()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FRAMESCOPE_HOME", str(tmp_path / "other home"))
+        run_index(footage)
+        write_pt(
+            tmp_path / "stills.pt",
+            [f"frame_{n}.png" for n in range(5)],
+            stored(footage)["stills"][1],
+        )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, REPOSITORY)))}
+    for arguments in (("import-embeddings", footage, tmp_path, *tiny()), ("map", footage)):
+        command = start_command(*arguments, env=environment)
+        errors = command.communicate(timeout=600)[1]
+        assert command.returncode == 0, errors
+    loaded = set(map(tuple, map(str.split, log.read_text().splitlines())))
+    assert {name for _, name in loaded} == {"faiss", "sklearn", "torch"}
+    assert {name for pid, name in loaded if (pid, "faiss") in loaded} == {"faiss"}
 
 
 def test_cached_weights_need_no_connection(footage, tmp_path):

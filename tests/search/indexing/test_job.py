@@ -5,16 +5,31 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.indexing import ENGINE, assert_same_index, noise, request, run_index, stored
+from tests.support.indexing import (
+    ENGINE,
+    assert_same_index,
+    noise,
+    request,
+    run_index,
+    stored,
+    tiny,
+)
 from tests.support.media import write_images, write_video
 from tests.support.siglip import tiny_siglip_spec
-from workers.core.errors import UsageError
+from workers.core.errors import InputError, UsageError
 from workers.core.frames import Sampling
+from workers.core.progress import Progress, listening
+from workers.media.base import Reader
 from workers.media.scan import scan_all
+from workers.models.catalog import load_model
+from workers.search.chunks import chunk_name
+from workers.search.indexing import job
+from workers.search.indexing.claims import Claims
 from workers.search.indexing.job import index_folder
 from workers.search.indexing.requests import Indexed
 from workers.search.queries import Query, Searcher
 from workers.search.status import FolderIndex
+from workers.search.store import Store
 
 
 def status(root):
@@ -46,7 +61,7 @@ def test_a_second_run_does_only_what_is_new(footage):
     assert best(footage, added)[0].file == "stills/a first one.png"
     shifted = best(footage, noise(5, seed=1)[2])[0]
     assert (shifted.file, shifted.ref.index) == ("stills/frame_2.png", 3)
-    assert len(FolderIndex(footage).store(scan_all(footage)[0]).entries) == 5
+    assert states(footage) == dict.fromkeys(("clip.mp4", "new.mp4", "stills"), "indexed")
     assert status(footage).engines[0].startswith("onnxruntime")
 
 
@@ -90,6 +105,43 @@ def test_a_corrupt_image_shifts_no_other_vector(tmp_path):
     assert "frame_4.png" in notices
     hit = best(folder, pictures[11])[0]
     assert (hit.ref.index, hit.file, hit.score) == (11, "frame_11.png", pytest.approx(1))
+
+
+def test_unreadable_frames_are_named_by_each_run_and_tried_again(footage, monkeypatch, cli):
+    def failing(reader, index, frame=Reader.frame):
+        if index in (3, 70):
+            raise InputError(f"Lost frame {index} of {reader.source.name}.")
+        return frame(reader, index)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Reader, "frame", failing)
+        assert run_index(footage)[0].embedded == 152
+        patch.setattr(job, "open_pool", None)  # no engine is needed to tell
+        errors = cli("index", footage, *tiny(), "--every", 1, expect=1).err
+    assert "up to date" not in errors
+    for lost in ("3 of clip.mp4", "70 of clip.mp4", "3 of stills"):
+        assert errors.count(f"Lost frame {lost}") == 1
+    assert run_index(footage)[0].embedded == 3
+    found = stored(footage)
+    assert (found["clip.mp4"][0], found["stills"][0]) == ([*range(150)], [*range(5)])
+    assert "up to date" in cli("index", footage, *tiny(), "--every", 1).err
+
+
+def test_a_run_takes_over_the_chunk_that_another_claimed_and_left(footage):
+    store = Store(load_model(tiny_siglip_spec()).info.fingerprint)
+    clip = scan_all(footage)[0][0]
+    waited = []
+
+    def hear(event):
+        if isinstance(event, Progress) and event.stage.startswith("Waiting"):
+            waited.append(status(footage).frames)
+            other.close()
+
+    with Claims(store) as other, listening(hear):
+        assert other.take(chunk_name(clip.fingerprint, "every=1,all", 1))
+        *_, summary = index_folder(request(footage))
+    assert (waited, summary.embedded) == ([155 - 64], 155)
+    assert not list(store.folder.glob("claims/*"))
 
 
 def test_a_moved_folder_keeps_its_index_and_its_offline_marks(footage, tmp_path):
@@ -140,7 +192,7 @@ def test_a_file_that_changed_since_it_was_listed_gives_no_hit(footage):
     write_video(footage / "clip.mp4", noise(150, seed=9))
     assert {hit.ref.source.path for hit in best(footage, noise(1)[0], listed)} == {"stills"}
     Image.fromarray(noise(1)[0]).save(footage / "stills" / "frame_1.png")
-    assert best(footage, noise(1)[0], listed) == ()
+    assert {hit.ref.index for hit in best(footage, noise(1)[0], listed)} == {0, 2, 3, 4}
 
 
 def test_a_source_that_goes_in_mid_run_is_not_stored_as_done(footage, tmp_path):

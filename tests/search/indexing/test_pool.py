@@ -29,7 +29,7 @@ def expected(footage, tmp_path, monkeypatch):
 
 
 def refuse_batches(monkeypatch, error_for):
-    """Makes an engine answer with `error_for(images)`, where that is not None."""
+    """Makes an engine answer with `error_for(engine, images)`, where that is not None."""
     submit = Engine.submit
 
     class Refusal:
@@ -40,7 +40,7 @@ def refuse_batches(monkeypatch, error_for):
             raise self.error
 
     def refusing(self, request):
-        error = error_for(request.images)
+        error = error_for(self, request.images)
         return Refusal(error) if error else submit(self, request)
 
     monkeypatch.setattr(Engine, "submit", refusing)
@@ -86,18 +86,32 @@ def test_the_others_finish_the_work_of_a_device_that_fails(footage, expected, mo
     assert_same_index(stored(footage), expected)
 
 
-def test_running_out_of_memory_shrinks_the_batch(footage, expected, monkeypatch):
-    full = EngineError("CUDA out of memory. Tried to allocate 2 GiB")
-    refuse_batches(monkeypatch, lambda images: full if len(images) > 3 else None)
-    assert "its batch is now 2" in run_index(footage)[1]
-    assert_same_index(stored(footage), expected)
+@pytest.mark.parametrize(
+    ("message", "reserved"),
+    [
+        ("CUDA failed in cudaMalloc: out of memory.", True),
+        ("Available memory of 0 is smaller than requested bytes of 4096", False),
+    ],
+    ids=["TensorRT reserves for its largest batch", "ONNX Runtime's arena"],
+)
+def test_running_out_of_memory_reopens_the_engine(footage, monkeypatch, message, reserved):
+    def error_for(engine, images):
+        size = (engine.start().spec.batch_size or 8) if reserved else len(images)
+        return EngineError(message) if size > 4 else None
+
+    refuse_batches(monkeypatch, error_for)
+    summary, notices = run_index(footage)
+    assert notices.endswith("its batch is now 4.")
+    assert (summary.embedded, stored(footage)["clip.mp4"][0]) == (155, [*range(150)])
 
 
 def test_a_frame_that_gives_nan_fails_alone(footage, monkeypatch):
     corner = noise(5, seed=1)[2][0, 0].tolist()
     refuse_batches(
         monkeypatch,
-        lambda images: any(i[0, 0].tolist() == corner for i in images) and NonFiniteError("NaN."),
+        lambda _, images: (
+            any(i[0, 0].tolist() == corner for i in images) and NonFiniteError("NaN.")
+        ),
     )
     assert "stills#2: NaN" in run_index(footage)[1]
     assert stored(footage)["stills"][0] == [0, 1, 3, 4]

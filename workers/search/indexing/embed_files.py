@@ -13,7 +13,7 @@ import numpy as np
 from workers.core.errors import InputError
 from workers.core.frames import FrameSet, Source, count_frames
 from workers.core.progress import Notice, report
-from workers.media.folders import image_names
+from workers.media.listing import listing_of
 from workers.media.scan import scan_all
 from workers.models.catalog import load_model
 from workers.search.indexing.embedder import Embedded, split
@@ -65,7 +65,7 @@ def embed_folders(request: EmbedRequest) -> Iterator[Any]:
         if (path := pt_path(request.output, source)).exists() and is_finished(path):
             kept.append(path)
             continue
-        orders[source] = order = script_order(image_names(source.location))
+        orders[source] = order = script_order(listing_of(source).names)
         if left_out := source.frames - len(order):
             yield Notice(f"{source.name}: left out {left_out:,} images that are not .jpg frames.")
     if not orders:

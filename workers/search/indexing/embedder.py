@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -11,22 +10,19 @@ from pathlib import PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.core.errors import EngineError, InputError, NonFiniteError
+from workers.core.errors import InputError, NonFiniteError
 from workers.core.frames import Frame, FrameRef, FrameSet, Pixels, Source
-from workers.core.progress import Notice, check_cancelled, report
+from workers.core.progress import check_cancelled
 from workers.core.results import Floats
 from workers.core.specs import ModelInfo, RuntimeInfo
 from workers.engine.client import Engine
 from workers.engine.session import Reply
 from workers.media.readers import open_reader
 from workers.media.scan import refresh
-from workers.models.requests import Predict
-from workers.rpc.child import Pending
 from workers.search.chunks import CHUNK_FRAMES, Chunk
 from workers.search.duplicates import DuplicateFilter
+from workers.search.indexing.batches import Batches, Submitted
 from workers.tasks.embed.siglip import shrink
-
-_OUT_OF_MEMORY = re.compile(r"out ?of ?(\w+ )?memory|(failed|unable) to allocate|bad_alloc", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +79,13 @@ class Embedder:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self._batches = Batches(engine)
         info = engine.start()
         self.name = str(info.spec)
         self.model = info.model
-        self.batch_size = info.model.batch_size
         blank = model_input(np.zeros((32, 32, 3), np.uint8), self.model)
-        self._dimensions = len(engine.predict([blank]).value[0].vector)  # builds the graph
+        (reply,) = self._batches.collect(self._batches.submit([blank]))  # builds the graph
+        self._dimensions = len(reply.value[0].vector)
 
     def embed(self, piece: Piece, advance: Callable[[int], object] = lambda _: None) -> Embedded:
         """`advance` is told how many of the piece's frames are done."""
@@ -113,7 +110,7 @@ class Embedder:
         stamps = np.zeros(len(piece.indices), np.uint64)
         duplicates = DuplicateFilter()
         batch: _Batch = []
-        running: tuple[_Batch, Pending] | None = None
+        running: tuple[_Batch, Submitted] | None = None
         latest = -1
         with open_reader(piece.source) as reader:
             for position, frame in enumerate(reader.frames(piece.indices)):
@@ -129,7 +126,7 @@ class Embedder:
                     else:
                         batch.append((position, frame.ref, pixels))
                 stand_ins[position] = latest
-                if len(batch) >= self.batch_size:
+                if len(batch) >= self._batches.size:
                     earlier, running, batch = running, self._submit(batch), []
                     if earlier is not None:
                         self._collect(*earlier, work)
@@ -155,32 +152,23 @@ class Embedder:
             engines=tuple({_describe(reply.actual) for reply in work.replies}),
         )
 
-    def _submit(self, batch: _Batch) -> tuple[_Batch, Pending]:
-        return batch, self.engine.submit(Predict([pixels for _, _, pixels in batch]))
+    def _submit(self, batch: _Batch) -> tuple[_Batch, Submitted]:
+        return batch, self._batches.submit([pixels for _, _, pixels in batch])
 
-    def _collect(self, batch: _Batch, pending: Pending, work: _Work) -> None:
+    def _collect(self, batch: _Batch, submitted: Submitted, work: _Work) -> None:
         try:
-            reply = pending.result()
+            replies = self._batches.collect(submitted)
         except NonFiniteError as error:
             if len(batch) == 1:
                 work.problems.append(f"{batch[0][1]}: {error.message}")
             else:
-                self._again(batch, 1, work)
-        except EngineError as error:
-            if len(batch) == 1 or not _OUT_OF_MEMORY.search(error.message):
-                raise
-            if (smaller := len(batch) // 2) < self.batch_size:
-                self.batch_size = smaller
-                report(Notice(f"{self.name} ran out of memory; its batch is now {smaller}."))
-            self._again(batch, self.batch_size, work)
+                for alone in batch:
+                    self._collect(*self._submit([alone]), work)
         else:
-            work.replies.append(reply)
-            for (position, _, _), embedding in zip(batch, reply.value, strict=True):
+            work.replies += replies
+            embeddings = (embedding for reply in replies for embedding in reply.value)
+            for (position, _, _), embedding in zip(batch, embeddings, strict=True):
                 work.vectors[position] = embedding.vector
-
-    def _again(self, batch: _Batch, size: int, work: _Work) -> None:
-        for start in range(0, len(batch), size):
-            self._collect(*self._submit(batch[start : start + size]), work)
 
 
 def _stamp(pixels: Pixels) -> int:

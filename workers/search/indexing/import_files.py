@@ -16,15 +16,17 @@ from workers.core.progress import Notice, Progress, check_cancelled
 from workers.core.results import Floats
 from workers.core.specs import EngineSpec, ModelInfo, ModelSpec
 from workers.engine.client import Engine
-from workers.media.folders import image_names
 from workers.media.inputs import read_frames
+from workers.media.listing import listing_of
 from workers.media.scan import absolute
 from workers.models.catalog import presets
 from workers.search import folders
 from workers.search.chunks import IMPORTED, Chunk, recipe_name, unit
+from workers.search.image_keys import record_keys
 from workers.search.indexing.embed_files import frame_folders
 from workers.search.indexing.embedder import split
-from workers.search.packs import pack_loose_chunks
+from workers.search.migration import migrate_model
+from workers.search.packs import pack_in_child
 from workers.search.pt_files import pt_path, read_pt
 from workers.search.store import Store, stored_models
 
@@ -74,14 +76,16 @@ def import_embeddings(request: ImportRequest) -> Iterator[Any]:
                 yield Notice(str(error), failed=True)
                 continue
             if spec.name not in stores:
+                yield from migrate_model(spec, info.fingerprint)
                 stores[spec.name] = Store(info.fingerprint)
                 stores[spec.name].name_model(spec)
                 folders.remember(root, info.fingerprint, sources)
             _commit(stores[spec.name], FrameSet(source, indices), names, vectors)
+            record_keys([source])
             imported.append(source.path)
             frames += len(indices)
     for store in stores.values():
-        pack_loose_chunks(store)
+        yield from pack_in_child(store)
     yield ImportSummary(tuple(imported), frames, tuple(stores))
 
 
@@ -89,7 +93,7 @@ def _read(path: Path, source: Source) -> tuple[Any, list[str], Floats]:
     """A file's frame indices, names and vectors, in the source's order."""
     listed, vectors = read_pt(path)
     names = [PurePosixPath(name.replace("\\", "/")).name for name in listed]
-    index_of = {name: index for index, name in enumerate(image_names(source.location))}
+    index_of = listing_of(source).numbers
     if absent := [name for name in names if name not in index_of]:
         raise InputError(
             f"{path} names {len(absent):,} files that are not in {source.location}, "

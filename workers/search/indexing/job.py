@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from workers.core.errors import InputError
-from workers.core.frames import FrameSet, Source, count_frames
-from workers.core.progress import Notice, Progress, check_cancelled, report
+from workers.core.frames import FrameRef, FrameSet, Source
+from workers.core.progress import Notice, Progress, report
 from workers.core.text import first_few
-from workers.media.inputs import sample
 from workers.media.scan import absolute, scan_all
 from workers.models.catalog import load_model
 from workers.search import folders
-from workers.search.chunks import Chunk, recipe_name
-from workers.search.indexing.embedder import Embedded, Piece, split
-from workers.search.indexing.pool import open_pool, tally
+from workers.search.chunks import Chunk, Entry
+from workers.search.holdings import may_hold_images
+from workers.search.image_keys import record_keys
+from workers.search.indexing.claims import Claims
+from workers.search.indexing.embedder import Embedded, Piece
+from workers.search.indexing.planning import Task, Work, gaps, plan, worth_a_try
+from workers.search.indexing.pool import Pool, open_pool, tally
 from workers.search.indexing.ray_link import check_address
 from workers.search.indexing.requests import Indexed, IndexRequest, IndexSummary
-from workers.search.packs import pack_loose_chunks
+from workers.search.migration import migrate_model
+from workers.search.packs import pack_in_child
+from workers.search.pruning import prune
 from workers.search.store import Store
 
 
@@ -40,24 +45,26 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
         raise InputError(f"{root} holds no video or image that can be read.")
 
     info = load_model(request.setup.model).info
+    yield from migrate_model(request.setup.model, info.fingerprint)
     store = Store(info.fingerprint)
     store.refresh()
     store.name_model(request.setup.model)
     record = folders.remember(root, info.fingerprint, sources)
-    summary = IndexSummary(offline=record.offline(sources))
-    if request.prune:
-        summary = IndexSummary(pruned=folders.prune(root, sources, skipped))
-        store.refresh()
-    elif summary.offline:
+    summary = IndexSummary(offline=() if request.prune else record.offline(sources))
+    if summary.offline:
         yield Notice(f"Offline, and kept until pruned: {first_few(summary.offline, 5)}.")
 
-    run = _Run(request, store, record.earlier_versions(sources))
-    pending = run.plan(sources)
-    if pending:
-        with open_pool(request.setup, info, pending) as pool:
-            ready = time.perf_counter()
-            for event in tally(pool, run.pieces(), "Indexing", count_frames(pending)):
-                yield from run.commit(event) if isinstance(event, Embedded) else [event]
+    # Reading every image can wait until the end, if there is none to look up.
+    if keys_first := any(may_hold_images(store, source) for source in store.sources()):
+        record_keys(sources)
+    if work := plan(request, store, sources, record):
+        sets = [
+            FrameSet(source, np.concatenate([task.piece.indices for task in left.tasks]))
+            for source, left in work.items()
+        ]
+        with open_pool(request.setup, info, sets) as pool, Claims(store) as claims:
+            ready, run = time.perf_counter(), _Run(store, claims, work)
+            yield from run.embed(pool)
             summary = replace(
                 summary,
                 sampled=run.sampled,
@@ -66,102 +73,100 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
                 engine=", ".join(sorted(run.engines)),
                 start_seconds=ready - began,
             )
-        folders.forget(root, run.superseded(), [info.fingerprint])
         store.sweep()
-    pack_loose_chunks(store)
+    if not keys_first:
+        record_keys(sources)
+    if request.prune:
+        summary = replace(summary, pruned=prune(root, sources, skipped))
+    yield from pack_in_child(store)
     yield summary
 
 
 class _Run:
-    def __init__(self, request: IndexRequest, store: Store, earlier: dict[str, list[str]]) -> None:
+    def __init__(self, store: Store, claims: Claims, work: Mapping[Source, Work]) -> None:
         self.sampled = self.embedded = 0
         self.engines: set[str] = set()
-        self._request, self._store, self._earlier = request, store, earlier
-        self._work: dict[Source, list[Piece]] = {}
+        self._store, self._claims, self._work = store, claims, work
+        self._under_way: dict[tuple[Source, int], Task] = {}
         self._reusable: dict[Source, _EarlierVectors] = {}
         self._changed: set[Source] = set()
 
-    def plan(self, sources: Sequence[Source]) -> list[FrameSet]:
-        """The frames that are still to do."""
-        request, store = self._request, self._store
-        for source in {source.fingerprint: source for source in reversed(sources)}.values():
-            check_cancelled()
-            recipes = store.recipes(source.fingerprint)
-            store.check(entry for chunks in recipes.values() for entry in chunks.values())
-            if self._is_done(source):
-                continue
-            try:
-                pieces = split(sample(source, request.sampling), request.keep_duplicates)
-            except InputError as error:
-                report(Notice(error.message, failed=True))
-                continue
-            if left := [piece for piece in pieces if not self._has(piece)]:
-                self._work[source] = left
-        self._work = dict(reversed(self._work.items()))
-        return [
-            FrameSet(source, np.concatenate([piece.indices for piece in pieces]))
-            for source, pieces in self._work.items()
-        ]
+    def embed(self, pool: Pool) -> Iterator[Any]:
+        """It ends when every chunk is stored, by this run or by another."""
+        tasks = [task for left in self._work.values() for task in left.tasks]
+        while tasks:
+            total, elsewhere = sum(len(task.piece.indices) for task in tasks), list[Task]()
+            for event in tally(pool, self._pieces(tasks, elsewhere), "Indexing", total):
+                if isinstance(event, Embedded):
+                    task = self._under_way.pop((event.piece.source, event.piece.number))
+                    events = list(self._commit(task, event))
+                    self._claims.release(task.name)
+                    yield from events
+                else:
+                    yield event
+            for task in (tasks := elsewhere):
+                self._claims.wait_for(task.name)
 
-    def pieces(self) -> Iterator[Piece]:
-        for source, pieces in self._work.items():
-            known = None
-            if source.path in self._earlier:
-                self._reusable[source] = _EarlierVectors(self._store, self._earlier[source.path])
-                known = self._reusable[source].stamps
-            for piece in pieces:  # another process may be indexing the same footage
-                if source not in self._changed and not self._has(piece):
-                    yield replace(piece, known=known)
+    def _pieces(self, tasks: Sequence[Task], elsewhere: list[Task]) -> Iterator[Piece]:
+        """Those that this run can claim. The others are added to `elsewhere`."""
+        for task in tasks:
+            source = task.piece.source
+            if source in self._changed:
+                continue
+            if not self._claims.take(task.name):
+                elsewhere.append(task)
+            elif self._was_made_elsewhere(task):
+                self._claims.release(task.name)
+            else:
+                if source not in self._reusable:
+                    self._reusable[source] = _EarlierVectors(
+                        self._store, self._work[source].reusable
+                    )
+                self._under_way[source, task.piece.number] = task
+                yield replace(task.piece, known=self._reusable[source].stamps)
 
-    def commit(self, done: Embedded) -> Iterator[Notice | Indexed]:
+    def _was_made_elsewhere(self, task: Task) -> bool:
+        """If it was, this run names its unreadable frames too."""
+        source = task.piece.source
+        self._store.refresh()
+        entry = self._store.find(source.fingerprint, task.recipe, task.piece.number)
+        if entry is None or entry == task.old:
+            return False
+        try:
+            if worth_a_try(source, missing := gaps(self._store, entry)):
+                names = first_few([str(FrameRef(source, int(frame))) for frame in missing])
+                report(Notice(f"Another run could not embed {names}.", failed=True))
+        except InputError as error:
+            report(Notice(error.message, failed=True))
+        return True
+
+    def _commit(self, task: Task, done: Embedded) -> Iterator[Notice | Indexed]:
         piece, chunk, source = done.piece, done.chunk, done.piece.source
         if source not in self._changed:
             yield from (Notice(problem, failed=True) for problem in dict.fromkeys(done.problems))
         if chunk is None:
             self._changed.add(source)
             return
-        if source in self._reusable and (chunk := self._reusable[source].fill(chunk)) is None:
+        if (chunk := self._reusable[source].fill(chunk)) is None:
             yield Notice(f"Part of {source.name} is left for the next run.", failed=True)
             return
-        recipe = self._recipe(source)
-        self._store.commit(source.fingerprint, recipe, piece.number, piece.of, chunk)
+        if task.old is None or (chunk.rows < 0).sum() < len(gaps(self._store, task.old)):
+            place = source.fingerprint, task.recipe, piece.number, piece.of
+            self._store.commit(*place, chunk, task.old)
         self.sampled += len(piece.indices)
         self.embedded += done.count
         self.engines.update([str(done.actual)] if done.actual else [])
         yield Indexed(done.actual, done.ms / max(done.count, 1))
 
-    def superseded(self) -> set[tuple[str, str]]:
-        """Earlier versions of frame folders, whose vectors the new version has taken over."""
-        return {
-            (source.path, fingerprint)
-            for source in self._reusable
-            if source.kind == "frames" and self._is_done(source)
-            for fingerprint in self._earlier[source.path]
-        }
-
-    def _recipe(self, source: Source, keep_duplicates: bool = False) -> str:
-        keep = keep_duplicates or self._request.keep_duplicates
-        return recipe_name(source, self._request.sampling, keep)
-
-    def _has(self, piece: Piece) -> bool:
-        return self._store.has(piece.source.fingerprint, self._recipe(piece.source), piece.number)
-
-    def _is_done(self, source: Source) -> bool:
-        """An index that kept the duplicates serves for one that would skip them."""
-        recipes = self._store.recipes(source.fingerprint)
-        runs = [recipes.get(self._recipe(source, keep), {}) for keep in (False, True)]
-        return any(0 in run and len(run) == run[0].of for run in runs)
-
 
 class _EarlierVectors:
-    """What a source's earlier versions hold, so that only its new pictures are embedded."""
+    """Vectors by the model's input, so that a picture in a rewritten file keeps its own."""
 
-    def __init__(self, store: Store, fingerprints: Sequence[str]) -> None:
+    def __init__(self, store: Store, entries: Sequence[Entry]) -> None:
         self._store = store
         self._places = {
             stamp: (entry, row)
-            for fingerprint in fingerprints
-            for entry in store.best(fingerprint)
+            for entry in entries
             if (chunk := store.read(entry)) is not None
             for row, stamp in enumerate(chunk.stamps.tolist())
         }

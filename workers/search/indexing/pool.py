@@ -86,6 +86,7 @@ class DevicePool:
         self._stop = threading.Event()
 
     def run(self, pieces: Iterator[Piece]) -> Generator[Embedded | Advanced, None, None]:
+        self._stop.clear()
         threads = [
             threading.Thread(target=self._feed, args=(embedder,), name="embedding", daemon=True)
             for embedder in [*self._embedders] * self._feeders

@@ -72,7 +72,11 @@ def connected(address: str) -> Iterator[Any]:
     nearby = found is None or (found["v6"] or found["host"]) in ("127.0.0.1", "localhost", "::1")
     # A throwaway cluster gets a throwaway token, where Ray would save one in the user's home.
     token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)} if address == LOCAL else {}
-    with mock.patch.dict(os.environ, token), loopback_only() if nearby else nullcontext():
+    with (
+        mock.patch.dict(os.environ, token),
+        loopback_only() if nearby else nullcontext(),
+        tempfile.TemporaryDirectory() as empty,  # a local cluster's workers run in it to the end
+    ):
         import ray
 
         settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -82,7 +86,7 @@ def connected(address: str) -> Iterator[Any]:
         report(Progress("Starting Ray" if address == LOCAL else f"Connecting to {address}"))
         try:
             # Ray puts the current folder on its workers' path, where it could hide our packages.
-            with tempfile.TemporaryDirectory() as empty, chdir(empty):
+            with chdir(empty):
                 ray.init(address, **settings)
         except Exception as error:
             ray.shutdown()
