@@ -14,6 +14,7 @@ from workers.core import hosts
 from workers.core.errors import (
     EngineCrashedError,
     EngineUnavailableError,
+    InputError,
     NewerFormatError,
     UsageError,
 )
@@ -67,13 +68,36 @@ def test_the_version_1_sample_opens():
     assert hosts.find_host("trt10").python == "/opt/trt10/bin/python"
 
 
-@pytest.mark.parametrize("entries", ["3", "[3]", '[{"name": "a", "ssh": "-v"}]', '[{"name": 1}]'])
-def test_a_damaged_list_is_set_aside(entries):
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ('"port": 22', '"port": 22,', "line 6: a comma"),
+        ('"port": 22', '"port" 22', "line 6: not valid JSON"),
+        ('"port"', '"prot"', "line 6: a host has no 'prot'"),
+        ("22", '"22"', "line 6: 'port' must be a number"),
+        ('"b"', "1", "line 4: 'name' must be text"),
+        ('"b"', '"a"', "line 4: this host needs a name"),
+        ("me@b", "-v", "line 3: '-v' is not an ssh destination"),
+        ('"hosts"', '"host"', "line 1: 'host' is neither"),
+    ],
+)
+def test_a_typo_is_named_with_its_line_and_nothing_is_lost(right, wrong, message):
+    text = """{"version": 1, "hosts": [
+        {"name": "a", "setup": "f() { :; }"},
+        {
+          "name": "b",
+          "ssh": "me@b",
+          "port": 22
+        }]}"""
     path = hosts.hosts_file()
     path.parent.mkdir()
-    path.write_text(f'{{"version": 1, "hosts": {entries}}}')
-    assert hosts.list_hosts() == []
-    assert len(list(path.parent.glob("*.damaged-*"))) == 1
+    path.write_text(text.replace(right, wrong))
+    for use in (hosts.list_hosts, lambda: hosts.save_host(Host("c"))):
+        with pytest.raises(InputError, match=f"hosts.json, {message}"):
+            use()
+    assert path.read_text() == text.replace(right, wrong)
+    path.write_text(text, "utf-16", newline="\r\n")
+    assert [host.name for host in hosts.list_hosts()] == ["a", "b"]
 
 
 def test_a_newer_list_is_left_alone():

@@ -9,8 +9,7 @@ from random import Random
 import pytest
 
 from tests.support import REPOSITORY
-from workers.core.errors import NewerFormatError, StorageError, UsageError
-from workers.core.progress import listening
+from workers.core.errors import InputError, NewerFormatError, StorageError, UsageError
 from workers.core.settings import Settings, number_from_environment, settings_file
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "settings-v1" / "settings.json"
@@ -49,15 +48,27 @@ def test_a_value_of_the_wrong_type_gives_the_default():
     assert settings.get("count", 7) == 7
 
 
-@pytest.mark.parametrize("text", ["", "{", "[1]", '{"values": {}}', "[" * 100_000], ids=len)
-def test_a_damaged_file_is_set_aside(text):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"version": 1,\n"values": {"theme": light}}', ", line 2: not valid JSON"),
+        ('{"version": 1,\n"theme": "light"}', ", line 2: 'theme' is neither"),
+        ('{"version": 1, "values": [1]}', ": 'values' must be"),
+        ('{"values": {}}', ": it must start with"),
+        pytest.param("[" * 100_000, ": it is nested too deeply", id="deep"),
+    ],
+)
+def test_a_file_with_a_typo_is_named_and_never_written_over(text, message):
     store(text)
-    notices = []
-    with listening(notices.append):
-        assert Settings().load().get("theme", "dark") == "dark"
-    (kept,) = settings_file().parent.glob("settings.json.damaged-*")
-    assert kept.read_text() == text
-    assert str(settings_file()) in notices[0].text
+    settings = Settings()
+    settings.set("theme", "dark")
+    for use in (settings.load, settings.save):
+        with pytest.raises(InputError, match=f"settings.json{message}"):
+            use()
+    assert settings_file().read_text() == text
+    store("\n")
+    settings.save()
+    assert Settings().load().get("theme", "") == "dark"
 
 
 def test_a_newer_file_is_refused_and_left_untouched():
@@ -103,7 +114,7 @@ def test_a_kill_during_a_write_loses_nothing_that_was_saved(tries):
         settings = Settings().load()
         assert settings.get("count", 0) >= saved
         assert settings.get("filler", []) == [settings.get("count", 0)] * 2000
-    assert not list(settings_file().parent.glob("*.damaged-*"))
+    assert len(list(settings_file().parent.glob(".partial-*"))) <= 1  # each clears the last one's
 
 
 def test_a_number_from_the_environment_is_read_or_refused_by_name(monkeypatch):

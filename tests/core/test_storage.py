@@ -1,9 +1,17 @@
 import errno
+import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support import REPOSITORY
 from workers.core import storage
 from workers.core.errors import NewerFormatError, StorageError
+from workers.core.partial_files import partial_name
 from workers.core.progress import listening
 
 
@@ -18,6 +26,44 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert str(path) in caught.value.message
     assert [p.read_text() for p in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_write_clears_what_dead_writers_left_and_nothing_else(tmp_path):
+    killed = """
+import os, pathlib, sys
+from workers.core.storage import atomic_path
+with atomic_path(pathlib.Path(sys.argv[1])) as new:
+    new.write_text("half")
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", killed, tmp_path / "a.json"], cwd=REPOSITORY, check=True)
+    assert len(list(tmp_path.iterdir())) == 1
+    elsewhere = [tmp_path / f".partial-{digit * 12}-00000000-1.json" for digit in "ab"]
+    running, notes = partial_name(tmp_path / "c.json"), tmp_path / ".partial-notes.txt"
+    for file in (*elsewhere, running, notes):
+        file.write_text("half")
+        os.utime(file, None if file == elsewhere[0] else (0, 0))
+    storage.write_bytes(tmp_path / "b.json", b"whole")
+    assert set(tmp_path.iterdir()) == {tmp_path / "b.json", elsewhere[0], running, notes}
+
+
+@pytest.mark.parametrize(("refusals", "kept"), [(3, "new"), (99, "old")])
+def test_a_file_that_windows_has_open_is_tried_again(tmp_path, monkeypatch, refusals, kept):
+    waits, replace = [], Path.replace
+
+    def refuse(source, target):
+        if len(waits) < refusals:
+            error = PermissionError(errno.EACCES, "It is being used by another process")
+            error.winerror = 32
+            raise error
+        return replace(source, target)
+
+    (path := tmp_path / "a.json").write_text("old")
+    monkeypatch.setattr(Path, "replace", refuse)
+    monkeypatch.setattr(storage, "time", SimpleNamespace(sleep=waits.append))
+    with pytest.raises(StorageError, match="being used") if kept == "old" else nullcontext():
+        storage.write_bytes(path, b"new")
+    assert [file.read_text() for file in tmp_path.iterdir()] == [kept]
 
 
 @pytest.mark.parametrize("content", [b"", b'{"version": 1, "a', b"[1]", b"\xff\x00", b"[" * 99999])

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
+from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
-from workers.core.errors import UsageError
+from workers.core.errors import InputError, UsageError
 from workers.core.paths import config_dir
-from workers.core.storage import locked, read_record, write_versioned
+from workers.core.storage import locked, read_edited, typo, write_versioned
+from workers.core.text import read_text
 
 FORMAT_VERSION = 1
 MAX_FIELD_CHARACTERS = 4000
@@ -68,8 +71,39 @@ def hosts_file() -> Path:
 
 
 def list_hosts() -> list[Host]:
-    hosts = read_record(hosts_file(), FORMAT_VERSION, lambda d: [Host(**h) for h in d["hosts"]])
-    return hosts or []
+    """A typo in the file raises `InputError`, so nothing is saved over it."""
+    hosts: list[Host] = []
+    for entry in read_edited(hosts_file(), FORMAT_VERSION, "hosts", list[Any]()):
+        hosts.append(_host(entry, hosts))
+    return hosts
+
+
+def _host(entry: Any, earlier: list[Host]) -> Host:
+    keys = [field.name for field in fields(Host)]
+    if not isinstance(entry, dict):
+        raise typo(hosts_file(), f"host number {len(earlier) + 1} is not of the form {{}}")
+    for key, value in entry.items():
+        if key not in keys:
+            raise _typo(len(earlier), f"a host has no {key[:80]!r}, but {', '.join(keys)}", key)
+        if not isinstance(value, int | None if key == "port" else str):
+            wanted = "a number without quotes" if key == "port" else "text in quotes"
+            raise _typo(len(earlier), f"{key!r} must be {wanted}", key)
+    if "name" not in entry or any(host.name == entry["name"] for host in earlier):
+        raise _typo(len(earlier), "this host needs a name of its own", "name")
+    try:
+        return Host(**entry)
+    except UsageError as error:
+        raise _typo(len(earlier), error.message) from error
+
+
+def _typo(number: int, cause: str, key: str | None = None) -> InputError:
+    """At the line of that key in the file's host of that number, or else where the host starts."""
+    text = read_text(hosts_file())
+    tokens = list(re.finditer(r'"(?:[^"\\]|\\.)*"|\{', text))
+    start = [n for n, token in enumerate(tokens) if token[0] == "{"][number + 1]
+    own = takewhile(lambda token: token[0] != "{", tokens[start + 1 :])
+    place = next((token for token in own if token[0] == f'"{key}"'), tokens[start])
+    return typo(hosts_file(), cause, text.count("\n", 0, place.start()) + 1)
 
 
 def find_host(name: str) -> Host:

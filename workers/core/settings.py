@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from workers.core.errors import UsageError
 from workers.core.paths import config_dir
-from workers.core.storage import locked, read_versioned, write_versioned
+from workers.core.storage import locked, read_edited, write_versioned
 
 FORMAT_VERSION = 1
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Settings:
         self._lock = threading.Lock()
 
     def load(self) -> Settings:
-        """Read the file. A damaged one is set aside; a newer one raises `NewerFormatError`."""
+        """Read the file. One with a typo, or a newer one, raises, and is never written over."""
         self._values = self._read()
         return self
 
@@ -63,7 +63,7 @@ class Settings:
             }
 
     def _read(self) -> dict[str, Any]:
-        return like((read_versioned(self.path, FORMAT_VERSION) or {}).get("values"), {})
+        return read_edited(self.path, FORMAT_VERSION, "values", {})
 
 
 def like(value: Any, default: T) -> T:

@@ -12,12 +12,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from workers.core.errors import NewerFormatError, StorageError, UsageError, explain
+from workers.core.errors import InputError, NewerFormatError, StorageError, UsageError, explain
+from workers.core.partial_files import TEMPORARY_PREFIX as TEMPORARY_PREFIX
+from workers.core.partial_files import clear_abandoned, partial_name
 from workers.core.progress import Notice, Progress, check_cancelled, report
+from workers.core.text import read_text
 
-TEMPORARY_PREFIX = ".partial-"
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 Record = TypeVar("Record")
+
+_IN_USE = (5, 32)  # Windows' errors for a file that a reader or a virus scanner has open
+_RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 
 class Closing:
@@ -49,18 +54,30 @@ def atomic_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
     `durable=False` skips the flush to disk, for small cache entries that are checked on reading.
     """
-    temporary = path.with_name(f"{TEMPORARY_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
+    temporary = partial_name(path)
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
+            clear_abandoned(path.parent)
             yield temporary
             if durable:
                 with temporary.open("rb+") as written:
                     os.fsync(written.fileno())
-            temporary.replace(path)
+            _replace(temporary, path)
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    for wait in (*_RETRY_SECONDS, None):
+        try:
+            temporary.replace(path)
+            return
+        except PermissionError as error:
+            if wait is None or getattr(error, "winerror", None) not in _IN_USE:
+                raise
+            time.sleep(wait)
 
 
 def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -97,6 +114,9 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any] | None:
         data = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except json.JSONDecodeError as error:
+        set_aside(path, error.lineno)
+        return None
     except (ValueError, RecursionError):
         data = None
     except OSError as error:
@@ -106,6 +126,40 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any] | None:
         return None
     require_version(path, data["version"], newest)
     return data
+
+
+def read_edited(path: Path, newest: int, key: str, empty: Record) -> Record:
+    """What a versioned file that people edit holds under `key`: a value of `empty`'s type.
+
+    A typo raises `InputError`. The file stays where it is, to be corrected.
+    """
+    if not os.path.exists(path) or not (text := read_text(path)).strip():
+        return empty
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        before = text[: error.pos].rstrip()
+        if before.endswith(",") and text[error.pos : error.pos + 1] in ("}", "]"):
+            raise typo(path, "a comma stands before a bracket", before.count("\n") + 1) from error
+        raise typo(path, f"not valid JSON: {error.msg}", error.lineno) from error
+    except (ValueError, RecursionError) as error:
+        raise typo(path, "it is nested too deeply, or has a huge number") from error
+    if not isinstance(data, dict) or not isinstance(data.get("version"), int):
+        raise typo(path, f'it must start with {{"version": {newest}')
+    require_version(path, data["version"], newest)
+    if unknown := [name for name in data if name not in ("version", key)]:
+        line = text.count("\n", 0, max(text.find(f'"{unknown[0]}"'), 0)) + 1
+        raise typo(path, f"{unknown[0][:80]!r} is neither 'version' nor {key!r}", line)
+    if not isinstance(value := data.get(key, empty), type(empty)):
+        raise typo(path, f"{key!r} must be of the form {json.dumps(empty)}")
+    return value
+
+
+def typo(path: Path, cause: str, line: int | None = None) -> InputError:
+    place = f"{path}, line {line}" if line else path
+    return InputError(
+        f"{place}: {cause.rstrip('.')}.", "Correct the file, or remove it to start afresh."
+    )
 
 
 def read_record(path: Path, newest: int, parse: Callable[[Any], Record]) -> Record | None:
@@ -131,7 +185,7 @@ def require_version(path: Path, found: int, newest: int) -> None:
         )
 
 
-def set_aside(path: Path) -> Path:
+def set_aside(path: Path, line: int | None = None) -> Path:
     """Rename damaged data out of the way, and tell the user. It is never deleted."""
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     kept = path.with_name(f"{path.name}.damaged-{stamp}")
@@ -141,7 +195,8 @@ def set_aside(path: Path) -> Path:
         return kept  # another process got there first
     except OSError as error:
         raise StorageError(f"{path} is damaged, and cannot be moved.", "Move it away.") from error
-    report(Notice(f"{path} was damaged. It is kept as {kept.name}, and will be made afresh."))
+    damaged = f"{path} was damaged at line {line}" if line else f"{path} was damaged"
+    report(Notice(f"{damaged}. It is kept as {kept.name}, and will be made afresh."))
     return kept
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,6 +36,16 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def composed(name: str) -> str:
+    """`é` as one character. macOS writes names with the accent apart from its letter."""
+    return unicodedata.normalize("NFC", name)
+
+
+def name_key(name: str) -> str:
+    """What a name shares with itself in another letter case or Unicode form."""
+    return composed(composed(name).casefold())
 
 
 def check_prompt(prompt: str) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workers.core.paths import config_dir
-from workers.core.storage import content_key, locked, read_versioned, write_versioned
+from workers.core.storage import content_key, locked, read_edited, write_versioned
 from workers.models.cards.schema import Card
 
 FORMAT_VERSION = 1
@@ -76,8 +76,7 @@ def _record() -> Path:
 
 
 def _trusted() -> set[str]:
-    digests = (read_versioned(_record(), FORMAT_VERSION) or {}).get("digests")
-    return set(map(str, digests)) if isinstance(digests, list) else set()
+    return set(map(str, read_edited(_record(), FORMAT_VERSION, "digests", list[str]())))
 
 
 def _local_imports(source: bytes, file: Path, top: Path) -> list[Path]:
