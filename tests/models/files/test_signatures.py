@@ -117,6 +117,14 @@ def test_an_input_of_bytes_gets_the_frame_s_own(usual, drift):
     np.testing.assert_array_equal(np.rint(fed / stored.scale) + stored.zero_point, levels)
 
 
+def test_an_onnx_file_over_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    with (tmp_path / "big.onnx").open("wb") as file:
+        file.truncate(2 << 30)  # sparse
+    monkeypatch.delattr("onnx.load")
+    with pytest.raises(InputError, match=r"big\.onnx is larger than the limit of 2 GB"):
+        read_signature(tmp_path / "big.onnx")
+
+
 def test_a_card_takes_what_it_leaves_out_from_the_file(tmp_path):
     file = converted(tmp_path / "a.tflite", metadata=tflite_metadata([1, 2, 3], [4]))
     bare = read_card(card_for(file, 'task = "tensor"\nfile = "{}"\n'))

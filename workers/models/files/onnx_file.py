@@ -12,6 +12,8 @@ from workers.models.files import joins, kinds
 from workers.models.files.signature import Signature, Tensor
 from workers.models.weights import names_beside
 
+MAX_BYTES = 2**31 - 1  # protobuf's own limit
+
 _INT8_OPERATORS = (
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "MatMulInteger", "ConvInteger"),
     *("QLinear", "QGemm", "QAttention"),
@@ -20,6 +22,11 @@ _INT8_OPERATORS = (
 
 def parse(path: Path, *, weights: bool) -> ModelProto:
     """Without `weights`, those that lie beside the file are left there."""
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InputError(
+            f"{path} is larger than the limit of 2 GB for an ONNX file.",
+            "Export it with its weights in a file beside it (external data).",
+        )
     try:
         model = onnx.load(path, format="protobuf", load_external_data=weights)
     except OSError as error:
