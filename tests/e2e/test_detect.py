@@ -219,11 +219,11 @@ def test_ground_truth_gives_hits_misses_false_alarms_and_map(app, tmp_path, answ
     }
     answer_dialog(path := tmp_path / "truth.json")
     path.write_text(json.dumps(truth).replace("bbox", "bobx"))
-    choose(panel.truth.choices, "COCO file")
+    choose(panel.truth.choices, "COCO, YOLO")
     app.wait(lambda: "bobx" in panel.runs.banner.text())
 
     path.write_text(json.dumps(truth))
-    choose(panel.truth.choices, "COCO file")
+    choose(panel.truth.choices, "COCO, YOLO")
     app.wait(lambda: f"1 TP · {len(found) - 1} FP · 1 FN" in panel.summary.text())
     assert [mark.dashed for mark in panel.boxes.marks] == [False] * len(found) + [True]
     app.keys("Ctrl+R")

@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.detections import detections, frame
+from tests.support.labels import DOG, objects
 from workers.core.errors import InputError, UsageError
-from workers.tasks.detect.truth import read_ground_truth
+from workers.core.progress import listening
+from workers.tasks.detect.label_formats import read_ground_truth
 from workers.tasks.detect.writers import detection_writer
 
 COCO = {
@@ -30,15 +32,6 @@ COCO = {
     ],
     "categories": [{"id": 17, "name": "cat"}, {"id": 18, "name": "dog"}],
 }
-DOG = [("dog", [50, 25, 150, 75])]
-
-
-def objects(truth, picture):
-    image = truth.find(picture)
-    if image is None:
-        return None
-    names = [truth.categories[a.category_id] for a in image.annotations]
-    return list(zip(names, truth.boxes(image, picture).round(3).tolist(), strict=True))
 
 
 def coco(folder, data=COCO, text=None, encoding="utf-8"):
@@ -153,6 +146,8 @@ def test_fuzzed_coco_is_read_or_refused(tmp_path, edits):
         "\ufeff\r\n1.0\t.5  5e-1 0.5 0.5 \r\n\r\n",
         "# the dog\n1 0.5 0.5 0.5 0.5 0.93\n",
         "1 0.25 0.25 0.75 0.25 0.5 0.75\n",
+        "1 0.25 0.25 0.75 0.25 0.75 0.75 0.25 0.75 7\n",
+        "1 0.5 0.5 0.5 0.5 0.264",
     ],
 )
 def test_yolo_lines_in_their_usual_forms(tmp_path, label):
@@ -165,6 +160,8 @@ def test_yolo_lines_in_their_usual_forms(tmp_path, label):
         ("data.yaml", "names: [no, dog]", "labels/val/a.txt"),
         ("data.yaml", "\ufeffnames:\r\n  0: cat\r\n  1: dog\r\n", "val/labels/a.txt"),
         ("obj.names", "cat\r\n\r\ndog ", "a.txt"),
+        ("classes.txt", "# my pets\n1: dog\n0: cat", "labels/a.txt"),
+        ("pets.yml", "names: [cat, dog]", "labels/val/a.txt"),
     ],
 )
 def test_yolo_layouts(tmp_path, names, text, label):
@@ -272,6 +269,33 @@ def test_images_that_share_a_stem_keep_their_own_yolo_files(tmp_path):
     truth = read_ground_truth(tmp_path)
     assert objects(truth, frame("a.jpg")) == [*DOG, ("cat", [0, 0, 50, 100])]
     assert objects(truth, frame("a.png")) == []
+
+
+def test_a_yolo_export_refuses_labels_of_other_classes_and_names_earlier_ones(tmp_path):
+    def export(found, *indices):
+        with detection_writer(tmp_path, "yolo", {}) as add:
+            for index in indices:
+                add(frame(None, index=index), found)
+
+    export(FOUND, 0, 1)
+    with pytest.raises(UsageError, match="already holds YOLO labels of other classes"):
+        export(detections(labels=("person", "car")), 0)
+    assert objects(read_ground_truth(tmp_path), frame(None)) == DOG
+    notices = []
+    with listening(notices.append):
+        export(FOUND, 0, 1)
+        export(FOUND, 0)
+    (notice,) = notices
+    assert "1 earlier file that this run did not write (clip_000001.txt)" in notice.text
+
+
+@given(st.lists(st.text("#0: a'\"/-,", min_size=1, max_size=5), min_size=1, max_size=3))
+def test_any_class_names_read_back_from_a_yolo_export(tmp_path_factory, names):
+    folder = tmp_path_factory.mktemp("export")
+    with detection_writer(folder, "yolo", {}) as add:
+        add(frame(), detections(labels=tuple(names)))
+    wanted = [" ".join(name.split()) or "_" for name in names]
+    assert read_ground_truth(folder).categories == dict(enumerate(wanted))
 
 
 @pytest.mark.parametrize("step", [1, -1])

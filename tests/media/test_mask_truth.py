@@ -8,10 +8,12 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from tests.support.detections import frame
+from tests.support.labels import write
 from workers.core.errors import InputError
 from workers.core.labels import VOC_LABELS
 from workers.core.palette import voc_palette
-from workers.media.annotations.shapes import decode_shape
+from workers.media.annotations.shapes import fill_polygons, read_polygons, read_runs
 from workers.media.inputs import read_frames, resolve_input
 from workers.tasks.segment.mask_files import coco_regions, read_mask, write_mask
 from workers.tasks.segment.mask_truth import read_mask_truth
@@ -22,6 +24,12 @@ values = st.recursive(
     st.none() | st.integers(-9, 10**20) | st.floats() | st.text("0123456789:;OPano~é", max_size=9),
     lambda inner: st.lists(inner, max_size=8),
 )
+
+
+def decode_shape(shape, *size):
+    if isinstance(shape, list):
+        return fill_polygons(read_polygons(shape), size).pixels()
+    return read_runs(shape, size).pixels()
 
 
 @pytest.fixture
@@ -67,6 +75,51 @@ def test_an_unusable_png_is_named_with_the_cause(tmp_path, frames, pixels, cause
     assert "a.png" in str(error.value)
 
 
+def test_white_is_the_object_in_a_set_of_black_and_white_masks(tmp_path, frames):
+    two, white = ("background", "dog"), np.array([[0, 255, 255, 0]] * 2, np.uint8)
+    (masks := tmp_path / "masks").mkdir()
+    for form in (white, np.dstack([white] * 3), white > 0):
+        Image.fromarray(form).save(masks / "a.png")
+        assert read_mask_truth(masks).mask_for(frames[0], two).tolist() == [[0, 1, 1, 0]] * 2
+    Image.fromarray(white).save(masks / "a.png")
+    with pytest.raises(InputError, match="black and white, but the model has 21 classes"):
+        read_mask_truth(masks).mask_for(frames[0], VOC_LABELS)
+    Image.fromarray(white // 255).save(masks / "b.png")  # so the set holds class ids
+    np.testing.assert_array_equal(read_mask_truth(masks).mask_for(frames[0], two), white)
+    write_mask(tmp_path / "a.png", white, None)  # in VOC's colour for ignored pixels
+    ignored = read_mask_truth(tmp_path / "a.png").mask_for(frames[0], two)
+    np.testing.assert_array_equal(ignored, white)
+
+
+@pytest.mark.parametrize("tool", ["cvat", "roboflow"])
+def test_masks_with_a_table_of_classes_meet_the_model_by_name(tmp_path, frames, tool):
+    values, masks = np.array([[0, 1, 2, 1]] * 2, np.uint8), tmp_path / "export"
+    if tool == "cvat":
+        table = "# label:color_rgb:parts:actions\nbackground:0,0,0::\ndog:9,9,9::\nyeti:1,2,3::"
+        write(masks, {"labelmap.txt": table, "SegmentationClass/.keep": ""})
+        colours = np.array([(0, 0, 0), (9, 9, 9), (1, 2, 3)], np.uint8)
+        Image.fromarray(colours[values]).save(masks / "SegmentationClass/a.png")
+        write_mask(masks / "SegmentationObject/a.png", values * 0, None)
+    else:
+        write(masks, {"valid/_classes.csv": "Pixel Value, Class\n0, background\n1, dog\n2, yeti"})
+        Image.fromarray(values).save(masks / "valid/a_mask.png")
+    truth = read_mask_truth(masks)
+    coverage = truth.coverage()
+    assert truth.mask_for(frames[0], VOC_LABELS, 0, coverage).tolist() == [[0, 12, 0, 12]] * 2
+    assert (coverage.left_out().unknown_labels, coverage.left_out().not_found) == ({"yeti": 1}, [])
+    with pytest.raises(InputError, match="none of the model's classes"):
+        truth.mask_for(frames[0], ("background", "crack"))
+
+
+def test_yolo_outlines_are_masks_and_our_error_maps_are_not(tmp_path):
+    write(tmp_path, {"data.yaml": "names: [dog]", "labels/a.txt": "0 .25 0 .75 0 .75 1 .25 1"})
+    mask = read_mask_truth(tmp_path / "data.yaml").mask_for(frame(size=(4, 2)), VOC_LABELS)
+    assert mask.tolist() == [[0, 12, 12, 0]] * 2
+    for name in ("a.png", "a.errors.png", "a.colour.png", "b.errors.png"):
+        write_mask(tmp_path / name, IDS, None)
+    assert read_mask_truth(tmp_path).coverage().left_out().not_found == ["a", "b.errors"]
+
+
 def test_coco_classes_meet_the_models_by_name(tmp_path, frames):
     def region(category, counts):
         shape = {"size": [2, 4], "counts": counts}
@@ -81,7 +134,11 @@ def test_coco_classes_meet_the_models_by_name(tmp_path, frames):
     path = tmp_path / "truth.json"
     path.write_text(json.dumps(content, indent=1), encoding="utf-8-sig", newline="\r\n")
     truth = read_mask_truth(path)
-    assert truth.mask_for(frames[0], VOC_LABELS).tolist() == [[18, 15, 18, 0]] * 2
+    coverage = truth.coverage()
+    assert truth.mask_for(frames[0], VOC_LABELS, 0, coverage).tolist() == [[18, 15, 18, 0]] * 2
+    assert truth.mask_for(frames[1], VOC_LABELS, 0, coverage) is None
+    assert (coverage.left_out().unknown_labels, coverage.left_out().unlabelled) == ({"zebra": 1}, 1)
+    assert truth.mask_for(frames[0], ("void", "zebra")).tolist() == [[0, 0, 0, 1]] * 2
     assert truth.mask_for(frames[0], ("person", "zebra")).tolist() == [[255, 0, 255, 1]] * 2
     with pytest.raises(InputError, match="none of the model's classes"):
         truth.mask_for(frames[0], ("road",))

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
+
+from workers.core.text import name_key
 
 VOC_LABELS = (
     "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair",
@@ -26,9 +29,21 @@ _COCO_NAMES = {  # of the classes that PASCAL VOC calls otherwise
 @functools.lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """What two spellings of one class share: "A traffic_light" is "traffic light"."""
-    words = name.casefold().replace("_", " ").replace("-", " ").split()
+    words = name_key(name).replace("_", " ").replace("-", " ").split()
     key = " ".join(words[1:] if words[1:] and words[0] in ("a", "an", "the") else words)
     return _COCO_NAMES.get(key, key)
+
+
+@functools.lru_cache(maxsize=16)
+def class_ids(labels: tuple[str, ...]) -> dict[str, int]:
+    """By `class_key`. Of two classes of one name, the first."""
+    return {class_key(label): number for number, label in reversed(list(enumerate(labels)))}
+
+
+def find_class(name: str, ids: Mapping[str, int]) -> int | None:
+    """A model's class for a label of the ground truth. A pedestrian is a person, if need be."""
+    key = class_key(name)
+    return ids.get(key, ids.get("person") if key == "pedestrian" else None)
 
 
 def is_background(name: str) -> bool:

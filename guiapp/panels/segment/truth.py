@@ -13,9 +13,9 @@ from workers.thread import WorkerThread
 
 
 class MaskTruthPicker(TruthPicker):
-    file_choice = "COCO file, or this frame's PNG…"
-    file_filters = "COCO or a palette mask (*.json *.png);;All files (*)"
-    folder_choice = "Folder of palette PNGs…"
+    file_choice = "COCO, CVAT or YOLO file, or this frame's PNG…"
+    file_filters = "Outlines or a mask (*.json *.xml *.yaml *.yml *.png);;All files (*)"
+    folder_choice = "Folder of PNG masks…"
     purpose = "Load labels to see each class's IoU, and an error map"
 
     def __init__(self, worker: WorkerThread, selection: Selection) -> None:

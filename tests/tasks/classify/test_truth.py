@@ -1,3 +1,5 @@
+from unicodedata import normalize
+
 import numpy as np
 import pytest
 
@@ -39,6 +41,7 @@ def accuracy(footage, truth):
         "Datei\tKlasse\nd/a.png\tred\nb.png\tsea green\n",
         ",image_path,class_id,class_name\n0,d/a.png,0,red\n1,b.png,1,sea green\n2,c.png,,\n",
         "file,label,truth\nd/a.png,blue,red\nb.png,blue,sea green\n",
+        "filename, red, sea green\nd/a.png, 1, 0\nb.png, 0, 1\nc.png, 0, 0\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text, encoding):
@@ -52,6 +55,7 @@ def test_tables_as_people_save_them(tmp_path, text, encoding):
         ("file,label\na.png,red\na.png,blue\n", "line 3: a.png is labelled both"),
         ("file,label\na.png,tabby, tabby cat\n", "line 2: there are more cells"),
         ("file,label,class\na.png,red,blue\n", "'label' or 'class'"),
+        ("filename,red,blue\na.png,1,1\n", "line 2: a.png is labelled both"),
         ("a.png,red,blue\n", "no columns"),
         ("", "no columns"),
         ("file,label\n", "labels no file"),
@@ -105,6 +109,20 @@ def test_class_folders_give_accuracy_and_confusion(tmp_path):
     assert found.by_class["red"].top1 == pytest.approx(2 / 3)
     assert (found.unknown_labels, found.unlabelled) == ({"pink": 1}, 1)
     assert "green/1.png" in accuracy(tmp_path / "red", tmp_path).not_found
+
+
+@pytest.mark.parametrize(("on_disk", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_names_and_classes_in_either_unicode_form(tmp_path, on_disk, typed):
+    write_pictures(tmp_path, {normalize(on_disk, "rosé/é.png"): "red"})
+    labels = (normalize(typed, "rosé"), "green")
+    for truth in (
+        tmp_path,
+        table(tmp_path, normalize(typed, "é.png,") + normalize(on_disk, "rosé")),
+    ):
+        score = ClassScore(read_class_truth(truth))
+        for frame in read_frames(resolve_input(tmp_path)[0]):
+            score.add(frame, Classification([0.9, 0.1], labels))
+        assert (score.accuracy().top1, score.accuracy().remarks) == (1, [])
 
 
 def test_top_5_stops_at_the_fifth_class(tmp_path):

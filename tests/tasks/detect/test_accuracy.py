@@ -7,8 +7,9 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.support.detections import detections, frame
 from workers.core.errors import InputError
+from workers.core.progress import listening
 from workers.tasks.detect.accuracy import FALSE_POSITIVE, TRUE_POSITIVE, UNJUDGED, DetectionScore
-from workers.tasks.detect.truth import read_ground_truth
+from workers.tasks.detect.label_formats import read_ground_truth
 from workers.tasks.detect.writers import detection_writer
 
 
@@ -47,6 +48,22 @@ def test_each_box_gets_its_fate(tmp_path):
     accuracy = score.accuracy()
     assert (accuracy.hits, accuracy.misses, accuracy.false_alarms) == (1, 1, 2)
     assert accuracy.by_class["dog"] == pytest.approx(1)
+    assert (accuracy.unknown_labels, accuracy.unjudged) == ({"bird": 1}, {"car": 1})
+    assert accuracy.ignored == 1 and len(accuracy.remarks) == 3
+
+
+def test_frames_without_labels_and_labels_without_frames_are_counted(tmp_path):
+    score = DetectionScore(truth_of(tmp_path, [[([0, 0, 9, 9], 0, 0)], [], []]))
+    for name in ("day/0.jpg", "x.jpg"):
+        score.add(frame(name), detections())
+    with pytest.raises(InputError, match=r"could be day/0\.jpg or night/0\.jpg"):
+        score.add(frame("night/0.jpg"), detections())
+    accuracy, notices = score.accuracy(), []
+    assert (accuracy.frames, accuracy.unlabelled, accuracy.not_found) == (1, 1, ["1.jpg", "2.jpg"])
+    with listening(notices.append):
+        score.figures()
+    assert "1 frame with no label" in notices[0].text
+    assert "2 labelled images (1.jpg, 2.jpg)" in notices[0].text
 
 
 def test_map_is_that_of_pycocotools_on_the_exported_file(tmp_path, capsys):

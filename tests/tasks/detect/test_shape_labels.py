@@ -13,6 +13,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from tests.support.detections import detections, frame
+from tests.support.labels import write
 from tests.support.results import agreement
 from tests.support.shapes import SHAPED, masked, posed, turned
 from workers.core.errors import InputError
@@ -20,8 +21,9 @@ from workers.core.progress import listening
 from workers.core.run_lengths import RunLengths
 from workers.media.annotations.shapes import fill_polygons
 from workers.tasks.detect.accuracy import DetectionScore
+from workers.tasks.detect.label_formats import read_ground_truth
 from workers.tasks.detect.outlines import outline
-from workers.tasks.detect.truth import frame_truth, read_ground_truth, saved_detections
+from workers.tasks.detect.truth import frame_truth, saved_detections
 from workers.tasks.detect.writers import detection_writer
 
 PETS = detections(([20, 20, 80, 80], 0.9, "cat"), ([100, 40, 180, 60], 0.7, "dog"))
@@ -48,12 +50,6 @@ def edited(path, edit):
     edit(data["annotations"])
     path.write_text(json.dumps(data))
     return read_ground_truth(path)
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
 
 
 @EACH_SHAPE

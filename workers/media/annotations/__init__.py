@@ -1,1 +1,1 @@
-"""What the tasks' labels share: COCO files, and how a frame finds its own labels."""
+"""What the tasks' labels share: the formats of labelling tools, and how a frame finds its own."""

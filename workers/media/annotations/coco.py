@@ -12,11 +12,15 @@ from typing import Any, NoReturn
 from workers.core.errors import InputError
 from workers.core.progress import check_cancelled
 from workers.core.text import read_text
-from workers.media.annotations.truth import Annotation, GroundTruth, LabelledImage
+from workers.media.annotations.shapes import hull, rotated_corners
+from workers.media.annotations.truth import (
+    MAX_COORDINATE,
+    MAX_FILE_BYTES,
+    Annotation,
+    GroundTruth,
+    LabelledImage,
+)
 from workers.media.naming import video_frame_stem
-
-MAX_COCO_BYTES = 512 << 20
-MAX_COORDINATE = 1e7
 
 # For each kind of object: the keys that it needs, and those that it may have.
 _KEYS = {
@@ -34,7 +38,7 @@ def read_coco(path: Path) -> GroundTruth:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._text = read_text(path, MAX_COCO_BYTES)
+        self._text = read_text(path, MAX_FILE_BYTES)
         if not self._text or self._text.isspace():
             raise InputError(f"{path} is empty.")
         self._place = "the top level"
@@ -61,7 +65,10 @@ class _Reader:
             if annotation.category_id not in categories:
                 self._fail(f"no category has the id {annotation.category_id}")
             images[image_id].annotations.append(annotation)
-        return GroundTruth(self._path, categories, images.values())
+        used = {a.category_id for image in images.values() for a in image.annotations}
+        if 0 not in used and _is_group(data["categories"]):
+            del categories[0]
+        return GroundTruth(self._path, categories, images.values(), format="COCO")
 
     def _parse(self) -> dict[str, Any]:
         try:
@@ -131,6 +138,11 @@ class _Reader:
             box = (left, top, left + width, top + height)
         elif not entry.get("segmentation"):
             self._fail("it has neither a bbox nor a segmentation")
+        extra = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}  # CVAT's
+        corners = None
+        if box and (degrees := self._number(extra.get("rotation") or 0, "rotation")):
+            box = hull(corners := rotated_corners(box, degrees))
+        track = extra.get("track_id", entry.get("track_id"))
         return Annotation(
             self._whole(entry["category_id"], "category_id"),
             box,
@@ -139,6 +151,8 @@ class _Reader:
             1.0 if entry.get("score") is None else self._number(entry["score"], "score"),
             entry.get("keypoints") or None,
             entry.get("area"),
+            corners,
+            track_id=track if isinstance(track, int) else None,
         )
 
     def _image_id(self, value: Any) -> int | str:
@@ -163,6 +177,16 @@ class _Reader:
 
     def _fail(self, cause: str) -> NoReturn:
         raise InputError(f"{self._path}, {self._place}: {cause}.")
+
+
+def _is_group(categories: list[dict[str, Any]]) -> bool:
+    """Whether category 0 is the one that Roboflow adds above the classes."""
+    if not categories[1:] or (categories[0]["id"], categories[0].get("supercategory")) != (
+        0,
+        "none",
+    ):
+        return False
+    return all(entry.get("supercategory") == categories[0]["name"] for entry in categories[1:])
 
 
 def _breathe(entry: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A COCO annotation's `segmentation` and `keypoints`. They are checked before they are trusted."""
+"""An annotation's outline, keypoints and rotation. They are checked before they are trusted."""
 
 from __future__ import annotations
 
@@ -8,16 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workers.core.run_lengths import RunLengths, unpack_runs
+from workers.media.annotations.truth import Box
 
 _MAX_OUTLINE = 1e6  # pixels; pycocotools allocates memory for each step along it
 _MAX_PIXELS = 2**31  # it counts them in 32 bits
-
-
-def decode_shape(shape: Any, width: int, height: int) -> NDArray[np.bool_]:
-    """From polygons or run lengths. Raises ValueError, with the cause."""
-    if isinstance(shape, list):
-        return fill_polygons(read_polygons(shape), (width, height)).pixels()
-    return read_runs(shape, (width, height)).pixels()
 
 
 def read_runs(shape: Any, size: tuple[int, int] | None) -> RunLengths:
@@ -73,6 +67,24 @@ def read_keypoints(values: Any) -> NDArray[np.float64]:
     if not (np.abs(points) < _MAX_OUTLINE).all():
         raise ValueError("it has an impossible keypoint")
     return points
+
+
+def rotated(points: NDArray[np.float64], degrees: float) -> NDArray[np.float64]:
+    """About the origin, and clockwise on the screen, as CVAT turns its shapes."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return points @ np.array([[cos, sin], [-sin, cos]])
+
+
+def rotated_corners(box: Box, degrees: float) -> NDArray[np.float64]:
+    """(4, 2), of the box turned about its centre."""
+    corners = np.array(box, np.float64)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
+    centre: NDArray[np.float64] = corners.mean(axis=0)
+    return rotated(corners - centre, degrees) + centre
+
+
+def hull(points: NDArray[np.float64]) -> Box:
+    (left, top), (right, bottom) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
+    return left, top, right, bottom
 
 
 def _whole_numbers(values: Any) -> list[int] | None:

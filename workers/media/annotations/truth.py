@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame
-from workers.core.labels import class_key
-from workers.media.naming import frame_stem, full_name
+from workers.core.labels import class_key, find_class
+from workers.media.annotations.name_index import NameIndex
+from workers.media.annotations.sequences import Sequence, SequenceIndex
 
+MAX_FILE_BYTES = 512 << 20  # of a file that labels many images
+MAX_COORDINATE = 1e7
 _ASPECT_TOLERANCE = 0.02
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+Format = Literal["COCO", "YOLO", "Pascal VOC", "CVAT", "MOT"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Annotation:
     category_id: int
-    box: tuple[float, float, float, float] | None  # left, top, right, bottom
+    box: Box | None  # upright
     crowd: bool = False
     segmentation: Any = None  # as in the COCO file, unchecked: polygons, or run lengths
     score: float = 1.0  # below 1 in a file of detections
     keypoints: Any = None  # unchecked too: x, y and visibility for each point
     area: Any = None
+    corners: Any = None  # (4, 2), of a rotated box
+    ignored: bool = False  # one object that may be found or not, as VOC's difficult ones
+    track_id: int | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -40,9 +49,9 @@ class LabelledImage:
 
 
 class GroundTruth:
-    """A COCO file; or a `folder` with a file for each image, whose name then has no suffix.
+    """One file; or a `folder` with a file for each image, whose name then has no suffix.
 
-    A folder's coordinates are fractions of the frame.
+    Frames find their images by name, or by number if there are `sequences`.
     """
 
     def __init__(
@@ -51,37 +60,39 @@ class GroundTruth:
         categories: Mapping[int, str],
         images: Iterable[LabelledImage],
         *,
+        format: Format | None = None,
         folder: Path | None = None,
+        sequences: list[Sequence] | None = None,
+        remarks: Iterable[str] = (),
     ) -> None:
         self.path = path
         self.categories = dict(categories)
         self.images = tuple(images)
+        self.format = format
         self.folder = folder
-        self._by_name: dict[str, list[LabelledImage]] = defaultdict(list)
-        for image in self.images:
-            self._by_name[PurePosixPath(image.name).name.casefold()].append(image)
+        self.remarks = tuple(remarks)  # what the reader assumed or left out
+        self._index = (
+            SequenceIndex(path, sequences)
+            if sequences
+            else NameIndex(path, (image.name for image in self.images))
+        )
 
     def only(self, classes: Iterable[str]) -> GroundTruth:
         """The same images, with only these classes among the categories."""
-        keys, narrowed = set(map(class_key, classes)), copy.copy(self)
-        narrowed.categories = {n: c for n, c in self.categories.items() if class_key(c) in keys}
+        keys, narrowed = dict.fromkeys(map(class_key, classes), 0), copy.copy(self)
+        narrowed.categories = {
+            n: name for n, name in self.categories.items() if find_class(name, keys) is not None
+        }
         return narrowed
 
     def find(self, frame: Frame) -> LabelledImage | None:
-        """The image whose name shares the longest ending with the frame's path, if any."""
-        stem = frame_stem(frame)
-        names = [stem] if frame.file else [stem, f"{stem}.png", f"{stem}.jpg"]
-        for name in (full_name(frame), *names):
-            parts = (frame.ref.source.root / name).parts
-            candidates = self._by_name.get(parts[-1].casefold(), [])
-            if not candidates:
-                continue
-            depths = [_shared_ending(PurePosixPath(c.name).parts, parts) for c in candidates]
-            if depths.count(max(depths)) > 1:
-                raise InputError(f"{self.path} has several images that could be {name}.")
-            best = candidates[depths.index(max(depths))]
-            return None if self._belongs_to_another(best, frame, max(depths)) else best
-        return None
+        number = self._index.find(frame)
+        return None if number is None else self.images[number]
+
+    @functools.cached_property
+    def has_rotation(self) -> bool:
+        """If so, a box with no rotation is a rotated box at 0 degrees."""
+        return any(a.corners is not None for image in self.images for a in image.annotations)
 
     def boxes(self, image: LabelledImage, frame: Frame) -> NDArray[np.float64]:
         """The image's boxes in the frame's pixels. Labels of a resized copy are scaled."""
@@ -95,7 +106,7 @@ class GroundTruth:
         if image.size:
             self.check_shape(image, image.size, frame)
         size = np.array(frame.pixels.shape[1::-1])
-        return size / ((1, 1) if self.folder else image.size or size)
+        return size / ((1, 1) if self.format == "YOLO" else image.size or size)
 
     def check_shape(self, image: LabelledImage, labelled: tuple[int, int], frame: Frame) -> None:
         """Labels made at that width and height must scale to the frame without stretching."""
@@ -106,20 +117,3 @@ class GroundTruth:
                 f"frame is {width}×{height}.",
                 "Label the picture as it is displayed, after any rotation.",
             )
-
-    @staticmethod
-    def _belongs_to_another(image: LabelledImage, frame: Frame, shared: int) -> bool:
-        """`a/1.jpg` does not label `b/1.jpg` when there is a folder `a` beside `b`."""
-        theirs = PurePosixPath(image.name).parts
-        if len(theirs) <= shared or shared > 1 or theirs[-2] in ("labels", "..", "/"):
-            return False
-        folder = (frame.ref.source.root / (frame.file or frame.ref.source.path)).parent
-        try:
-            return (folder.parent / theirs[-2]).is_dir()
-        except (OSError, ValueError):
-            return False
-
-
-def _shared_ending(a: tuple[str, ...], b: tuple[str, ...]) -> int:
-    same = [x.casefold() == y.casefold() for x, y in zip(a[::-1], b[::-1], strict=False)]
-    return [*same, False].index(False)

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from workers.core.errors import InputError
+from workers.core.label_lists import in_order, read_label_list
 from workers.core.storage import require_version
 from workers.core.text import read_text
 from workers.models.cards import schema
@@ -67,12 +68,7 @@ def parse_card(text: str, path: Path) -> Card:
 
 
 def read_labels(path: Path) -> list[str]:
-    """One label on each line."""
-    lines = read_text(path, MAX_CARD_BYTES).split("\n")
-    labels = [line.strip() for line in lines if line.strip()]
-    if not labels:
-        raise InputError(f"{path} holds no labels.", "Write one on each line, class 0 first.")
-    return labels
+    return in_order(read_label_list(path, MAX_CARD_BYTES))
 
 
 def _placed(card: Card, path: Path, text: str) -> Card:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame
 from workers.core.progress import Notice, report
-from workers.core.text import counted, first_few
+from workers.core.text import first_few
+from workers.media.annotations.coverage import Coverage, LeftOut
 from workers.media.tables import csv_table
 from workers.tasks.classify.names import short_names
 from workers.tasks.classify.result import Classification
@@ -61,25 +61,19 @@ class ClassScore:
         self._labels: tuple[str, ...] = ()
         self._pairs: Counter[tuple[int, int]] = Counter()  # true, predicted
         self._in_top5: Counter[int] = Counter()
-        self._unknown: Counter[str] = Counter()
-        self._unlabelled = 0
-        self._found: dict[str, str | None] = {}  # each labelled file, and the image that took it
+        self._coverage = Coverage(truth.path, truth.labels, "frame")
 
     def add(self, frame: Frame, result: Classification) -> int | None:
         """Returns the true class, if the frame has one that the model knows."""
         self._labels = result.labels
         classes = true_classes(self._truth, result.labels)
-        if (file := self._truth.file_of(frame)) is None:
-            self._unlabelled += 1
+        file = self._truth.file_of(frame)
+        self._coverage.add(frame, file, exclusive=not self._truth.path.is_dir())
+        if file is None:
             return None
-        own = frame.file or frame.ref.source.path
-        if (other := self._found.setdefault(file, own)) != own and not self._truth.path.is_dir():
-            raise InputError(
-                f"{self._truth.path}: {file} could be {other} or {own}.", "Write its whole path."
-            )
         label = self._truth.labels[file]
         if (true := classes.ids[label]) is None:
-            self._unknown[label] += 1
+            self._coverage.unknown_labels[label] += 1
         else:
             self._pairs[true, result.best] += 1
             self._in_top5[true] += true in result.top(5)
@@ -92,9 +86,9 @@ class ClassScore:
         return {"Top-1": accuracy.top1, "Top-5": accuracy.top5}
 
     def accuracy(self) -> Accuracy:
-        not_found = [file for file in self._truth.labels if file not in self._found]
+        left_out = self._coverage.left_out()
         if not self._pairs:
-            raise self._nothing_scored(not_found)
+            raise self._nothing_scored(left_out)
         names, frames = short_names(self._labels), self._pairs.total()
         true = sorted({true for true, _ in self._pairs})
         ids = true + sorted({predicted for _, predicted in self._pairs}.difference(true))
@@ -109,34 +103,20 @@ class ClassScore:
             self._in_top5.total() / frames,
             by_class,
             Confusion([names[c] for c in ids], ids, matrix),
-            self._unlabelled,
-            dict(self._unknown),
-            not_found,
-            self._remarks(not_found),
+            left_out.unlabelled,
+            left_out.unknown_labels,
+            left_out.not_found,
+            [*filter(None, [true_classes(self._truth, self._labels).remark]), *left_out.remarks],
         )
 
-    def _remarks(self, not_found: list[str]) -> list[str]:
-        remarks: list[Any] = [
-            true_classes(self._truth, self._labels).remark,
-            self._unknown
-            and f"Not scored: {counted(self._unknown.total(), 'frame')} with "
-            f"{counted(len(self._unknown), 'label')} that the model lacks "
-            f"({first_few([*self._unknown])}).",
-            self._unlabelled and f"Not scored: {counted(self._unlabelled, 'frame')} with no label.",
-            not_found
-            and f"Not among the frames that ran: {counted(len(not_found), 'labelled file')} "
-            f"({first_few(not_found)}).",
-        ]
-        return list(filter(None, remarks))
-
-    def _nothing_scored(self, not_found: list[str]) -> InputError:
+    def _nothing_scored(self, left_out: LeftOut) -> InputError:
         path = self._truth.path
-        if self._unknown:
+        if left_out.unknown_labels:
             return InputError(
                 f"The model lacks every label that {path} gives these frames: "
-                f"{first_few([*self._unknown])}."
+                f"{first_few([*left_out.unknown_labels])}."
             )
         where = "Classify the files in its class folders" if path.is_dir() else "It names"
         return InputError(
-            f"{path} labels none of these frames.", f"{where}: {first_few(not_found)}."
+            f"{path} labels none of these frames.", f"{where}: {first_few(left_out.not_found)}."
         )

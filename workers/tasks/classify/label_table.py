@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from workers.core.errors import InputError
-from workers.core.text import read_text
+from workers.core.text import composed, read_text
 from workers.media.names import kind_of
 
 # Headings without case, spaces and punctuation, the most telling first.
@@ -92,7 +92,7 @@ def frame_name(name: str) -> str:
 
 
 def _table(path: Path) -> tuple[list[Row], _Columns]:
-    text = read_text(path, _MAX_BYTES)
+    text = composed(read_text(path, _MAX_BYTES))
     for find in (_named_columns, _two_columns):
         for separator in "\t;,|":
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -103,6 +103,8 @@ def _table(path: Path) -> tuple[list[Row], _Columns]:
             rows = [(line, cells) for line, cells in rows if any(cells)]
             if columns := find(path, rows):
                 return rows, columns
+            if find is _two_columns and (folded := _from_flags(rows)):
+                return folded, _Columns(0, 1, 2, 0)
     raise InputError(
         f"{path} has no columns of files and labels.", "Head two columns `file` and `label`."
     )
@@ -137,6 +139,19 @@ def _two_columns(path: Path, rows: Sequence[Row]) -> _Columns | None:
                 return None
             return _Columns(files[0], sum(filled) - files[0], filled[1] + 1, number)
     return None
+
+
+def _from_flags(rows: Sequence[Row]) -> list[Row]:
+    """Rows of file and label, from a column of 0 and 1 for each class, as Roboflow writes."""
+    if not rows[1:] or len(headings := rows[0][1]) < 3 or not _FILE.fullmatch(headings[0].lower()):
+        return []
+    if any(len(cells) != len(headings) or set(cells[1:]) - {"0", "1"} for _, cells in rows[1:]):
+        return []
+    folded = []
+    for line, cells in rows[1:]:
+        labels = [name for name, flag in zip(headings[1:], cells[1:], strict=True) if flag == "1"]
+        folded += [(line, [cells[0], label]) for label in labels]
+    return folded
 
 
 def _matching(pattern: re.Pattern[str], keys: Sequence[str]) -> list[int]:

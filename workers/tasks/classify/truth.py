@@ -8,13 +8,14 @@ from pathlib import Path
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame
+from workers.core.text import composed
 from workers.media.annotations.truth import GroundTruth, LabelledImage
-from workers.media.names import is_clutter, kind_of
+from workers.media.names import is_clutter, kind_of, split_page
 from workers.tasks.classify.label_table import read_label_table
 
 
 class ClassTruth:
-    """A video's label holds for each of its frames that has none of its own."""
+    """A file's label holds for each of its frames or pages that has none of its own."""
 
     def __init__(self, path: Path, labels: dict[str, str]) -> None:
         if not labels:
@@ -40,7 +41,7 @@ class _Folders(ClassTruth):
             for parent, folders, names in os.walk(folder):
                 folders[:] = sorted(name for name in folders if not is_clutter(name))
                 for name in sorted(n for n in names if kind_of(n) and not is_clutter(n)):
-                    labels[Path(parent, name).relative_to(path).as_posix()] = folder.name
+                    labels[Path(parent, name).relative_to(path).as_posix()] = composed(folder.name)
         super().__init__(path, labels)
         self._by_place: dict[str, str] = {}
         for file in labels:
@@ -49,7 +50,7 @@ class _Folders(ClassTruth):
 
     def file_of(self, frame: Frame) -> str | None:
         source = frame.ref.source
-        return self._by_place.get(_place(source.root / (frame.file or source.path)))
+        return self._by_place.get(_place(source.root / split_page(frame.file or source.path)[0]))
 
 
 class _Table(ClassTruth):
@@ -59,13 +60,16 @@ class _Table(ClassTruth):
 
     def file_of(self, frame: Frame) -> str | None:
         found = self._files.find(frame)
-        if found is None and frame.file is None:
-            found = self._files.find(replace(frame, file=frame.ref.source.path))
+        if (
+            found is None
+            and (whole := split_page(frame.file or frame.ref.source.path)[0]) != frame.file
+        ):
+            found = self._files.find(replace(frame, file=whole))
         return found.name if found else None
 
 
 def _place(file: Path) -> str:
-    return os.path.normcase(os.path.realpath(file))
+    return composed(os.path.normcase(os.path.realpath(file)))
 
 
 def read_class_truth(path: Path) -> ClassTruth:

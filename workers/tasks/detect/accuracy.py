@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,12 +13,19 @@ from workers.core.frames import Frame
 from workers.core.geometry import box_areas, box_intersections, box_iou
 from workers.core.overlays import BoxMark
 from workers.core.progress import Notice, report
+from workers.core.text import counted, first_few
+from workers.media.annotations.coverage import Coverage
 from workers.media.annotations.truth import GroundTruth
 from workers.tasks.detect.average_precision import AveragePrecision, average_precision
 from workers.tasks.detect.drawing import box_marks
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.rotated import quad_iou
-from workers.tasks.detect.truth import FrameTruth, frame_truth, require_shared_classes
+from workers.tasks.detect.truth import (
+    FrameTruth,
+    frame_truth,
+    require_shared_classes,
+    unknown_labels,
+)
 
 MATCH_IOU = 0.5
 TRUE_POSITIVE, FALSE_POSITIVE, FALSE_NEGATIVE, UNJUDGED = "TP", "FP", "FN", "not judged"
@@ -56,6 +65,12 @@ class Accuracy:
     keypoints: AveragePrecision | None = None
     quads: AveragePrecision | None = None
     notes: tuple[str, ...] = ()  # on shapes that the model gives and the labels lack
+    unlabelled: int = 0  # these four are a `LeftOut`'s
+    not_found: list[str] = field(default_factory=list)
+    unknown_labels: dict[str, int] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+    unjudged: dict[str, int] = field(default_factory=dict)  # boxes of classes that no label has
+    ignored: int = 0  # labels that are marked as crowds, as difficult or to be ignored
 
     def of_shapes(self) -> dict[str, AveragePrecision]:
         """Those that were scored, by title."""
@@ -72,9 +87,10 @@ def judge(found: Detections, truth: FrameTruth) -> Verdict:
     fits = np.where(same & ~truth.crowd, iou, 0)
     inside = box_intersections(found.boxes, objects.boxes)
     covered = (inside > 0) & (inside >= MATCH_IOU * box_areas(found.boxes)[:, None])
-    excused = (classes < 0) | (same & truth.crowd & covered).any(axis=1)
+    spared = (truth.crowd & covered) | (truth.ignored & (iou >= MATCH_IOU))
+    excused = (classes < 0) | (same & spared).any(axis=1)
     fates = [UNJUDGED if excuse else FALSE_POSITIVE for excuse in excused]
-    free = ~truth.crowd
+    free = ~(truth.crowd | truth.ignored)
     for row in np.argsort(-found.scores, kind="stable"):
         offers = fits[row] * free
         if offers.max(initial=0) >= MATCH_IOU:
@@ -106,25 +122,31 @@ class DetectionScore:
         self._frames: list[tuple[Detections, FrameTruth]] = []
         self._empty: dict[int, Frame] = {}  # those of `_frames` in which nothing was found
         self._counts = dict.fromkeys((TRUE_POSITIVE, FALSE_NEGATIVE, FALSE_POSITIVE), 0)
+        self._coverage = Coverage.of(truth, "object")
+        self._unjudged: Counter[str] = Counter()
 
     def add(self, frame: Frame, found: Detections) -> Verdict | None:
         """Give it every box, down to the floor. The verdict is on those above the threshold."""
-        truth = frame_truth(self._truth, frame, found)
-        if truth is None:
+        image = self._truth.find(frame)
+        self._coverage.add(frame, image.name if image else None)
+        if image is None or (truth := frame_truth(self._truth, frame, found)) is None:
             return None
+        self._coverage.unknown_labels.update(unknown_labels(self._truth, image, found.labels))
         if not len(found):
             no_pixels = np.broadcast_to(np.uint8(0), frame.pixels.shape)
             self._empty[len(self._frames)] = replace(frame, pixels=no_pixels)
         self._frames.append((found, truth))
-        verdict = judge(found.above(self._threshold), truth)
+        kept = found.above(self._threshold)
+        self._unjudged.update(kept.labels[k] for k in kept.class_ids if truth.judged[k] < 0)
+        verdict = judge(kept, truth)
         for fate in self._counts:
             self._counts[fate] += verdict.count(fate)
         return verdict
 
     def figures(self) -> dict[str, float | None]:
         found = self.accuracy()
-        for note in found.notes:
-            report(Notice(note))
+        if said := [*found.notes, *found.remarks]:
+            report(Notice(" ".join(said)))
         shapes = {f"{title} mAP": ap.map for title, ap in found.of_shapes().items()}
         return {"mAP": found.map, "mAP50": found.map50, **shapes}
 
@@ -132,12 +154,14 @@ class DetectionScore:
         if not self._frames:
             raise InputError(
                 f"{self._truth.path} labels none of these frames.",
-                "Images are found by their file names.",
+                f"It names: {first_few([image.name for image in self._truth.images])}.",
             )
         require_shared_classes(self._truth, self._frames[0][0].labels)
         boxes = average_precision(self._frames, "boxes")
         columns = dict.fromkeys(name for found, _ in self._frames for name in found.shapes)
         shapes = {name: self._score_shapes(name) for name in columns} if boxes else {}
+        left_out, unjudged = self._coverage.left_out(), dict(self._unjudged.most_common())
+        ignored = sum(int((truth.crowd | truth.ignored).sum()) for _, truth in self._frames)
         return Accuracy(
             boxes.map if boxes else None,
             boxes.map50 if boxes else None,
@@ -149,6 +173,12 @@ class DetectionScore:
             misses=self._counts[FALSE_NEGATIVE],
             false_alarms=self._counts[FALSE_POSITIVE],
             notes=tuple(note for _, note in shapes.values() if note),
+            unlabelled=left_out.unlabelled,
+            not_found=left_out.not_found,
+            unknown_labels=left_out.unknown_labels,
+            remarks=[*left_out.remarks, *_remarks(unjudged, ignored)],
+            unjudged=unjudged,
+            ignored=ignored,
             **{name: precision for name, (precision, _) in shapes.items()},
         )
 
@@ -167,6 +197,16 @@ class DetectionScore:
         lacking = sum(int((truth.lacking[column] & ~truth.crowd).sum()) for _, truth in frames)
         note = f"{_TITLES[column]} mAP leaves out the labels that have no {noun}: {lacking:,}."
         return precision, note if lacking else ""
+
+
+def _remarks(unjudged: dict[str, int], ignored: int) -> Iterator[str]:
+    if unjudged:
+        yield (
+            f"Not judged: {counted(sum(unjudged.values()), 'detection')} of classes that the "
+            f"ground truth lacks ({first_few([*unjudged])})."
+        )
+    if ignored:
+        yield f"Not scored: {counted(ignored, 'label')} marked as crowd, difficult or ignored."
 
 
 def _noun(found: Detections, column: str) -> str:

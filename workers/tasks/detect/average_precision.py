@@ -37,11 +37,16 @@ def average_precision(
     true, found = _Entries(column), _Entries(column)
     for image, (detections, truth) in enumerate(frames):
         # pycocotools knows a pose without points; for other shapes it only ignores crowds.
-        ignored = truth.crowd | (column != "keypoints" and truth.lacking.get(column, False))
-        true.add(image, truth.objects, truth.objects.class_ids, ignored, truth.areas)
+        crowd = truth.crowd | (
+            truth.ignored if column == "keypoints" else truth.lacking.get(column, False)
+        )
+        # It also ignores what is outside its range of areas, and still pairs that by IoU.
+        areas = np.where(truth.ignored & ~crowd, -1, truth.areas)
+        true.add(image, truth.objects, truth.objects.class_ids, crowd, areas)
         classes = truth.judged[detections.class_ids]
         found.add(image, detections.take(classes >= 0), classes[classes >= 0])
-    wanted = (entry for entry in true if not entry["iscrowd"] and entry.get("num_keypoints", 1))
+    wanted = (entry for entry in true if not entry["iscrowd"] and entry["area"] >= 0)
+    wanted = (entry for entry in wanted if entry.get("num_keypoints", 1))
     if not (classes_seen := sorted({entry["category_id"] for entry in wanted})):
         return None
     with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes

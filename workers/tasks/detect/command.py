@@ -19,7 +19,7 @@ from workers.tasks.detect.decoding import require_phrases
 from workers.tasks.detect.drawing import Look
 from workers.tasks.detect.job import DetectionFilter, DetectRequest, DetectSummary
 from workers.tasks.detect.job import detect as detect_job
-from workers.tasks.detect.truth import read_ground_truth
+from workers.tasks.detect.label_formats import read_ground_truth
 from workers.tasks.detect.writers import Format, format_of
 
 app = typer.Typer()
@@ -40,7 +40,7 @@ def detect(
         list[str] | None, typer.Option("--class", help="Keep only this class; repeat for more.")
     ] = None,
     ground_truth: Annotated[
-        Path | None, typer.Option(help="Score against a COCO file or a folder of YOLO labels.")
+        Path | None, typer.Option(help="Score against COCO, YOLO, VOC, CVAT or MOT labels.")
     ] = None,
     overlay: Annotated[
         Path | None, typer.Option(help="Paint the boxes into a picture, a video or a folder.")
@@ -86,7 +86,8 @@ def detect(
                 summary = event
         say(f"{sum(summary.objects.values()):,} objects in {summary.frames:,} frames")
         say(f"Engine: {summary.actual}")
-        for note in summary.accuracy.notes if summary.accuracy else ():
+        accuracy = summary.accuracy
+        for note in (*accuracy.notes, *accuracy.remarks) if accuracy else ():
             say(note)
         if as_json:
             print_json({"requested": engine or "auto", **asdict(summary)})

@@ -97,7 +97,7 @@ def detect(
 ) -> Generator[FrameDetected | DetectSummary | Progress | Notice, None, None]:
     """The summary comes last, once every file is in place."""
 
-    box_filter, tally = request.box_filter, _Tally(request.box_filter)
+    box_filter, tally, problem = request.box_filter, _Tally(request.box_filter), ""
     info: dict[str, Any] = {
         "description": f"Framescope {__version__}",
         "model": request.predict.model.name,
@@ -123,7 +123,8 @@ def detect(
             try:
                 verdict = tally.score(frame, found)
             except InputError as error:
-                yield Notice(str(error), failed=True)
+                if str(error) != problem:  # a video's frames share theirs
+                    yield Notice(problem := str(error), failed=True)
             for add in writers:
                 add(frame, kept)
             if add_picture:

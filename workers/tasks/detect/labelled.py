@@ -34,7 +34,7 @@ class LabelledShapes:
         return self._each(self._mask)
 
     def quads(self) -> list[Points | None]:
-        """A rotated box is one polygon of four points."""
+        """A polygon of four points is a rotated box too."""
         return self._each(self._quad)
 
     def poses(self) -> list[Points | None]:
@@ -63,6 +63,10 @@ class LabelledShapes:
         return mask.resized(self.size)
 
     def _quad(self, annotation: Annotation) -> Points | None:
+        if annotation.corners is not None:
+            return in_order(annotation.corners * self._scale)
+        if annotation.box and self._truth.has_rotation and annotation.segmentation is None:
+            return in_order(shapes.rotated_corners(annotation.box, 0) * self._scale)
         if len(polygons := self._polygons(annotation)) != 1:
             return None
         (points,) = polygons

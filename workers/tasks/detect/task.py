@@ -17,8 +17,9 @@ from workers.tasks.detect.accuracy import DetectionScore
 from workers.tasks.detect.agreement import FATES, agreement
 from workers.tasks.detect.decoding import SCORE_FLOOR, split_phrases
 from workers.tasks.detect.drawing import box_marks, paired_marks
+from workers.tasks.detect.label_formats import read_ground_truth
 from workers.tasks.detect.result import Detections
-from workers.tasks.detect.truth import read_ground_truth, saved_detections
+from workers.tasks.detect.truth import saved_detections
 
 
 def detect_settings(prompt: str | None, threshold: float = DEFAULT_THRESHOLD) -> Settings:

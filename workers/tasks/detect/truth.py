@@ -1,4 +1,4 @@
-"""Ground truth for detections, in whichever format it has, and a frame's share of it.
+"""A frame's share of the ground truth for detections.
 
 Classes are paired by name. Only those that both the model and the ground truth have are judged.
 """
@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,14 @@ from numpy.typing import NDArray
 from workers.core.errors import InputError
 from workers.core.frames import Frame
 from workers.core.geometry import box_areas
-from workers.core.labels import class_key
-from workers.media.annotations.coco import read_coco
+from workers.core.labels import class_ids, class_key, find_class
 from workers.media.annotations.shapes import fill_polygons
-from workers.media.annotations.truth import GroundTruth
+from workers.media.annotations.truth import GroundTruth, LabelledImage
 from workers.tasks.detect.labelled import LabelledShapes
 from workers.tasks.detect.masks import with_masks
 from workers.tasks.detect.poses import BODY_SHARE, SEEN
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.rotated import quads_from_boxes
-from workers.tasks.detect.yolo_labels import read_yolo
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +32,11 @@ class FrameTruth:
 
     objects: Detections  # their scores are 1
     crowd: NDArray[np.bool_]
+    ignored: NDArray[np.bool_]  # single objects that may be found or not
     judged: NDArray[np.int32]  # for each of the model's classes, the class that it counts as, or -1
     # For each optional column, the objects whose labels lack it. Their boxes stand in.
     lacking: dict[str, NDArray[np.bool_]]
     areas: NDArray[np.float64]  # which set the scale of a pose's errors
-
-
-def read_ground_truth(path: Path) -> GroundTruth:
-    """A COCO file; or YOLO labels, by their folder or by any of their files."""
-    if not path.exists():
-        raise InputError(f"The ground truth {path} does not exist.")
-    if path.is_dir() or path.suffix.lower() in (".txt", ".names", ".yaml", ".yml"):
-        return read_yolo(path)
-    return read_coco(path)
 
 
 def frame_truth(truth: GroundTruth, frame: Frame, found: Detections) -> FrameTruth | None:
@@ -59,9 +48,9 @@ def frame_truth(truth: GroundTruth, frame: Frame, found: Detections) -> FrameTru
     kept = np.array([a.category_id in class_of for a in image.annotations], bool)
     annotations = [a for a in image.annotations if a.category_id in class_of]
     boxes = truth.boxes(image, frame)[kept]
-    class_ids = np.array([class_of[a.category_id] for a in annotations], np.int32)
+    classes = np.array([class_of[a.category_id] for a in annotations], np.int32)
     objects = Detections(
-        boxes.astype(np.float32), np.ones(len(boxes), np.float32), class_ids, found.labels
+        boxes.astype(np.float32), np.ones(len(boxes), np.float32), classes, found.labels
     )
     labelled, upright = LabelledShapes(truth, image, frame, annotations), quads_from_boxes(boxes)
     areas, lacking = box_areas(boxes) * BODY_SHARE, {}
@@ -79,7 +68,8 @@ def frame_truth(truth: GroundTruth, frame: Frame, found: Detections) -> FrameTru
         objects = replace(objects, keypoints=_over(blank, poses))
         areas, lacking["keypoints"] = _over(areas, labelled.areas()), _missing(poses)
     crowd = np.array([a.crowd for a in annotations], bool)
-    return FrameTruth(objects, crowd, judged, lacking, areas)
+    ignored = np.array([a.ignored for a in annotations], bool)
+    return FrameTruth(objects, crowd, ignored, judged, lacking, areas)
 
 
 def require_shared_classes(truth: GroundTruth, labels: tuple[str, ...]) -> None:
@@ -89,6 +79,12 @@ def require_shared_classes(truth: GroundTruth, labels: tuple[str, ...]) -> None:
             f"{truth.path} and the model have no class name in common.",
             f"It has: {theirs}. The model has: {ours}.",
         )
+
+
+def unknown_labels(truth: GroundTruth, image: LabelledImage, labels: tuple[str, ...]) -> list[str]:
+    """For each of the image's objects whose class the model lacks, that class."""
+    unknown = truth.categories.keys() - _pair_classes(labels, tuple(truth.categories.items()))[1]
+    return [truth.categories[a.category_id] for a in image.annotations if a.category_id in unknown]
 
 
 def saved_detections(coco: GroundTruth, frame: Frame) -> Detections | None:
@@ -123,8 +119,8 @@ def saved_detections(coco: GroundTruth, frame: Frame) -> Detections | None:
 def _pair_classes(
     labels: tuple[str, ...], categories: tuple[tuple[int, str], ...]
 ) -> tuple[NDArray[np.int32], dict[int, int]]:
-    first = {class_key(label): i for i, label in reversed(list(enumerate(labels)))}
-    class_of = {n: first[class_key(name)] for n, name in categories if class_key(name) in first}
+    first = class_ids(labels)
+    class_of = {n: own for n, name in categories if (own := find_class(name, first)) is not None}
     counts_as = np.array([first[class_key(label)] for label in labels], np.int32)
     return np.where(np.isin(counts_as, list(class_of.values())), counts_as, -1), class_of
 

@@ -15,7 +15,7 @@ import numpy as np
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame
 from workers.core.geometry import coco_from_corners
-from workers.core.labels import class_key
+from workers.core.labels import class_key, is_background
 from workers.core.storage import atomic_path
 from workers.media.annotations.truth import GroundTruth
 from workers.media.tables import csv_table
@@ -31,7 +31,6 @@ CSV_COLUMNS = (
     *("source", "index", "file", "time"),
     *("label", "score", "left", "top", "right", "bottom"),
 )
-_NO_CLASS = ("n/a", "background")
 
 
 def format_of(path: Path) -> Format:
@@ -52,7 +51,7 @@ def detection_writer(
 
 def _protect_truth(truth: GroundTruth, path: Path, kind: Format) -> None:
     own = (truth.folder or truth.path).resolve()
-    both_yolo = kind == "yolo" and truth.folder is not None
+    both_yolo = kind == "yolo" and truth.format == "YOLO"
     if own == path.resolve() or (both_yolo and own.is_relative_to(path.resolve() / "labels")):
         raise UsageError(
             f"Writing to {path} could replace the ground truth.", "Name another output."
@@ -60,9 +59,9 @@ def _protect_truth(truth: GroundTruth, path: Path, kind: Format) -> None:
 
 
 def category_ids(labels: tuple[str, ...], truth: GroundTruth | None = None) -> list[int]:
-    """The ground truth's ids where there is one. Else the model's, from 1 unless 0 is no class."""
-    if truth is None or truth.folder:
-        first = 0 if labels and class_key(labels[0]) in _NO_CLASS else 1
+    """A COCO ground truth's ids. Else the model's, from 1 unless 0 is no class."""
+    if truth is None or truth.format != "COCO":
+        first = 0 if labels and is_background(labels[0]) else 1
         return list(range(first, first + len(labels)))
     known = {class_key(name): number for number, name in truth.categories.items()}
     spare = max(truth.categories, default=0) + 1
@@ -73,7 +72,7 @@ class _ImageIds:
     """The ground truth's id; else the file's name if it is a number, as COCO's are."""
 
     def __init__(self, truth: GroundTruth | None) -> None:
-        self._truth = None if truth is None or truth.folder else truth
+        self._truth = truth if truth and truth.format == "COCO" else None
         self._reserved = {image.id for image in self._truth.images} if self._truth else set()
         self._given: set[int | str] = set()
         self._counter = 0  # every id up to it is taken
@@ -115,7 +114,7 @@ class _CocoStream:
         if found.labels != self._labels:
             self._labels, self._category_ids = found.labels, category_ids(found.labels, self._truth)
             named = zip(self._category_ids, found.labels, strict=True)
-            self.categories |= {n: name for n, name in named if class_key(name) not in _NO_CLASS}
+            self.categories |= {n: name for n, name in named if not is_background(name)}
         if found.keypoints is not None and not self.pose:
             count = found.keypoints.shape[1]
             skeleton = [(first + 1, second + 1) for first, second in limbs(count)]

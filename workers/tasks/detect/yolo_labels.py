@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,77 +13,80 @@ import numpy as np
 
 from workers.core.errors import InputError
 from workers.core.progress import check_cancelled
-from workers.core.text import read_text
+from workers.core.text import counted, name_key, read_text
+from workers.media.annotations.fields import files_under
 from workers.media.annotations.truth import Annotation, GroundTruth, LabelledImage
+from workers.media.names import IMAGE_SUFFIXES, suffix_of
+from workers.tasks.detect import yolo_layout as layout
+from workers.tasks.detect.yolo_layout import PoseShape
 
-MAX_YAML_BYTES = 1 << 20
-_NAME_LISTS = ("classes.txt", "obj.names", "labels.txt", "_darknet.labels")
-_YAML_FILES = ("data.yaml", "dataset.yaml")
 _NOTES = ("train.txt", "val.txt", "valid.txt", "test.txt", "license.txt")
-_LABEL_START = re.compile(r"\s*(\Z|[0-9.]+[ \t]+[-0-9.e]+[ \t])")
+_LABEL_START = re.compile(r"\s*[0-9.]+[ \t]+[-0-9.e]+[ \t]")
 OVERSHOOT = 0.5  # boxes may reach past the frame; pixels in place of fractions reach far past it
-
-PoseShape = tuple[int, int]  # `kpt_shape`: the points, and the values for each
 
 
 def read_yolo(path: Path) -> GroundTruth:
     """`path` is the labels' folder, the data set's folder, or a file in either."""
     folder = (path if path.is_dir() else path.parent).absolute()
-    given = path.is_file() and (path.suffix.lower() != ".txt" or path.name.lower() in _NAME_LISTS)
-    listing = path if given else _find_names(folder)
-    names, pose = _read_names(listing), _pose_shape(listing)
-    if _is_yaml(listing) and folder == listing.parent.absolute():
-        folder = _data_folder(folder, _read_yaml(listing))
+    is_list = path.suffix.lower() not in (".txt", ".data") or path.name.lower() in layout.NAME_LISTS
+    listing = path if path.is_file() and is_list else layout.find_names(folder)
+    names, pose = layout.read_names(listing), layout.pose_shape(listing)
+    root = layout.data_folder(listing) if layout.is_yaml(listing) else listing.parent.absolute()
+    if folder == listing.parent.absolute():
+        folder = root
     if (folder / "labels").is_dir():
         folder /= "labels"
-    images = [
-        LabelledImage(number, _image_name(file, folder), None, [*_annotations(file, names, pose)])
-        for number, file in enumerate(_label_files(folder), 1)
-    ]
-    if not images:
-        remedy = f"Check path and val in {listing.name}." if _is_yaml(listing) else ""
+    labels = {file: [*_annotations(file, text, names, pose)] for file, text in _label_files(folder)}
+    if not labels:
+        remedy = f"Check path and val in {listing.name}." if layout.is_yaml(listing) else ""
         raise InputError(f"{folder} has no YOLO label files (.txt).", remedy)
-    return GroundTruth(path, names, images, folder=folder)
+    empty = _without_objects(listing, root, list(labels))
+    images = [
+        LabelledImage(number, _image_name(file, folder), None, labels.get(file, []))
+        for number, file in enumerate([*labels, *empty], 1)
+    ]
+    remark = f"As in training, no label file means no objects: {counted(len(empty), 'image')}."
+    remarks = [remark] if empty else []
+    return GroundTruth(path, names, images, format="YOLO", folder=folder, remarks=remarks)
 
 
-def _data_folder(own: Path, data: dict[str, Any]) -> Path:
-    """Where a YAML file's `path` and splits lead, unless the labels are beside it."""
-    stated = os.path.expanduser(data["path"]) if isinstance(data.get("path"), str) else ""
-    if (own / "labels").is_dir() or (not stated and any(own.glob("*/labels"))):
-        return own
-    entries = [data.get(key) for key in ("train", "val", "test")]
-    splits = [s for entry in entries for s in (entry if isinstance(entry, list) else [entry])]
-    # Ultralytics looks for a relative path in its folder of data sets, which is usually near.
-    bases = (own, own / "datasets", own.parent, own.parent / "datasets") if stated else (own,)
-    for root in (Path(os.path.normpath(base / stated)) for base in bases):
-        beside = (_labels_beside(root / split) for split in splits if isinstance(split, str))
-        folders = [folder for folder in beside if folder and os.path.isdir(folder)]
-        if not all(folder.is_relative_to(root) for folder in folders):
-            return Path(os.path.commonpath(folders))
-        if folders or os.path.isdir(root / "labels"):
-            return root
-    return own
+def holds_yolo_labels(folder: Path) -> bool:
+    """Whether it has class names and a box, whatever other formats lie there too."""
+    with suppress(InputError):
+        layout.find_names(folder.absolute())
+        return any(_LABEL_START.match(text) for _, text in _label_files(folder))
+    return False
 
 
-def _labels_beside(images: Path) -> Path | None:
-    images = Path(os.path.normpath(images))
-    named = (folder for folder in (images, *images.parents) if folder.name == "images")
-    return next((folder.with_name("labels") for folder in named), None)
+def _without_objects(listing: Path, root: Path, files: list[Path]) -> list[Path]:
+    """The missing label files of a YAML file's images. A split with none is not labelled."""
+    if not layout.is_yaml(listing):
+        return []
+    folders, present = {file.parent for file in files}, {name_key(str(file)) for file in files}
+    listed = dict.fromkeys(layout.listed_label_files(listing, root))
+    return [f for f in listed if f.parent in folders and name_key(str(f)) not in present]
 
 
-def _label_files(folder: Path) -> list[Path]:
-    return sorted(filter(_holds_labels, folder.rglob("*.[tT][xX][tT]")))
+def _label_files(folder: Path) -> Iterator[tuple[Path, str]]:
+    """With their text. Notes and the splits' lists of images are none."""
+    for file in files_under(folder, ".txt"):
+        check_cancelled()
+        name = file.name.lower()
+        if name in layout.NAME_LISTS or name.startswith("readme") or not file.is_file():
+            continue
+        if name in _NOTES and not _is_label_file(file):
+            continue
+        text = read_text(file)
+        first = text.lstrip().partition("\n")[0].strip()
+        if first.startswith("#") or suffix_of(first) not in IMAGE_SUFFIXES:
+            yield file, text
 
 
-def _holds_labels(file: Path) -> bool:
-    name = file.name.lower()
-    if name in _NAME_LISTS or name.startswith((".", "readme")) or not file.is_file():
-        return False
-    if name in _NOTES:  # a list of images, unless it labels one that is called train.jpg
-        with suppress(InputError):
-            return _LABEL_START.match(read_text(file)) is not None
-        return False
-    return True
+def _is_label_file(file: Path) -> bool:
+    """An image may be called train.jpg."""
+    with suppress(InputError):
+        return not (text := read_text(file).strip()) or _LABEL_START.match(text) is not None
+    return False
 
 
 def _image_name(file: Path, folder: Path) -> str:
@@ -93,9 +95,10 @@ def _image_name(file: Path, folder: Path) -> str:
     return "/".join([*("images" if part == "labels" else part for part in parts[:-1]), parts[-1]])
 
 
-def _annotations(file: Path, names: dict[int, str], pose: PoseShape | None) -> Iterator[Annotation]:
-    check_cancelled()
-    for number, line in enumerate(read_text(file).split("\n"), 1):
+def _annotations(
+    file: Path, text: str, names: dict[int, str], pose: PoseShape | None
+) -> Iterator[Annotation]:
+    for number, line in enumerate(text.split("\n"), 1):
         if words := line.partition("#")[0].split():
             try:
                 yield _annotation(words, names, pose)
@@ -113,8 +116,13 @@ def _annotation(words: list[str], names: dict[int, str], pose: PoseShape | None)
     if class_id not in names:
         raise ValueError(f"there is no class {words[0]} among the {len(names)} names")
     keypoints = polygons = None
+    extra = len(values) % 2  # a score or a track's id may end the line
     if len(values) > 5 and (pose := pose or _evident_pose(values)):
+        extra = len(values) - 4 - pose[0] * pose[1]
         values, keypoints = values[:4], _keypoints(values[4:], pose)
+    track_id = int(words[-1]) if extra and words[-1].isdecimal() else None
+    if track_id is not None and keypoints is None:
+        values = values[:-1]
     if len(values) in (4, 5):  # a fifth is a score
         x, y, width, height = values[:4]
         if min(width, height) < 0:
@@ -127,7 +135,9 @@ def _annotation(words: list[str], names: dict[int, str], pose: PoseShape | None)
         raise ValueError(f"it has {len(words)} values, not 5")
     if min(box) < -OVERSHOOT or max(box) > 1 + OVERSHOOT:
         raise ValueError("the box is far outside 0..1")
-    return Annotation(int(class_id), box, segmentation=polygons, keypoints=keypoints)
+    return Annotation(
+        int(class_id), box, segmentation=polygons, keypoints=keypoints, track_id=track_id
+    )
 
 
 def _evident_pose(values: list[float]) -> PoseShape | None:
@@ -158,71 +168,3 @@ def _number(word: str) -> float:
     if not math.isfinite(value):
         raise ValueError(f"{word[:40]!r} is not a number")
     return value
-
-
-def _find_names(folder: Path) -> Path:
-    for place in (folder, folder / "labels", *folder.parents[:2]):
-        lists = [place / name for name in (*_NAME_LISTS, *_YAML_FILES)]
-        for file in (*lists, *sorted(place.glob("*.names"))):
-            if file.is_file():
-                return file
-    raise InputError(
-        f"No class names were found for the YOLO labels in {folder}.",
-        "Put classes.txt (one name a line, class 0 first) or data.yaml in that folder or above it.",
-    )
-
-
-def _read_names(file: Path) -> dict[int, str]:
-    if _is_yaml(file):
-        names, remedy = _read_yaml(file).get("names"), "Write them as names: [person, car]."
-    else:
-        names = [line for line in read_text(file).split("\n") if line.strip()]
-        remedy = "Write one name on each line, class 0 first."
-    table = dict(enumerate(names)) if isinstance(names, list) else names
-    if not (
-        table
-        and isinstance(table, dict)
-        and all(isinstance(v, str) and v.strip() and str(k).isdecimal() for k, v in table.items())
-    ):
-        raise InputError(f"{file} does not list class names.", remedy)
-    return {int(number): " ".join(name.split()) for number, name in table.items()}
-
-
-def _pose_shape(listing: Path) -> PoseShape | None:
-    """From the list of names if that is YAML, or else from a YAML file beside or above it."""
-    places = listing.absolute().parents[: 1 + (listing.parent.name == "labels")]
-    near = [listing] if _is_yaml(listing) else [p / name for p in places for name in _YAML_FILES]
-    for file in near:
-        with suppress(OSError):
-            if file.is_file() and (file is listing or b"kpt_shape" in file.read_bytes()):
-                return stated_pose_shape(file)
-    return None
-
-
-def stated_pose_shape(file: Path) -> PoseShape | None:
-    match _read_yaml(file).get("kpt_shape"):
-        case None:
-            return None
-        case [str(count), "2" | "3" as values] if re.fullmatch("[1-9][0-9]{0,4}", count):
-            return int(count), int(values)
-    raise InputError(
-        f"{file}: kpt_shape is not a number of points, and 2 or 3.", "Write kpt_shape: [17, 3]."
-    )
-
-
-def _is_yaml(file: Path) -> bool:
-    return file.suffix.lower() in (".yaml", ".yml")
-
-
-def _read_yaml(file: Path) -> dict[str, Any]:
-    import yaml
-
-    try:
-        # BaseLoader keeps every value as text: a class may be called "no" or "10".
-        data = yaml.load(read_text(file, MAX_YAML_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark else ""
-        cause = f": {problem}" if (problem := getattr(error, "problem", None)) else ""
-        raise InputError(f"{file}{line}: not valid YAML{cause}.") from error
-    return data if isinstance(data, dict) else {}

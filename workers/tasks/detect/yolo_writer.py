@@ -11,24 +11,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workers.core.errors import InputError
+from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame
 from workers.core.geometry import centres_from_corners, clip_boxes
+from workers.core.label_lists import label_list_text
 from workers.core.progress import Notice, report
 from workers.core.storage import write_bytes, writing
 from workers.core.text import counted, read_text
-from workers.media.naming import OutputNames
+from workers.media.annotations.fields import files_under
+from workers.media.output_folder import OutputFolder
 from workers.tasks.detect.outlines import outline
 from workers.tasks.detect.poses import SEEN
 from workers.tasks.detect.result import Detections
-from workers.tasks.detect.yolo_labels import OVERSHOOT, stated_pose_shape
+from workers.tasks.detect.yolo_labels import OVERSHOOT
+from workers.tasks.detect.yolo_layout import read_names, stated_pose_shape
 
 _OURS = "# Written by Framescope, which replaces it at each export unless this line is removed.\n"
 
 
 @contextmanager
 def yolo_writer(folder: Path) -> Iterator[Callable[[Frame, Detections], None]]:
-    names, left_out = OutputNames(), 0
+    files, left_out = OutputFolder(folder / "labels"), 0
     described: tuple[tuple[str, ...], int | None] | None = None
 
     def add(frame: Frame, found: Detections) -> None:
@@ -40,6 +43,8 @@ def yolo_writer(folder: Path) -> Iterator[Callable[[Frame, Detections], None]]:
             or found.labels != described[0]
             or (len(found) and layout != described)
         ):
+            if described is None:
+                _require_same_classes(folder, _names(found.labels))
             described = layout
             _describe(folder, *layout)
         rows = _values(found, frame.pixels.shape[1], frame.pixels.shape[0])
@@ -49,11 +54,32 @@ def yolo_writer(folder: Path) -> Iterator[Callable[[Frame, Detections], None]]:
             for class_id, values in zip(found.class_ids, rows, strict=True)
             if len(values)
         )
-        write_bytes(folder / "labels" / names.take(frame, ".txt"), text.encode(), durable=False)
+        write_bytes(files.file_for(frame, ".txt"), text.encode(), durable=False)
 
-    yield add
+    with files:
+        yield add
     if left_out:
         report(Notice(f"The YOLO labels leave out {counted(left_out, 'object')} with empty masks."))
+
+
+def _require_same_classes(folder: Path, names: list[str]) -> None:
+    """Under a new `classes.txt`, the labels that are there would name other classes."""
+    listing = folder / "classes.txt"
+    with suppress(InputError):
+        if (
+            list(read_names(listing if listing.exists() else folder / "data.yaml").values())
+            == names
+        ):
+            return
+    if files_under(folder / "labels", ".txt"):
+        raise UsageError(
+            f"{folder} already holds YOLO labels of other classes.",
+            "Name another folder, or remove those labels.",
+        )
+
+
+def _names(labels: tuple[str, ...]) -> list[str]:
+    return [" ".join(label.split()) or "_" for label in labels]
 
 
 def _values(found: Detections, width: int, height: int) -> Sequence[NDArray[Any]]:
@@ -74,8 +100,8 @@ def _values(found: Detections, width: int, height: int) -> Sequence[NDArray[Any]
 
 def _describe(folder: Path, labels: tuple[str, ...], points: int | None) -> None:
     """`classes.txt`; and for poses `data.yaml`, without which they look like polygons."""
-    names = [" ".join(label.split()) or "_" for label in labels]
-    write_bytes(folder / "classes.txt", "".join(f"{n}\n" for n in names).encode(errors="replace"))
+    names = _names(labels)
+    write_bytes(folder / "classes.txt", label_list_text(names).encode(errors="replace"))
     file = folder / "data.yaml"
     with suppress(InputError):
         if file.is_file() and read_text(file).startswith(_OURS):

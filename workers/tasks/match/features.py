@@ -13,7 +13,7 @@ from workers.core.results import save_result
 from workers.core.specs import RuntimeInfo
 from workers.engine.predict import Prediction, Predictor, PredictRequest, open_engine
 from workers.engine.session import EngineInfo, EngineSession
-from workers.media.naming import OutputNames
+from workers.media.output_folder import OutputFolder
 from workers.tasks.match.requests import Extract
 from workers.tasks.match.result import Features
 from workers.tasks.match.settings import EXTRACTION_SETTINGS
@@ -44,12 +44,12 @@ def export_features(
 ) -> Generator[FeaturesSummary | Progress | Notice, None, None]:
     """One `.npz` for each frame, named after it."""
     yield Progress("Loading the model")
-    names, frames, keypoints, actual = OutputNames(), 0, 0, None
-    with open_engine(request) as engine:
+    frames, keypoints, actual = 0, 0, None
+    with OutputFolder(folder) as files, open_engine(request) as engine:
         extractor = feature_predictor(engine, engine.start(), request.settings)
         for event in extractor.over(request.sets, "Extracting"):
             if isinstance(event, Prediction):
-                save_result(folder / names.take(event.frame, ".npz"), event.result, durable=False)
+                save_result(files.file_for(event.frame, ".npz"), event.result, durable=False)
                 frames, keypoints = frames + 1, keypoints + len(features_of(event))
                 actual = event.actual
             else:

@@ -41,7 +41,7 @@ def segment(
     ] = False,
     coco: Annotated[Path | None, typer.Option(help="Write the masks as one COCO file.")] = None,
     ground_truth: Annotated[
-        Path | None, typer.Option(help="Score against a palette PNG, a folder of them, or COCO.")
+        Path | None, typer.Option(help="Score against PNG masks, or COCO, CVAT or YOLO outlines.")
     ] = None,
     overlay: Annotated[
         Path | None, typer.Option(help="Paint the masks into a picture, a video or a folder.")
@@ -101,6 +101,8 @@ def segment(
             if isinstance(event, SegmentSummary):
                 summary = event
         say(f"Frames: {summary.frames:,}\nEngine: {summary.actual}")
+        for remark in summary.left_out.remarks if summary.left_out else ():
+            say(remark)
         if as_json:
             print_json({"requested": engine or "auto", **_plain(summary)})
         else:
@@ -124,6 +126,7 @@ def _clicks(texts: Sequence[str], on_object: bool, sets: Sequence[FrameSet]) -> 
 
 def _plain(summary: SegmentSummary) -> dict[str, Any]:
     accuracy = {"frames": summary.labelled, **summary.overlap.summary(summary.labels)}
+    accuracy |= asdict(summary.left_out) if summary.left_out else {}
     return {
         "frames": summary.frames,
         "labels": summary.labels,

@@ -19,9 +19,10 @@ from workers.core.progress import Notice, Progress
 from workers.core.specs import RuntimeInfo, Timing
 from workers.engine.predict import Prediction, Predictor, PredictRequest, open_engine
 from workers.engine.session import EngineInfo, EngineSession
+from workers.media.annotations.coverage import Coverage, LeftOut
 from workers.media.drawing import draw_mask
 from workers.media.inputs import read_frame
-from workers.media.naming import OutputNames
+from workers.media.output_folder import OutputFolder
 from workers.media.pictures import picture_writer, protect_frames
 from workers.tasks.detect.writers import detection_writer
 from workers.tasks.match.features import feature_predictor, features_of
@@ -105,12 +106,14 @@ class Segmenter:
     def one(self, frame: Frame) -> Segmented:
         return self._finish(self._predictor.one(frame))
 
-    def over(self, sets: Sequence[FrameSet]) -> Iterator[Segmented | Progress | Notice]:
+    def over(
+        self, sets: Sequence[FrameSet], coverage: Coverage | None = None
+    ) -> Iterator[Segmented | Progress | Notice]:
         if self._takes_clicks and not any(example.on_object for example in self._examples):
             remedy = "Click it in the frame; in a command, give --click X,Y."
             raise UsageError("This model needs a click on the object.", remedy)
         for event in self._predictor.over(sets, "Segmenting"):
-            yield self._finish(event) if isinstance(event, Prediction) else event
+            yield self._finish(event, coverage) if isinstance(event, Prediction) else event
 
     def _patches(self, ref: FrameRef) -> Features:
 
@@ -119,7 +122,7 @@ class Segmenter:
             return cached
         return features_of(self._predictor.one(read_frame(ref)))
 
-    def _finish(self, prediction: Prediction) -> Segmented:
+    def _finish(self, prediction: Prediction, coverage: Coverage | None = None) -> Segmented:
         mask = prediction.result
         if isinstance(mask, Features):
             mask = mask_from_examples(mask, self._examples)
@@ -129,7 +132,7 @@ class Segmenter:
             return found
         try:
             labels = None if self._takes_clicks else mask.labels
-            truth = self._truth.mask_for(prediction.frame, labels)
+            truth = self._truth.mask_for(prediction.frame, labels, mask.background_id, coverage)
         except InputError as error:
             return replace(found, problem=error)
         if truth is None:
@@ -170,6 +173,7 @@ class SegmentSummary:
     actual: RuntimeInfo
     labelled: int  # frames with ground truth
     overlap: metrics.Overlap
+    left_out: LeftOut | None  # if there is ground truth
 
 
 def segment(
@@ -179,10 +183,12 @@ def segment(
 
     _protect_inputs(request)
     yield Progress("Loading the model")
-    sets, truth, names = request.predict.sets, request.truth, OutputNames()
+    sets, truth = request.predict.sets, request.truth
+    coverage = truth.coverage() if truth else None
     info: dict[str, Any] = {"description": f"Framescope {__version__}"}
     last, frames, labelled, areas, overlap = None, 0, 0, np.zeros(256), metrics.Overlap()
     with ExitStack() as stack:
+        masks = request.folder and stack.enter_context(OutputFolder(request.folder))
         add_picture = request.pictures and stack.enter_context(
             picture_writer(request.pictures, sets)
         )
@@ -190,7 +196,7 @@ def segment(
             detection_writer(request.coco, "coco", info, truth.index if truth else None)
         )
         engine = stack.enter_context(open_engine(request.predict))
-        for found in Segmenter(engine, engine.start(), request.clicks, truth).over(sets):
+        for found in Segmenter(engine, engine.start(), request.clicks, truth).over(sets, coverage):
             if not isinstance(found, Segmented):
                 yield found
                 continue
@@ -200,8 +206,8 @@ def segment(
                 yield Notice(str(found.problem), failed=True)
             if found.overlap is not None:
                 labelled, overlap = labelled + 1, overlap + found.overlap
-            if request.folder is not None:
-                _write_masks(request.folder / names.take(frame, ".png"), found, request.colour)
+            if masks:
+                _write_masks(masks, found, request.colour)
             if add_regions:
                 add_regions(frame, *coco_regions(found.mask))
             if add_picture:
@@ -214,7 +220,8 @@ def segment(
     if truth is not None and not labelled:
         yield Notice(f"{truth.path} gave a mask for none of these frames.", failed=True)
     shares = {int(c): float(areas[c] / areas.sum()) for c in np.argsort(-areas) if areas[c]}
-    yield SegmentSummary(frames, last.mask.labels, shares, last.actual, labelled, overlap)
+    left_out = coverage.left_out() if coverage else None
+    yield SegmentSummary(frames, last.mask.labels, shares, last.actual, labelled, overlap, left_out)
 
 
 def covered(found: Segmented) -> float:
@@ -222,14 +229,15 @@ def covered(found: Segmented) -> float:
     return float(1 - empty / found.areas.sum())
 
 
-def _write_masks(path: Path, found: Segmented, colour: bool) -> None:
-
-    mask = found.mask
+def _write_masks(folder: OutputFolder, found: Segmented, colour: bool) -> None:
+    mask, path = found.mask, folder.file_for(found.prediction.frame, ".png")
     write_mask(path, mask.classes, mask.palette)
     if colour:
-        write_mask(path.with_suffix(".colour.png"), mask.classes, mask.palette, as_colours=True)
+        picture = folder.claim(path.with_suffix(".colour.png"))
+        write_mask(picture, mask.classes, mask.palette, as_colours=True)
     if found.errors is not None:
-        write_mask(path.with_suffix(".errors.png"), found.errors, metrics.ERROR_PALETTE)
+        errors = folder.claim(path.with_suffix(".errors.png"))
+        write_mask(errors, found.errors, metrics.ERROR_PALETTE)
 
 
 def _protect_inputs(request: SegmentRequest) -> None:

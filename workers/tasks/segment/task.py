@@ -12,6 +12,7 @@ from workers.core.agreement import Agreement
 from workers.core.errors import InputError
 from workers.core.frames import Frame
 from workers.core.overlays import CHANGE_COLOURS, Mask
+from workers.core.progress import Notice, report
 from workers.tasks.base import OutputFormat, Task, View
 from workers.tasks.match.result import Features
 from workers.tasks.segment.accuracy import Overlap, overlap
@@ -22,15 +23,18 @@ from workers.tasks.segment.result import Segmentation
 
 class _MeanIou:
     def __init__(self, truth: MaskTruth) -> None:
-        self._truth, self._total = truth, Overlap()
+        self._truth, self._total, self._coverage = truth, Overlap(), truth.coverage()
 
     def add(self, frame: Frame, result: Segmentation) -> None:
-        if (true := self._truth.mask_for(frame, result.labels)) is not None:
+        true = self._truth.mask_for(frame, result.labels, result.background_id, self._coverage)
+        if true is not None:
             self._total += overlap(result.classes, true)
 
     def figures(self) -> dict[str, float | None]:
         if self._total.mean_iou is None:
             raise InputError(f"{self._truth.path} labels none of these frames.")
+        if remarks := self._coverage.left_out().remarks:
+            report(Notice(" ".join(remarks)))
         return {"Mean IoU": self._total.mean_iou, "Pixel accuracy": self._total.pixel_accuracy}
 
 

@@ -18,7 +18,7 @@ from workers.core.specs import RuntimeInfo
 from workers.core.storage import write_arrays
 from workers.engine.predict import Prediction, PredictRequest, predict_frames
 from workers.media.drawing import draw_overlay
-from workers.media.naming import OutputNames
+from workers.media.output_folder import OutputFolder
 from workers.tasks.tensor.drawing import picture_of, usual_output
 from workers.tasks.tensor.result import Output, Tensors
 
@@ -95,9 +95,10 @@ def run_tensors(
     """The summary comes last, once every file is in place."""
     from workers.media.pictures import picture_writer
 
-    shown, names, frames, actual = request.shown, OutputNames(), 0, None
+    shown, frames, actual = request.shown, 0, None
     ranges: dict[str, OutputRange] = {}
     with ExitStack() as stack:
+        files = request.folder and stack.enter_context(OutputFolder(request.folder))
         add_picture = request.pictures and stack.enter_context(
             picture_writer(request.pictures, request.predict.sets)
         )
@@ -113,9 +114,9 @@ def run_tensors(
             for o in found.outputs:
                 blank = OutputRange(o.name, o.array.shape, o.array.dtype.name, o.grid is not None)
                 ranges.setdefault(o.name, blank).widen(o)
-            if request.folder is not None:
+            if files:
                 arrays = {output.name: output.array for output in found.outputs}
-                write_arrays(request.folder / names.take(frame, ".npz"), arrays, durable=False)
+                write_arrays(files.file_for(frame, ".npz"), arrays, durable=False)
             if add_picture:
                 add_picture(frame, shown.paint(found, frame.pixels))
             if values.size:

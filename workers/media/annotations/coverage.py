@@ -1,0 +1,78 @@
+"""Counts the frames, labelled images and labels that a score leaves out."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from workers.core.errors import InputError
+from workers.core.frames import Frame
+from workers.core.text import counted, first_few
+from workers.media.annotations.name_index import cvat_name
+from workers.media.annotations.truth import GroundTruth
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    unlabelled: int  # frames
+    not_found: list[str]  # labelled images that were not among the frames
+    unknown_labels: dict[str, int]  # that the model lacks, with how often they occur
+    remarks: list[str]  # all of that in words, with what the figures assume
+
+
+class Coverage:
+    """One run's. `unit` is what a label is given to: a frame, or an object."""
+
+    def __init__(
+        self, path: Path, names: Collection[str], unit: str, remarks: Iterable[str] = ()
+    ) -> None:
+        self.unknown_labels: Counter[str] = Counter()
+        self._path, self._names, self._unit, self._remarks = path, names, unit, list(remarks)
+        self._unlabelled = 0
+        self._owners: dict[str, str] = {}  # each name that was found, and the file that took it
+        self._by_cvat_name = False
+
+    @classmethod
+    def of(cls, truth: GroundTruth, unit: str) -> Coverage:
+        return cls(truth.path, [image.name for image in truth.images], unit, truth.remarks)
+
+    def add(self, frame: Frame, name: str | None, *, exclusive: bool = True) -> None:
+        """`name` is the frame's in the labels. Raises InputError if another file has it too."""
+        if name is None:
+            self._unlabelled += 1
+            return
+        own = frame.file or frame.ref.source.path
+        other = self._owners.setdefault(name, own)
+        if exclusive and os.path.splitext(other)[0] != os.path.splitext(own)[0]:
+            if frame.file is None:
+                raise InputError(
+                    f"{self._path} could label {other} or {own}.", "Score one source at a time."
+                )
+            raise InputError(
+                f"{self._path}: {name} could be {other} or {own}.",
+                "Write its whole path, or score one folder at a time.",
+            )
+        if frame.file is None and PurePosixPath(name).stem == cvat_name(frame.ref.index):
+            self._by_cvat_name = True
+
+    def left_out(self) -> LeftOut:
+        not_found = [name for name in self._names if name not in self._owners]
+        unknown, remarks = dict(self.unknown_labels.most_common()), self._remarks.copy()
+        if self._by_cvat_name:
+            remarks.append(f"{cvat_name(0)} was taken to be the video's first frame, as in CVAT.")
+        if unknown:
+            remarks.append(
+                f"Not scored: {counted(sum(unknown.values()), self._unit)} with "
+                f"{counted(len(unknown), 'label')} that the model lacks ({first_few([*unknown])})."
+            )
+        if self._unlabelled:
+            remarks.append(f"Not scored: {counted(self._unlabelled, 'frame')} with no label.")
+        if not_found:
+            remarks.append(
+                f"Not among the frames that ran: {counted(len(not_found), 'labelled image')} "
+                f"({first_few(not_found)})."
+            )
+        return LeftOut(self._unlabelled, not_found, unknown, remarks)
