@@ -14,11 +14,15 @@ if TYPE_CHECKING:
     from workers.graph.variants.saved import SavedVariant
 
 
-def _saved() -> tuple[list[SavedVariant], list[str]]:
+def _saved() -> tuple[list[SavedVariant], list[str], str]:
     from workers.core.hosts import list_hosts
     from workers.graph.variants.saved import saved_variants
 
-    return saved_variants(), [host.name for host in list_hosts()]
+    try:
+        hosts, problem = [host.name for host in list_hosts()], ""
+    except FramescopeError as error:
+        hosts, problem = [], str(error)
+    return saved_variants(), hosts, problem
 
 
 def _probe(host: str) -> dict[str, Probe]:
@@ -34,6 +38,7 @@ class EngineList(QObject):
         super().__init__(parent)
         self.variants: list[SavedVariant] = []
         self.hosts: list[str] = []
+        self.hosts_problem = ""  # why their file cannot be read
         # By host; "" is this interpreter.
         self.runtimes: dict[str, dict[str, Probe] | FramescopeError] = {}
         self._probing: set[str] = set()
@@ -44,9 +49,9 @@ class EngineList(QObject):
     def refresh(self) -> None:
         """Read the saved variants, the hosts and the local runtimes again."""
 
-        def found(saved: tuple[list[SavedVariant], list[str]]) -> None:
-            if saved != (self.variants, self.hosts):
-                self.variants, self.hosts = saved
+        def found(saved: tuple[list[SavedVariant], list[str], str]) -> None:
+            if saved != (self.variants, self.hosts, self.hosts_problem):
+                self.variants, self.hosts, self.hosts_problem = saved
                 self.changed.emit()
 
         self._workers["saved"].submit(_saved, found)

@@ -93,6 +93,8 @@ class EnginePicker(Picker):
         self._fill_runtimes(menu, "")
         self._host_menus = {}
         menu.addSeparator()
+        if problem := self._engines.hosts_problem:
+            add_choice(menu, "hosts.json cannot be read", None, tip=problem)
         for host in self._engines.hosts:
             submenu = self._host_menus[host] = menu.addMenu(f"On {menu_text(host)}")
             submenu.setToolTipsVisible(True)

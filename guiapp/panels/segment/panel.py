@@ -229,7 +229,9 @@ class SegmentPanel(LivePanel):
                 self.curve.add(event.ref, value)
         elif isinstance(event, SegmentSummary) and event.overlap.mean_iou is not None:
             frames = counted(event.labelled, "labelled frame")
-            self.run_score.setText(f"Last run: mean IoU {event.overlap.mean_iou:.3f} on {frames}")
+            score = f"Last run: mean IoU {event.overlap.mean_iou:.3f} on {frames}"
+            remarks = event.left_out.remarks if event.left_out else []
+            self.run_score.setText("\n".join([score, *remarks]))
             by_class = event.overlap.summary(event.labels)["iou"].items()
             self.run_score.setToolTip(plain_tip("\n".join(f"{v:.3f}  {k}" for k, v in by_class)))
             self.run_score.show()
