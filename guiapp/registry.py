@@ -23,6 +23,9 @@ class PanelEntry:
 
 PANELS = (
     PanelEntry("library", "Library", "left", "panels.library.panel:LibraryPanel", "Ctrl+L"),
+    PanelEntry(
+        "bookmarks", "Bookmarks", "left", "panels.bookmarks.panel:BookmarksPanel", "Ctrl+Shift+B"
+    ),
     PanelEntry("search", "Search", "right", "panels.search.panel:SearchPanel", "Ctrl+1", "embed"),
     PanelEntry("detect", "Detect", "right", "panels.detect.panel:DetectPanel", "Ctrl+2", "detect"),
     PanelEntry("match", "Match", "right", "panels.match.panel:MatchPanel", "Ctrl+3", "match"),

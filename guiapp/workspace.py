@@ -15,6 +15,7 @@ from guiapp import registry, theme
 from guiapp.canvas.view import FrameView, Region
 from guiapp.shell.centre import Centre
 from guiapp.shell.status import StatusBar
+from guiapp.state.bookmarks import Bookmarks
 from guiapp.state.engines import EngineList
 from guiapp.state.folder import FolderWatcher
 from guiapp.state.index_state import IndexState
@@ -50,9 +51,10 @@ class Workspace(QObject):
         self.player = Player(selection, self)
         self.watcher = FolderWatcher(selection, self)
         self.index = IndexState(selection, self)
+        self.bookmarks = Bookmarks(selection, self)
         self.search_field = QLineEdit()  # in the toolbar
         self.view = FrameView()  # always shows `selection.frame`
-        self.timeline = Timeline(selection, self.player, self.thumbnails)
+        self.timeline = Timeline(selection, self.player, self.thumbnails, self.bookmarks)
         self.centre = Centre(selection, self.view, self.timeline)
         self.status = StatusBar(selection)
         self.cursor_note: Callable[[int, int], str] | None = None  # adds to the pixel readout
@@ -70,6 +72,8 @@ class Workspace(QObject):
         self.watcher.failed.connect(self._scan_failed)
         self.watcher.noticed.connect(self.report)
         self.index.noticed.connect(self.report)
+        self.bookmarks.noticed.connect(self.report)
+        self.bookmarks.unsaved.connect(self.centre.banner.show_error)
 
     def show(self, ref: FrameRef) -> None:
         """Go to a frame, also of a source outside the folder."""
@@ -187,7 +191,7 @@ class Workspace(QObject):
     def close(self) -> None:
         self.closing.emit()
         viewing = self.watcher, self.player, self.thumbnails, self.index, self.engines
-        for service in (self.jobs, self._worker, self._chores, *viewing):
+        for service in (self.bookmarks, self.jobs, self._worker, self._chores, *viewing):
             service.close()
 
     def _show_cursor(self, view: FrameView, point: tuple[float, float] | None) -> None:

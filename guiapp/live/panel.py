@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from PySide6.QtWidgets import QLayout, QStackedWidget, QWidget
 
+from guiapp.clip_export import VIDEOS, ask_clips, ranges_of
 from guiapp.frame_export import export_frames
 from guiapp.live.curve import RunCurve
 from guiapp.live.follower import Follower, FrameWork
 from guiapp.live.runs import RunBar
 from guiapp.panel import Panel
+from guiapp.state.range_scope import RangeScope
 from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from guiapp.widgets.controls import MARGIN, ElidedLabel, action_button, column, row
@@ -27,6 +29,7 @@ from workers.core.text import file_stem
 from workers.engine.predict import Predictor, PredictRequest
 from workers.engine.session import EngineInfo
 from workers.media.naming import frame_stem
+from workers.media.pictures import Destination
 from workers.models import catalog
 
 if TYPE_CHECKING:
@@ -63,6 +66,7 @@ class LivePanel(Panel):
         self.runs = RunBar(workspace, self.add_action("Run", self._run, "Ctrl+R", tip=tip))
         self.add_export("Export this picture…", self._export_picture, "Ctrl+E")
         self.add_export("Export a video…", self._export_video, "Ctrl+Shift+E")
+        self.add_export("Export clips with overlays…", self._export_clips)
         self._pages = QStackedWidget()
         self._may_download = False  # until the user picks a model, or agrees
         self._restoring = False
@@ -105,8 +109,8 @@ class LivePanel(Panel):
         """Start the long job, with `start_job`."""
         raise NotImplementedError
 
-    def export_overlays(self, scope: Scope, path: Path) -> None:
-        """Start the job that paints the frames as the canvas does, into a picture or a video."""
+    def export_overlays(self, scope: Scope, path: Destination) -> None:
+        """Start the job that paints the frames as the canvas does, into a picture or videos."""
         raise NotImplementedError
 
     # For subclasses to call.
@@ -359,7 +363,12 @@ class LivePanel(Panel):
         self._export(self.selection.scope("frame"), ".png", files.PICTURES)
 
     def _export_video(self) -> None:
-        self._export(self.runs.scopes.scope(), ".mp4", "Videos (*.mp4 *.mkv *.mov *.webm)")
+        self._export(self.runs.scopes.scope(), ".mp4", VIDEOS)
+
+    def _export_clips(self) -> None:
+        scope = self.runs.scopes.scope()
+        if scope is not None and (clips := ask_clips(self, ranges := ranges_of(scope))):
+            self.export_overlays(RangeScope.of(scope.kind, scope.title, ranges), clips)
 
     def _export(self, scope: Scope | None, suffix: str, filters: str) -> None:
         if scope is not None and (path := self.ask_export_file(scope, suffix, filters)):

@@ -25,7 +25,7 @@ class RunBar(QWidget):
         self.job: Job | None = None
         self.banner = Banner()
         self.scopes = ScopePicker(
-            workspace.selection, ("source", "range", "hits", "picked", "folder", "frame")
+            workspace, ("source", "range", "hits", "picked", "bookmarks", "folder", "frame")
         )
         self.run_button = button("Run", run.trigger, icon="play", primary=True)
         self.run_button.setToolTip(run.toolTip())

@@ -84,6 +84,8 @@ class Menus:
         self._add(menu, "Close folder", partial(workspace.open_folder, None), "Ctrl+W")
         menu.addSeparator()
         self._add_for_frame(menu, "Save frame…", self._save_frame, "Ctrl+S")
+        clip = partial(workspace.call, "clip_export:export_range")
+        self._add_for_frame(menu, "Save the marked range as a clip…", clip, "Ctrl+Shift+S")
         menu.addSeparator()
         self._add(menu, "Quit", self._window.close, "Ctrl+Q").setMenuRole(QAction.MenuRole.QuitRole)
 
@@ -93,6 +95,14 @@ class Menus:
         menu.addSeparator()
         self._add(menu, "Search by text", self._focus_search, "Ctrl+K", icon="magnify")
         self._add_for_frame(menu, "Search like this frame", self._search_like, "Ctrl+Shift+K")
+        menu.addSeparator()
+        for text, name, keys in (
+            ("Bookmark this frame", "bookmark_frame", "B"),
+            ("Bookmark the marked range", "bookmark_range", "Shift+B"),
+            ("Tags and note…", "edit_here", "T"),
+        ):
+            keep = partial(self._workspace.call, f"bookmarking:{name}")
+            self._add_for_frame(menu, text, keep, keys)
         menu.addSeparator()
         settings = partial(self._workspace.call, registry.SETTINGS_DIALOG)
         self._add(menu, "Settings…", settings, "Ctrl+,", icon="cog-outline")
@@ -138,6 +148,9 @@ class Menus:
         add(menu, "Previous source", partial(self._step_source, -1), "Ctrl+Up")
         self._add(menu, "Next search hit", partial(self._step_hit, 1), "N")
         self._add(menu, "Previous search hit", partial(self._step_hit, -1), "Shift+N")
+        step = partial(self._workspace.call, "bookmarking:step")
+        add(menu, "Next bookmark", partial(step, 1), "Ctrl+Right")
+        add(menu, "Previous bookmark", partial(step, -1), "Ctrl+Left")
         menu.addSeparator()
         add(menu, "Mark range start", partial(self._mark, start=True), "I", icon="ray-start")
         add(menu, "Mark range end", partial(self._mark, start=False), "O", icon="ray-end")

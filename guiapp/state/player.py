@@ -13,12 +13,11 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from guiapp.state.selection import Selection
 from workers.core.errors import FramescopeError
-from workers.core.frames import Frame, FrameRef, Source
+from workers.core.frames import IMAGES_PER_SECOND, Frame, FrameRef, Source
 from workers.thread import WorkerThread
 
 Times = NDArray[np.float64]
 Pacer = Callable[[Frame, Callable[[], None]], object]
-IMAGES_PER_SECOND = 8  # a frame folder plays at this rate, and skips nothing
 _LONGEST_SKIP = 0.5  # seconds of video; a machine that is slower than this plays slower
 
 

@@ -10,12 +10,21 @@ from typing import Literal
 
 from PySide6.QtCore import QObject, Signal
 
-from workers.core.frames import Frame, FrameRef, FrameSet, Sampling, Skipped, Source, count_frames
+from workers.core.frames import (
+    Frame,
+    FrameRange,
+    FrameRef,
+    FrameSet,
+    Sampling,
+    Skipped,
+    Source,
+    count_frames,
+)
 from workers.core.progress import check_cancelled
 from workers.core.specs import EngineSpec
 from workers.core.text import counted
 
-ScopeKind = Literal["frame", "range", "source", "hits", "picked", "folder"]
+ScopeKind = Literal["frame", "range", "source", "hits", "picked", "bookmarks", "folder"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +38,7 @@ class Scope:
     span: tuple[int, int] | None = None
     sampling: Sampling = field(default_factory=Sampling)
     skipped: tuple[Skipped, ...] = ()  # what it would hold, if that could be read
+    ranges: tuple[FrameRange, ...] = ()  # its clips, where they are not just its frames
 
     def frame_sets(self) -> list[FrameSet]:
         """Sampling reads each video's timestamps, so call this inside the job."""

@@ -20,6 +20,7 @@ _DARK_AND_LIGHT = {
     "warning": ("#e9b44c", "#96630a"),
     "bad": ("#f4717a", "#c9303c"),
     "range": ("#e9b44c", "#e89b0c"),
+    "bookmark": ("#f08cc0", "#c2277f"),
     "warning_wash": ("#352d1c", "#fdf4dc"),
     "bad_wash": ("#3a2227", "#fdebec"),
 }

@@ -8,9 +8,12 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QStandardItemModel
 from PySide6.QtWidgets import QWidget
 
-from guiapp.state.selection import Scope, ScopeKind, Selection
+from guiapp.state.selection import Scope, ScopeKind
 from guiapp.widgets.controls import ElidedLabel, column, combo, row, set_role
+from guiapp.widgets.group_picker import GroupPicker
+from guiapp.workspace import Workspace
 from workers.core.frames import Sampling, count_frames
+from workers.core.text import counted
 
 _TITLES: dict[ScopeKind, str] = {
     "frame": "This frame",
@@ -18,12 +21,14 @@ _TITLES: dict[ScopeKind, str] = {
     "source": "This source",
     "hits": "Search hits",
     "picked": "Picked frames",
+    "bookmarks": "Bookmarks",
     "folder": "Whole folder",
 }
 _NONE: dict[ScopeKind, str] = {
     "range": "No range is marked here. Mark one with I and O.",
     "hits": "There are no search hits.",
     "picked": "No frames are picked on the map.",
+    "bookmarks": "There are no such bookmarks. B makes one.",
 }
 _SAMPLINGS = {
     "All frames": Sampling(),
@@ -33,7 +38,8 @@ _SAMPLINGS = {
 _SCOPE_TIP = (
     "The frames to work on.\n"
     "Mark a range with I and O, or by dragging along the timeline with Shift.\n"
-    "Pick frames with the lasso of the Search panel's map."
+    "Pick frames with the lasso of the Search panel's map.\n"
+    "Under Bookmarks are also the tags and the saved searches."
 )
 
 
@@ -47,17 +53,21 @@ class ScopePicker(QWidget):
 
     def __init__(
         self,
-        selection: Selection,
-        kinds: Sequence[ScopeKind] = ("source", "range", "hits", "picked", "folder"),
+        workspace: Workspace,
+        kinds: Sequence[ScopeKind] = ("source", "range", "hits", "picked", "bookmarks", "folder"),
         beside: Sequence[QWidget] = (),
     ) -> None:
         super().__init__()
-        self._selection, self._kinds = selection, list(kinds)
+        self._selection = selection = workspace.selection
+        self._bookmarks, self._kinds = workspace.bookmarks, list(kinds)
+        self.groups = GroupPicker(workspace.bookmarks)
         self.kinds = combo(*(_TITLES[kind] for kind in kinds), tip=_SCOPE_TIP)
         self.samplings = combo(*_SAMPLINGS, tip="Frames to take. A rate leaves frame folders whole")
         self.samplings.setCurrentIndex(list(_SAMPLINGS.values()).index(Sampling(fps=2)))
         self.count = ElidedLabel()
-        self.setLayout(column(row(self.kinds, self.samplings, *beside), self.count, gap=3))
+        choices = row(self.kinds, self.samplings, *beside)
+        self.setLayout(column(choices, self.groups, self.count, gap=3))
+        self.groups.changed.connect(self._refresh)
         self.kinds.currentIndexChanged.connect(self._refresh)
         self.samplings.currentIndexChanged.connect(self._refresh)
         selection.picked_changed.connect(self._picked)
@@ -72,9 +82,12 @@ class ScopePicker(QWidget):
     def set_kind(self, kind: ScopeKind) -> None:
         self.kinds.setCurrentIndex(self._kinds.index(kind))
 
-    def scope(self) -> Scope | None:
+    def scope(self, *, sampled: bool = True) -> Scope | None:
         """None if there are no such frames."""
-        return self._selection.scope(self.kind, _SAMPLINGS[self.samplings.currentText()])
+        sampling = _SAMPLINGS[self.samplings.currentText()] if sampled else None
+        if self.kind == "bookmarks":
+            return self._bookmarks.scope(self.groups.group, sampling)
+        return self._selection.scope(self.kind, sampling)
 
     def _picked(self) -> None:
         if self._selection.picked and "picked" in self._kinds:
@@ -89,11 +102,15 @@ class ScopePicker(QWidget):
             "picked": count_frames(self._selection.picked),
         }
         for at, kind in enumerate(self._kinds):
-            model.item(at).setEnabled(self._selection.scope(kind) is not None)
+            offered = self._bookmarks.all if kind == "bookmarks" else self._selection.scope(kind)
+            model.item(at).setEnabled(bool(offered))
             count = f" ({counts[kind]:,})" if counts.get(kind) else ""
             model.item(at).setText(_TITLES[kind] + count)
         scope = self.scope()
-        self.count.setText(scope.size() if scope else _NONE.get(self.kind, ""))
-        set_role(self.count, "muted" if scope else "warning")
-        self.samplings.setVisible(self.kind in ("range", "source", "folder"))
+        lost = len(scope.skipped) if scope and self.kind == "bookmarks" else 0
+        lacking = f", and {counted(lost, 'bookmark')} with frames missing" if lost else ""
+        self.count.setText(scope.size() + lacking if scope else _NONE.get(self.kind, ""))
+        set_role(self.count, "muted" if scope and not lost else "warning")
+        self.samplings.setVisible(self.kind in ("range", "source", "bookmarks", "folder"))
+        self.groups.setVisible(self.kind == "bookmarks" and self.groups.count() > 1)
         self.changed.emit()

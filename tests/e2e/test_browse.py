@@ -97,7 +97,7 @@ def test_scrubbing_ends_on_the_newest_request_and_shift_marks_a_range(app, foota
     assert shown(app) == 47
     app.drag(track, at(30), at(10), Qt.KeyboardModifier.ShiftModifier)
     assert app.selection.range == (10, 30)
-    picker = ScopePicker(app.selection)
+    picker = ScopePicker(app.workspace)
     picker.set_kind("range")
     assert picker.scope().frame_sets()[0].indices.tolist() == [10, 15, 20, 25, 30]
     assert picker.count.text() == "About 5 frames"

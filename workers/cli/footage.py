@@ -9,7 +9,7 @@ from workers.cli.output import Reporter
 from workers.core.errors import UsageError
 from workers.core.frames import FrameSet, Sampling, Skipped
 from workers.core.progress import Notice
-from workers.media.inputs import folder_and_list, resolve_input
+from workers.media.inputs import named_paths, resolve_input
 
 
 def read_input(
@@ -29,7 +29,7 @@ def list_input(
 
 
 def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
-    read = {part.resolve() for path in inputs if path for part in folder_and_list(path) or [path]}
+    read = {part.resolve() for path in inputs if path for part in named_paths(path)}
     for path in outputs:
         if path and path.resolve() in read:
             raise UsageError(

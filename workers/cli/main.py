@@ -19,6 +19,8 @@ COMMANDS = {
     "levels": (".library", "Show or set the scale of thermal and depth images"),
     "index": (".search", "Embed a folder's frames, so that it can be searched"),
     "search": (".search", "Find frames by text or by image"),
+    "clip": (".clips", "Save exact frames as a video, with or without overlays"),
+    "bookmarks": (".bookmarks", "Keep frames and ranges, with tags and notes"),
     "map": (".collection", "Project an index to 2-D; list near-duplicates and outliers"),
     "embed": (".embeddings", "Write per-video .pt files of embeddings"),
     "import-embeddings": (".embeddings", "Make per-video .pt files searchable"),

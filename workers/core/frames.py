@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ from workers.core.errors import UsageError
 
 Pixels = NDArray[np.uint8]  # (height, width, 3), RGB, as displayed
 Levels = tuple[float, float]  # the values shown as black and as white
+IMAGES_PER_SECOND = 8  # a frame folder plays at this rate
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,25 @@ class FrameRef:
         """The form that commands accept."""
         alone = self.source.kind == "image" and self.source.frames == 1
         return str(self.source.location) + ("" if alone else f"#{self.index}")
+
+
+@dataclass(frozen=True)
+class FrameRange:
+    """Frames `start` to `end` of a source, both included."""
+
+    source: Source
+    start: int
+    end: int
+    details: Mapping[str, object] = field(default_factory=dict, compare=False)  # for its CSV row
+
+    def __len__(self) -> int:
+        return self.end - self.start + 1
+
+    @property
+    def span(self) -> str:
+        if self.start == self.end:
+            return f"frame {self.start}"
+        return f"frames {self.start}–{self.end}"
 
 
 @dataclass(frozen=True, eq=False)

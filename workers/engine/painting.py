@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
 
 from workers.core.errors import InputError
 from workers.core.frames import Pixels
 from workers.core.progress import Notice, Progress
 from workers.engine.predict import Prediction, PredictRequest, predict_frames
-from workers.media.pictures import picture_writer
+from workers.media.pictures import Destination, picture_writer
 
 
 def export_overlays(
-    request: PredictRequest, path: Path, paint: Callable[[Prediction], Pixels]
+    request: PredictRequest, path: Destination, paint: Callable[[Prediction], Pixels]
 ) -> Iterator[Progress | Notice]:
-    """`path` is a picture, a video or a folder."""
+    """`path` is a picture, a video, clips or a folder."""
     painted = False
     with (
         picture_writer(path, request.sets) as add,

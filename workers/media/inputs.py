@@ -12,6 +12,7 @@ import numpy as np
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import (
     Frame,
+    FrameRange,
     FrameRef,
     FrameSet,
     Sampling,
@@ -19,10 +20,14 @@ from workers.core.frames import (
     Source,
     UnreadableFrame,
 )
-from workers.core.text import csv_cell
+from workers.core.progress import Notice, report
+from workers.core.text import csv_cell, first_few
 from workers.media import kinds, sources
 from workers.media.base import TIME_TOLERANCE, checked_index
+from workers.media.bookmarks.finding import locate
+from workers.media.bookmarks.values import Group, groups_of
 from workers.media.files import UnreadableError, stamp
+from workers.media.ranges import checked_range, frames_in
 from workers.media.readers import open_reader
 from workers.media.scan import absolute, scan_all
 from workers.media.tables import read_frame_list
@@ -47,18 +52,12 @@ def resolve_input(
 ) -> tuple[list[FrameSet], list[Skipped]]:
     """The frames of an image, a video, `SOURCE#INDEX` or all that is under a folder.
 
-    Also those of `SOURCE#FIRST-LAST`, and of `FOLDER#LIST.csv`.
+    Also those of `SOURCE#FIRST-LAST`, `FOLDER#LIST.csv`, and `FOLDER#bookmarks` and its like.
     Raises InputError if there are none.
     """
-    if (listed := folder_and_list(path)) is not None:
-        return _listed_frames(*listed), []
+    if (named := _named_ranges(path, whole=False)) is not None:
+        return frames_in(named[0], lambda source: sample(source, sampling)), named[1]
     path = absolute(path)
-    if not os.path.lexists(path) and "#" in path.name:
-        if found_span := re.fullmatch(r"(.+)#([0-9]{1,18})-([0-9]{1,18})", str(path), re.DOTALL):
-            source = open_source(Path(found_span[1]))
-            first, last = sorted(checked_index(source, int(n)) for n in found_span.groups()[1:])
-            return [within(sample(source, sampling), first, last)], []
-        return frame_sets([parse_frame(str(path))]), []
     if not os.path.isdir(path):
         return [sample(open_source(path), sampling)], []
     found, skipped = scan_all(path)
@@ -72,6 +71,21 @@ def resolve_input(
         reasons = "".join(f"\n{item.path}: {item.reason}" for item in skipped[:10])
         raise InputError(f"{path} holds no video or image that can be read.{reasons}")
     return sets, skipped
+
+
+def resolve_ranges(path: Path) -> list[FrameRange]:
+    """The ranges that an INPUT names, each by itself; or the whole of one source."""
+    if (named := _named_ranges(path, whole=True)) is not None:
+        for item in named[1]:
+            report(Notice(f"Skipped {item.path}: {item.reason}", failed=True))
+        return named[0]
+    source = open_source(path)
+    return [FrameRange(source, 0, source.frames - 1)]
+
+
+def sources_at(path: Path) -> list[Source]:
+    """All that can be read under a folder, or one file."""
+    return scan_all(path)[0] if os.path.isdir(absolute(path)) else [open_source(path)]
 
 
 def sample(source: Source, sampling: Sampling) -> FrameSet:
@@ -91,7 +105,49 @@ def within(frames: FrameSet, first: int, last: int) -> FrameSet:
     return FrameSet(frames.source, inside if len(inside) else np.array([first], np.int64))
 
 
-def folder_and_list(path: Path) -> tuple[Path, Path] | None:
+def named_paths(path: Path) -> tuple[Path, ...]:
+    """The files and folders that an INPUT is made of."""
+    if (marked := _footage_and_group(path)) is not None:
+        return marked[:1]
+    return _folder_and_list(path) or (path,)
+
+
+def _named_ranges(path: Path, *, whole: bool) -> tuple[list[FrameRange], list[Skipped]] | None:
+    """None if no `#` picks among the frames."""
+    if (marked := _footage_and_group(path)) is not None:
+        return _bookmarked(*marked)
+    if (listed := _folder_and_list(path)) is not None:
+        return _listed(*listed, whole), []
+    path = absolute(path)
+    if os.path.lexists(path) or "#" not in path.name:
+        return None
+    if found := re.fullmatch(r"(.+)#([0-9]{1,18})-([0-9]{1,18})", str(path), re.DOTALL):
+        first, last = sorted(map(int, found.groups()[1:]))
+        return [checked_range(open_source(Path(found[1])), first, last)], []
+    ref = parse_frame(str(path))
+    return [FrameRange(ref.source, ref.index, ref.index)], []
+
+
+def _footage_and_group(path: Path) -> tuple[Path, Group] | None:
+    found = re.fullmatch(r"(.+?)#(?:bookmarks|(tag|search):(.+))", str(path), re.DOTALL)
+    if found is None or os.path.lexists(absolute(path)):
+        return None
+    group = Group("tag" if found[2] == "tag" else "search", found[3]) if found[2] else Group()
+    return absolute(Path(found[1])), group
+
+
+def _bookmarked(footage: Path, group: Group) -> tuple[list[FrameRange], list[Skipped]]:
+    found = locate(sources_at(footage), footage)
+    skipped = [one.as_skipped() for one in found.missing if group.holds(one.tags, one.search)]
+    if not (chosen := group.of(found.bookmarks)):
+        there = first_few([f"#{other}" for other in groups_of(found.bookmarks)], 10)
+        remedy = f"It has {there}." if there else "`framescope bookmarks add` makes one."
+        reasons = "".join(f"\n{item.path}: {item.reason}" for item in skipped[:10])
+        raise InputError(f"{footage} has no frames under #{group}.{reasons}", remedy)
+    return [one.detailed() for one in chosen], skipped
+
+
+def _folder_and_list(path: Path) -> tuple[Path, Path] | None:
     """The two parts of `FOLDER#LIST.csv`. A file or folder whose own name reads so wins."""
     found = re.fullmatch(r"(.+)#(.+\.csv)", str(path), re.DOTALL | re.IGNORECASE)
     if found is None or os.path.lexists(absolute(path)):
@@ -99,17 +155,17 @@ def folder_and_list(path: Path) -> tuple[Path, Path] | None:
     return absolute(Path(found[1])), absolute(Path(found[2]))
 
 
-def _listed_frames(root: Path, table: Path) -> list[FrameSet]:
-    rows, refs = read_frame_list(table), []
+def _listed(root: Path, table: Path, whole: bool) -> list[FrameRange]:
+    rows, ranges = read_frame_list(table, whole=whole), []
     known = {csv_cell(source.path): source for source in scan_all(root)[0]}
-    for name, index in rows:
+    for name, start, end in rows:
         if (source := known.get(csv_cell(name))) is None:
             raise InputError(
                 f"{table} names {name!r}, which is no readable source of {root}.",
                 "Before the #, name the folder that was searched or mapped.",
             )
-        refs.append(FrameRef(source, checked_index(source, index)))
-    return frame_sets(refs)
+        ranges.append(checked_range(source, start, end))
+    return ranges
 
 
 def frame_sets(refs: Iterable[FrameRef]) -> list[FrameSet]:

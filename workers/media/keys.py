@@ -31,7 +31,7 @@ _LARGE_BYTES = 16 << 20  # such as a stack of pages, which is opened for each of
 def image_keys(source: Source) -> list[str]:
     """One for each frame; "" if it is unreadable or has changed. A file is read only once."""
     listing, folder = listing_of(source), folder_of(source)
-    found = cache.for_each_file(folder, listing.files, "keys", _whole_hash)
+    found = cache.for_each_file(folder, listing.files, "keys", whole_hash)
     hashes, keys = dict(zip(listing.files, found, strict=True)), []
     present = list_images(folder, listing.files)[0]
     digests = dict(zip(present.names, present.digests, strict=True))
@@ -70,7 +70,7 @@ def page_key(whole: str, listing: Listing, index: int) -> str:
     return content_key(whole, page, levels) if page or levels else whole
 
 
-def _whole_hash(path: Path) -> str:
+def whole_hash(path: Path) -> str:
     with open_image_file(path) as file:
         return file_digest(file, path, MAX_IMAGE_BYTES)
 

@@ -1,4 +1,4 @@
-"""Saves painted frames: as one picture, as a video, or as a folder of pictures."""
+"""Saves painted frames: as one picture, as a video, as clips, or as a folder of pictures."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from PIL import Image
 from workers.core.errors import UsageError
 from workers.core.frames import Frame, FrameSet, Pixels, count_frames
 from workers.core.storage import atomic_path
+from workers.media.clips import Clips, ClipWriter
 from workers.media.kinds import kind_at
 from workers.media.naming import OutputNames
+from workers.media.writer import VideoWriter
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".webm")
 _STILLS_PER_SECOND = 2.0
 
 AddPicture = Callable[[Frame, Pixels], None]
+Destination = Path | Clips
 
 
 def save_picture(path: Path, pixels: Pixels) -> None:
@@ -42,13 +45,15 @@ def protect_frames(path: Path, sets: Sequence[FrameSet], suffix: str = ".png") -
 
 
 @contextmanager
-def picture_writer(path: Path, sets: Sequence[FrameSet]) -> Iterator[AddPicture]:
+def picture_writer(path: Destination, sets: Sequence[FrameSet]) -> Iterator[AddPicture]:
     """`path` decides by its suffix; with none of a picture's or a video's, it is a folder."""
+    if isinstance(path, Clips):
+        with ClipWriter(path) as clips:
+            yield clips.add
+        return
     protect_frames(path, sets)
     suffix = path.suffix.lower()
     if suffix in VIDEO_SUFFIXES:
-        from workers.media.writer import VideoWriter
-
         with VideoWriter(path, playing_rate(sets)) as video:
             yield lambda _, pixels: video.write(pixels)
     elif suffix in PICTURE_SUFFIXES:

@@ -27,12 +27,18 @@ def csv_table(path: Path, columns: Sequence[str]) -> Iterator[AddRow]:
         yield lambda row: table.writerow(map(csv_cell, row))
 
 
-def read_frame_list(path: Path) -> list[tuple[str, int]]:
-    """The source and index of each row, as the files of hits, maps and detections have them."""
-    remedy = "It needs the columns source and index, as `search --csv` writes them."
+def read_frame_list(path: Path, *, whole: bool = False) -> list[tuple[str, int, int]]:
+    """The source, first and last frame of each row: from `index`, or from `start` and `end`.
+
+    A moment has all three. `whole` takes its range, and not its best frame.
+    """
+    remedy = "It needs the columns source and index, or source, start and end."
     table = csv.DictReader(io.StringIO(read_text(path)), restval="")
     try:
-        rows = [(row["source"], int(row["index"])) for row in table]
+        names = set(table.fieldnames or ())
+        has_ranges = {"start", "end"} <= names and (whole or "index" not in names)
+        first, last = ("start", "end") if has_ranges else ("index", "index")
+        rows = [(row["source"], int(row[first]), int(row[last])) for row in table]
     except (KeyError, ValueError, csv.Error) as error:
         raise InputError(f"{path}, line {table.line_num}: no source and index.", remedy) from error
     if not rows:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from workers.core.errors import StorageError, UsageError
+from workers.core.errors import CancelledError, StorageError, UsageError
 from workers.core.frames import Pixels
 from workers.core.storage import atomic_path
 from workers.media.files import cause
@@ -27,6 +27,7 @@ _FORMATS = {
     ".webm": ("webm", "libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "5"}),
 }
 _TICK = Fraction(1, 90_000)
+_LEAST_TICKS = 90  # between frames: Matroska counts in milliseconds
 _BT709 = _LIMITED_RANGE = 1
 
 
@@ -44,7 +45,8 @@ class VideoWriter:
         self.path = path
         self.frames = 0
         self._rate = max(Fraction(fps).limit_denominator(1001), Fraction(1, 1001))
-        self._last_tick = -1
+        self._last_tick = -_LEAST_TICKS
+        self._first_time = 0.0
         self._size = (0, 0)
         self._stack = ExitStack()
         self._container: OutputContainer
@@ -53,32 +55,40 @@ class VideoWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *failure: Any) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
+        (self.close if kind is None else self.discard)()
+
+    def close(self) -> None:
+        """Put the file in place."""
         import av
 
+        if not self.frames:
+            raise UsageError(f"There are no frames to write to {self.path}.")
         try:
-            if failure[0] is not None:
-                self._stack.__exit__(*failure)
-            elif not self.frames:
-                raise UsageError(f"There are no frames to write to {self.path}.")
-            else:
-                with self._stack:
-                    self._container.mux(self._stream.encode())
+            with self._stack:
+                self._container.mux(self._stream.encode())
         except av.FFmpegError as error:
             raise self._failed(error) from error
 
-    def write(self, pixels: Pixels) -> None:
-        """Add a frame, one period after the last."""
+    def discard(self) -> None:
+        """Leave no file, unless it is closed already."""
+        with suppress(CancelledError, StorageError), self._stack:
+            raise CancelledError
+
+    def write(self, pixels: Pixels, time: float | None = None) -> None:
+        """Add a frame, one period after the last; or at `time`, in seconds on any clock."""
         import av
 
         try:
             if not self.frames:
+                self._first_time = time or 0
                 self._start(pixels.shape[1], pixels.shape[0])
             frame = av.VideoFrame.from_ndarray(self._fitted(pixels), "rgb24").reformat(
                 format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
             )
-            tick = round(self.frames / self._rate / _TICK)
-            frame.pts = self._last_tick = max(tick, self._last_tick + 1)
+            seconds = self.frames / self._rate if time is None else time - self._first_time
+            tick = round(seconds / _TICK)
+            frame.pts = self._last_tick = max(tick, self._last_tick + _LEAST_TICKS)
             frame.time_base = _TICK
             self._container.mux(self._stream.encode(frame))
         except av.FFmpegError as error:

@@ -20,6 +20,7 @@ from workers.core.frames import Frame, Pixels
 from workers.core.text import counted
 from workers.engine.painting import export_overlays
 from workers.engine.predict import Prediction
+from workers.media.pictures import Destination
 from workers.tasks.classify.accuracy import Accuracy
 from workers.tasks.classify.drawing import top_scores
 from workers.tasks.classify.job import ClassifyRequest, ClassifySummary, FrameClassified, classify
@@ -97,7 +98,7 @@ class ClassifyPanel(LivePanel):
     def run_over(self, scope: Scope) -> None:
         self._start(f"Classify {scope.title}", scope, truth=self.truth.truth)
 
-    def export_overlays(self, scope: Scope, path: Path) -> None:
+    def export_overlays(self, scope: Scope, path: Destination) -> None:
         from workers.media.drawing import draw_overlay
 
         request, truth = self.request(scope), self.truth.truth

@@ -52,7 +52,7 @@ class ComparePanel(Panel):
         self.form = SetupForm(workspace, state)
         self.sweeps = Sweeps(self, state)
         self.run = button("Sweep", self.sweep, tip="Run every engine on these frames", primary=True)
-        self.scopes = ScopePicker(self.selection, beside=[self.run])
+        self.scopes = ScopePicker(workspace, beside=[self.run])
         self._add_actions()
         self._build_pages()
         self.progress = JobProgress()
@@ -153,7 +153,7 @@ class ComparePanel(Panel):
         self.layers = LayersPage(self, self.state, self.frame.engines)
         self.optimize = OptimizePage(self, self.state, self.frame.engines, self.scopes.scope)
         self.fit = FitPage(
-            self, self.state, self.frame.engines, lambda: self.selection.scope(self.scopes.kind)
+            self, self.state, self.frame.engines, lambda: self.scopes.scope(sampled=False)
         )
         self.pages = QTabWidget()
         pages = self.frame, self.rankings, self.results, self.layers, self.optimize, self.fit

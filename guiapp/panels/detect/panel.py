@@ -29,6 +29,7 @@ from workers.core.text import MAX_PROMPT_CHARACTERS, counted
 from workers.engine.painting import export_overlays
 from workers.engine.predict import Prediction
 from workers.media.drawing import draw_boxes
+from workers.media.pictures import Destination
 from workers.tasks.detect.accuracy import FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_POSITIVE, Verdict
 from workers.tasks.detect.decoding import split_phrases
 from workers.tasks.detect.job import (
@@ -160,7 +161,7 @@ class DetectPanel(LivePanel):
     def run_over(self, scope: Scope) -> None:
         self._start(scope, f"Detect in {scope.title}")
 
-    def export_overlays(self, scope: Scope, path: Path) -> None:
+    def export_overlays(self, scope: Scope, path: Destination) -> None:
         request, box_filter = self.request(scope), self.box_filter
         look = replace(self.shapes.look, labels=self.boxes.show_labels)
 

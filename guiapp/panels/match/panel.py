@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import QApplication
@@ -16,6 +15,7 @@ from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from guiapp.workspace import Workspace
 from workers.core.frames import Frame, FrameRef
+from workers.media.pictures import Destination
 from workers.tasks.match.features import export_features
 from workers.tasks.match.job import FrameMatched, MatchRequest, match_along
 from workers.tasks.match.pair import Matched, PairMatcher
@@ -87,7 +87,7 @@ class MatchPanel(LivePanel):
     def run_over(self, scope: Scope) -> None:
         self._start(f"Match {scope.title}", scope, f"Matched {scope.title}")
 
-    def export_overlays(self, scope: Scope, path: Path) -> None:
+    def export_overlays(self, scope: Scope, path: Destination) -> None:
         self._start(f"Export {path.name}", scope, f"Saved {path}", pictures=path)
 
     def shutdown(self) -> None:

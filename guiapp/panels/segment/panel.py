@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import QCheckBox
@@ -21,6 +20,7 @@ from guiapp.workspace import Workspace
 from workers.core.frames import Frame
 from workers.core.labels import class_name
 from workers.core.text import counted
+from workers.media.pictures import Destination
 from workers.tasks.segment.accuracy import ERROR_LABELS, ERROR_PALETTE
 from workers.tasks.segment.job import (
     FrameSegmented,
@@ -113,7 +113,7 @@ class SegmentPanel(LivePanel):
         self.curve.limits = (0, 1) if self.truth.truth else None
         self._start(f"Segment {scope.title}", scope, f"Segmented {scope.title}")
 
-    def export_overlays(self, scope: Scope, path: Path) -> None:
+    def export_overlays(self, scope: Scope, path: Destination) -> None:
         self._start(f"Export {path.name}", scope, f"Saved {path}", pictures=path)
 
     def activated(self) -> None:

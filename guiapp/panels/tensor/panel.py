@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QSignalBlocker
@@ -15,6 +14,7 @@ from guiapp.live.sliders import percent_slider
 from guiapp.state.selection import Scope
 from guiapp.widgets import files
 from guiapp.widgets.controls import column, form, label, plain_tip
+from workers.media.pictures import Destination
 from workers.models.cards.tensors import show
 from workers.tasks.tensor.drawing import shown_values, usual_output
 from workers.tasks.tensor.job import FrameMean, Shown, TensorRequest, run_tensors
@@ -89,7 +89,7 @@ class TensorPanel(LivePanel):
         self.curve.clear()
         self._start(f"Run on {scope.title}", scope, f"Ran on {scope.title}")
 
-    def export_overlays(self, scope: Scope, path: Path) -> None:
+    def export_overlays(self, scope: Scope, path: Destination) -> None:
         self._start(f"Export {path.name}", scope, f"Saved {path}", pictures=path)
 
     def activated(self) -> None:

@@ -12,6 +12,7 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QFrame, QLineEdit
 
 from guiapp import theme
+from guiapp.state.bookmarks import Bookmarks
 from guiapp.state.player import Player
 from guiapp.state.selection import Selection
 from guiapp.state.thumbnails import Thumbnails
@@ -51,12 +52,14 @@ def parse_place(text: str) -> int | float | None:
 class Timeline(QFrame):
     """Panels plot on it with `set_curve`. It shows the current source's curves."""
 
-    def __init__(self, selection: Selection, player: Player, thumbnails: Thumbnails) -> None:
+    def __init__(
+        self, selection: Selection, player: Player, thumbnails: Thumbnails, bookmarks: Bookmarks
+    ) -> None:
         super().__init__()
         self.setObjectName("timeline")
         self._selection, self._player = selection, player
         self._curves: dict[str, dict[str, Curve]] = {}  # by name, then by source's fingerprint
-        self.track = Track(selection, player, thumbnails)
+        self.track = Track(selection, player, thumbnails, bookmarks)
         self.place = QLineEdit(alignment=Qt.AlignmentFlag.AlignRight)
         self.place.setFixedWidth(68)
         self.place.setAccessibleName("Frame or time")

@@ -1,4 +1,4 @@
-"""The part of the timeline that is scrubbed: filmstrip, curves, range and playhead."""
+"""The part of the timeline that is scrubbed: filmstrip, bookmarks, curves, range and playhead."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QWh
 from PySide6.QtWidgets import QWidget
 
 from guiapp import theme
+from guiapp.state.bookmarks import Bookmarks
 from guiapp.state.player import Player
 from guiapp.state.selection import Selection
 from guiapp.state.thumbnails import Thumbnails
 from guiapp.widgets.timeline.curves import Curve
+from guiapp.widgets.timeline.marks import label_at, paint_marks
 from workers.core.frames import FrameRef, Source
 from workers.core.text import clock
 
@@ -23,9 +25,12 @@ _PLOT = 54
 
 
 class Track(QWidget):
-    def __init__(self, selection: Selection, player: Player, thumbnails: Thumbnails) -> None:
+    def __init__(
+        self, selection: Selection, player: Player, thumbnails: Thumbnails, bookmarks: Bookmarks
+    ) -> None:
         super().__init__()
         self._selection, self._player, self._thumbnails = selection, player, thumbnails
+        self._bookmarks = bookmarks
         self.curves: dict[str, Curve] = {}
         self._backdrop: QPixmap | None = None  # all that stands still during playback
         self._hovered: int | None = None
@@ -37,6 +42,7 @@ class Track(QWidget):
         selection.position_changed.connect(self.update)
         selection.range_changed.connect(self.update)
         thumbnails.ready.connect(self._redraw_strip)
+        bookmarks.changed.connect(self._redraw)
         theme.signals.changed.connect(self._redraw)
 
     def set_curves(self, curves: dict[str, Curve], *, room: bool) -> None:
@@ -131,6 +137,8 @@ class Track(QWidget):
             area = QRectF(_SIDE + left, _TOP, right - left - 1, _STRIP)
             fills = area.width() < 3 * _STRIP
             self._thumbnails.paint(painter, ref, area, radius=2, crop=fills)
+        strip = QRectF(_SIDE, _TOP, room, _STRIP)
+        paint_marks(painter, self._bookmarks.on(source), strip, self.x_of)
 
     def _paint_curves(self, painter: QPainter, source: Source) -> None:
         area = QRectF(_SIDE, _TOP + _STRIP + 3, self.width() - 2 * _SIDE - 1, _PLOT - 3)
@@ -168,6 +176,10 @@ class Track(QWidget):
         x, times = self.x_of(index), self._player.times
         painter.fillRect(QRectF(x - 0.5, _TOP, 1, self.height()), theme.colour("text", 150))
         text = str(index) if times is None else f"{index} · {clock(times[index])}"
+        if label := label_at(self._bookmarks.on(self._selection.source), x, self.x_of):
+            room = self.width() // 2 - 25
+            text = f"{text} · {label[:200]}"
+            text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, room)
         width = painter.fontMetrics().horizontalAdvance(text) + 12
         tag = QRectF(
             x + 5 if x + width + 10 < self.width() else x - width - 5, _TOP + 11, width, 18

@@ -14,6 +14,7 @@ from workers.core.frames import Frame, FrameRef
 from workers.core.progress import Notice, Progress
 from workers.core.specs import RuntimeInfo
 from workers.engine.predict import Prediction, PredictRequest, predict_frames
+from workers.media.pictures import Destination, picture_writer
 from workers.media.tables import csv_table
 from workers.tasks.classify.accuracy import Accuracy, ClassScore
 from workers.tasks.classify.drawing import top_scores
@@ -29,7 +30,7 @@ class ClassifyRequest:
     top: int = USUAL_TOP
     truth: ClassTruth | None = None
     tables: tuple[Path, ...] = ()  # CSV files
-    pictures: Path | None = None  # a picture, a video or a folder
+    pictures: Destination | None = None
     confusion: Path | None = None  # a CSV file
 
 
@@ -63,7 +64,6 @@ def classify(
 ) -> Generator[FrameClassified | ClassifySummary | Progress | Notice, None, None]:
     """The summary comes last, once every file is in place."""
     from workers.media.drawing import draw_overlay
-    from workers.media.pictures import picture_writer
 
     score = ClassScore(request.truth) if request.truth else None
     predictions, classes = [], Counter[str]()

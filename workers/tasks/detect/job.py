@@ -22,7 +22,7 @@ from workers.core.specs import RuntimeInfo
 from workers.engine.predict import Prediction, PredictRequest, predict_frames
 from workers.media.annotations.truth import GroundTruth
 from workers.media.drawing import draw_boxes
-from workers.media.pictures import picture_writer
+from workers.media.pictures import Destination, picture_writer
 from workers.tasks.detect.accuracy import Accuracy, DetectionScore, Verdict, judge, verdict_marks
 from workers.tasks.detect.drawing import Look, box_marks
 from workers.tasks.detect.result import Detections
@@ -67,7 +67,7 @@ class DetectRequest:
     predict: PredictRequest
     box_filter: DetectionFilter
     outputs: tuple[tuple[Path, Format], ...] = ()
-    pictures: Path | None = None  # a picture, a video or a folder
+    pictures: Destination | None = None
     look: Look = field(default_factory=Look)  # of the pictures
     boxes_only: bool = False  # drops masks, poses and rotation before anything else
 

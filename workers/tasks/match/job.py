@@ -13,7 +13,7 @@ from workers.core.progress import Notice, Progress, check_cancelled
 from workers.core.specs import RuntimeInfo
 from workers.engine.predict import PredictRequest, open_engine
 from workers.media.inputs import frame_sets, read_frame, read_frames
-from workers.media.pictures import picture_writer
+from workers.media.pictures import Destination, picture_writer
 from workers.media.tables import AddRow, csv_table
 from workers.tasks.match.pair import Matched, Pairing, PairMatcher
 from workers.tasks.match.ransac import Ransac
@@ -32,7 +32,7 @@ class MatchRequest:
     pairing: Pairing
     ransac: Ransac = field(default_factory=Ransac)
     table: Path | None = None  # a CSV of every match
-    pictures: Path | None = None  # a picture, a video or a folder
+    pictures: Destination | None = None
     view: View = "confidence"
     share: float = 0.5  # of A, in a blend
 

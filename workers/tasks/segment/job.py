@@ -23,7 +23,7 @@ from workers.media.annotations.coverage import Coverage, LeftOut
 from workers.media.drawing import draw_mask
 from workers.media.inputs import read_frame
 from workers.media.output_folder import OutputFolder
-from workers.media.pictures import picture_writer, protect_frames
+from workers.media.pictures import Destination, picture_writer, protect_frames
 from workers.tasks.detect.writers import detection_writer
 from workers.tasks.match.features import feature_predictor, features_of
 from workers.tasks.match.result import Features
@@ -154,7 +154,7 @@ class SegmentRequest:
     folder: Path | None = None  # for palette PNGs, and error maps if there is ground truth
     colour: bool = False  # an RGB picture beside each of them
     coco: Path | None = None
-    pictures: Path | None = None  # a picture, a video or a folder
+    pictures: Destination | None = None
     look: Look = field(default_factory=Look)
 
 
@@ -251,7 +251,7 @@ def _protect_inputs(request: SegmentRequest) -> None:
         named_alike = any(s.kind != "image" or s.location.stem == truth.path.stem for s in sources)
         taken = truth.index.folder if named_alike else truth.path
         for path in (request.folder, request.pictures):
-            if path is not None and path.resolve() == taken.resolve():
+            if isinstance(path, Path) and path.resolve() == taken.resolve():
                 raise UsageError(
                     f"Writing to {path} could replace the ground truth.", "Name another output."
                 )

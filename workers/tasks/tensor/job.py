@@ -19,6 +19,7 @@ from workers.core.storage import write_arrays
 from workers.engine.predict import Prediction, PredictRequest, predict_frames
 from workers.media.drawing import draw_overlay
 from workers.media.output_folder import OutputFolder
+from workers.media.pictures import Destination, picture_writer
 from workers.tasks.tensor.drawing import picture_of, usual_output
 from workers.tasks.tensor.result import Output, Tensors
 
@@ -57,7 +58,7 @@ class TensorRequest:
     predict: PredictRequest
     shown: Shown
     folder: Path | None = None  # for an .npz of each frame
-    pictures: Path | None = None  # a picture, a video or a folder
+    pictures: Destination | None = None
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,6 @@ def run_tensors(
     request: TensorRequest,
 ) -> Generator[FrameMean | TensorSummary | Progress | Notice, None, None]:
     """The summary comes last, once every file is in place."""
-    from workers.media.pictures import picture_writer
-
     shown, frames, actual = request.shown, 0, None
     ranges: dict[str, OutputRange] = {}
     with ExitStack() as stack:
