@@ -20,6 +20,7 @@ from workers.compare.summary import caveats, failures, summarise, worst_frames
 from workers.compare.sweep import SweepRequest, sweep
 from workers.core.errors import NonFiniteError
 from workers.core.frames import Skipped
+from workers.core.progress import Notice, listening
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.media.inputs import resolve_input
 from workers.tasks.segment.result import Segmentation
@@ -126,6 +127,16 @@ def test_what_was_skipped_is_in_the_report_the_summary_and_the_saved_gate(cli, t
     assert [item["path"] for item in summary["skipped"]] == names and not summary["gate"]["passed"]
     page = (tmp_path / "out" / "report.html").read_text()
     assert "The gate fails" in page and "&lt;b&gt;6.mp4" in page and "<b>6" not in page
+
+
+def test_saved_outputs_of_an_earlier_sweep_are_named(tmp_path):
+    heard = []
+    for count in (2, 1):
+        plan = mask_plan(tmp_path / str(count), [(CAT, CAT)] * count, save_outputs=tmp_path / "out")
+        with listening(heard.append):
+            finish(sweep(SweepRequest(plan)))
+    (notice,) = (event for event in heard if isinstance(event, Notice))
+    assert "frame_1.png.npz" in notice.text
 
 
 def test_a_reference_alone_passes_no_gate():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,6 +36,7 @@ from workers.core.storage import locked
 from workers.engine.calibration import calibration_from
 from workers.engine.evaluator import Evaluator, Outcome
 from workers.media.inputs import resolve_input
+from workers.media.output_folder import OutputFolder
 
 SWEEP_JOB = f"{__name__}:sweep"
 RESUME_JOB = f"{__name__}:resume"
@@ -128,17 +129,19 @@ def _run(entry: Entry, runners: list[Runner], truth: Truth | None) -> Iterator[E
         for state, old in zip(states, entry.engines, strict=True):
             state.key, state.actual = state.key or old.key, state.actual or old.actual
             state.peak_memory = old.peak_memory
-        if before.status.any():
+        if continued := before.status.any():
             yield Notice(f"Continuing comparison {folder.name}: {done:,} frames are done.")
             yield Saved(folder, done)
         yield Progress("Comparing", done, len(plan))
         finished, stored = False, None
         try:
             pinned = range(len(plan)) if truth else set(samples_to_keep(plan))
-            with Journal(before, pinned) as journal:
+            outputs = OutputFolder(plan.save_outputs or folder)
+            # What a sweep wrote before it was stopped is not another run's.
+            with Journal(before, pinned) as journal, nullcontext() if continued else outputs:
                 del before
                 for turn in _turns(plan, wanted):
-                    yield from _play(plan, turn, wanted, runners, journal)
+                    yield from _play(plan, turn, wanted, runners, journal, outputs)
                     done += len(turn)
                     if (facts := [(state.actual, state.error) for state in states]) != stored:
                         stored = facts
@@ -190,6 +193,7 @@ def _play(
     wanted: NDArray[np.bool_],
     runners: Sequence[Runner],
     journal: Journal,
+    outputs: OutputFolder,
 ) -> Iterator[Notice]:
     def attempt(engine: int, sample: Sample) -> Outcome | None:
         check_cancelled()
@@ -207,7 +211,7 @@ def _play(
         if isinstance(first, UnreadableFrame):
             yield Notice(first.reason, failed=True)
         elif plan.save_outputs and reference and reference.result is not None:
-            save_result(output_path(plan.save_outputs, first), reference.result)
+            save_result(outputs.claim(output_path(plan.save_outputs, first)), reference.result)
         verdicts = [found and _judge(reference, found, plan.evaluator) for found in outcomes]
         results = [found and found.result for found in outcomes]
         unread = any(isinstance(frame, UnreadableFrame) for frame in sample.frames)

@@ -16,6 +16,8 @@ from workers.compare.summary import EngineSummary, Group, speed_points
 from workers.compare.wording import STAGE_TITLES, facts_of, figure, letter, milliseconds
 from workers.core.agreement import describe_counts
 
+_WARNINGS = 4
+
 
 class ResultsPage(QWidget):
     stretch_chosen = Signal(object, object)  # its first and last FrameRef
@@ -59,7 +61,10 @@ class ResultsPage(QWidget):
             return
         plan, engine = results.comparison.plan, results.engine(self._state.inspected)
         if results.warnings and not self._state.busy:
-            self.banner.show_warning("\n".join(results.warnings))
+            more = (
+                f"The report lists {n:,} more." if (n := len(results.warnings[_WARNINGS:])) else ""
+            )
+            self.banner.show_warning("\n".join(results.warnings[:_WARNINGS]), more)
         else:
             self.banner.clear()
         self._show_engines(results.engines, engine)
