@@ -94,8 +94,8 @@ def test_open_index_type_click_and_export(app, footage, tmp_path, answer_dialog)
     before = {file: file.stat().st_mtime_ns for file in footage.rglob("*")}
     panel = prepare(app, footage)
     assert "not indexed" in panel.empty.title.text()
-    assert "16 of 16 frames" in index(app, panel).summary
-    assert "onnxruntime fp32" in app.workspace.status.engine.text()
+    assert "16 of 16 frames embedded · onnxruntime fp32" in index(app, panel).summary
+    assert not app.workspace.status.engine.text()  # it names only what made the shown results
 
     moments = search(app, panel, "a <b>red</b> car")
     assert app.wait_for_frame().ref == moments[0].ref
@@ -108,6 +108,11 @@ def test_open_index_type_click_and_export(app, footage, tmp_path, answer_dialog)
     assert number_of(app.workspace.view.pixels) == hit.ref.index
     curve = app.wait(lambda: app.workspace.timeline.curves.get(CURVE))
     assert curve.nearest(hit.ref.index) == pytest.approx((hit.ref.index, hit.score), abs=1e-3)
+    app.panel("tensor")
+    assert not (app.workspace.timeline.curves or app.workspace.status.engine.text())
+    app.panel("search")
+    assert CURVE in app.workspace.timeline.curves
+    assert "onnxruntime fp32" in app.workspace.status.engine.text()
     assert curve.limits[1] == pytest.approx(hits[0].score, abs=1e-3)
     app.keys("N")
     assert app.wait_for_frame().ref == hits[at + 1].ref

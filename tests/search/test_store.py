@@ -102,7 +102,7 @@ def test_newer_files_are_refused_and_left_alone(store, vectors):
     for file, read in readers.items():
         original = file.read_bytes()
         newer = original.replace(b'"version": 1', b'"version": 2')
-        newer = newer.replace(b'"version":"1"', b'"version":"2"')
+        newer = newer.replace(b'"version":"1"', b'"version":"3"')
         file.write_bytes(newer)
         with pytest.raises(NewerFormatError, match=file.name):
             read()

@@ -137,14 +137,15 @@ def _hub_failure(repo: str, error: BaseException) -> WeightsError:
     if isinstance(error, errors.LocalEntryNotFoundError):  # it only says that nothing is cached
         error = error.__cause__ or error
     log_in = "log in with `hf auth login`, or set HF_TOKEN"
+    unknown = errors.RepositoryNotFoundError, errors.HFValidationError
     if isinstance(error, errors.GatedRepoError):
         cause, remedy = "it is gated", f"Ask for access on its page, and {log_in}."
-    elif isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+    elif _status(error) == 401 and "Invalid credentials" in str(error):
+        cause, remedy = "the hub refused your token", f"Make a new one, and {log_in}."
+    elif _status(error) == 401 or isinstance(error, unknown):  # 401 hides which models are private
         cause, remedy = "there is no such model", f"Check the id. If it is private, {log_in}."
     elif isinstance(error, errors.OfflineModeIsEnabled):
         cause, remedy = "HF_HUB_OFFLINE is set", "Unset it, or give local weights."
-    elif _status(error) == 401:
-        cause, remedy = "the hub refused your token", f"Make a new one, and {log_in}."
     else:
         return _failure(repo, error)
     return WeightsError(f"Cannot download {repo}: {cause}.", remedy)

@@ -122,7 +122,8 @@ def write_chunk(path: Path, source: str, recipe: str, number: int, of: int, chun
     fields = {"source": source, "recipe": recipe, "number": number, "of": of}
     arrays = {name: getattr(chunk, name) for name in _ARRAYS}
     names = {"engines": chunk.engines, "files": chunk.files}
-    return _entry(container.write(path, fields | names, arrays))
+    version = container.PATCH_VERSION if is_patch(recipe) else container.FORMAT_VERSION
+    return _entry(container.write(path, fields | names, arrays, version))
 
 
 def read_chunk(path: Path) -> tuple[Entry, Chunk]:

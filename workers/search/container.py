@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 from workers.core.storage import atomic_path, require_version
 
 FORMAT_VERSION = 1
+PATCH_VERSION = 2  # of a chunk that lacks some of its frames: release 1 would take it for whole
 _MAX_HEADER_BYTES = 64 << 20
 _TYPES = {"F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U64": "<u8", "U8": "u1"}
 
@@ -39,13 +40,18 @@ class Header:
     size: int
 
 
-def write(path: Path, fields: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Header:
+def write(
+    path: Path,
+    fields: Mapping[str, Any],
+    arrays: Mapping[str, NDArray[Any]],
+    version: int = FORMAT_VERSION,
+) -> Header:
     from safetensors.numpy import save
 
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     written = int(time.time()) // 2 * 2 - 2  # some file systems count in steps of two seconds
     metadata = {
-        "version": str(FORMAT_VERSION),
+        "version": str(version),
         "fields": json.dumps(fields),
         "checksum": str(_checksum(fields, arrays)),
         "written": str(written),
@@ -113,7 +119,7 @@ def _parse_header(path: Path, file: BinaryIO) -> Header:
     try:
         table = json.loads(file.read(length))
         metadata = table.pop("__metadata__")
-        require_version(path, int(metadata["version"]), FORMAT_VERSION)
+        require_version(path, int(metadata["version"]), PATCH_VERSION)
         start = 8 + length
         header = Header(
             fields=dict(json.loads(metadata["fields"])),

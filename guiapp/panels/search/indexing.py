@@ -143,8 +143,6 @@ class IndexControls(QWidget):
     def _heard(self, job: Job, event: object) -> None:
         if isinstance(event, Indexed):
             self._workspace.index.refresh_soon()
-            if event.actual is not None:
-                self._workspace.show_run(event.actual, event.ms_per_frame)
         elif isinstance(event, IndexSummary):
             work = f"{event.embedded:,} of {event.sampled:,} frames embedded"
             if event.embedded < event.sampled and not any(n.failed for n in job.notices):

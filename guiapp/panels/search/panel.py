@@ -76,7 +76,7 @@ def _read_image(path: Path) -> Pixels:
 class SearchPanel(Panel):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.session = SearchSession(workspace, self.make_worker("search"), self)
+        self.session = SearchSession(self, self.make_worker("search"))
         self.indexing = IndexControls(workspace)
         self.banner = Banner()
         self.examples = ExampleBar()
@@ -136,7 +136,11 @@ class SearchPanel(Panel):
     def use_model(self, model: ModelSpec) -> None:
         self.indexing.model.set_model(model)
 
+    def activated(self) -> None:
+        self.session.plot()
+
     def deactivated(self) -> None:
+        self.session.plot()
         self.workspace.view.draw_region(False)
 
     def shutdown(self) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
-from guiapp.workspace import Workspace
+from guiapp.panel import Panel
 from workers.thread import Submission, WorkerThread
 
 if TYPE_CHECKING:
@@ -26,9 +26,10 @@ class SearchSession(QObject):
     failed = Signal(object)  # a FramescopeError
     reported = Signal(object)  # a Progress or a Notice
 
-    def __init__(self, workspace: Workspace, worker: WorkerThread, parent: QObject) -> None:
-        super().__init__(parent)
-        self._workspace, self._selection, self._worker = workspace, workspace.selection, worker
+    def __init__(self, panel: Panel, worker: WorkerThread) -> None:
+        super().__init__(panel)
+        self._panel, self._worker = panel, worker
+        self._workspace, self._selection = panel.workspace, panel.selection
         self.found: Found | None = None
         self.busy = False
         self._waiting: tuple[Callable[[], Query], int] | None = None
@@ -37,7 +38,7 @@ class SearchSession(QObject):
         self._searcher: Searcher | None = None  # these two belong to the worker
         self._searcher_key: object = None
         self._selection.folder_changed.connect(self._let_go)
-        self._selection.source_changed.connect(self._plot)
+        self._selection.source_changed.connect(self.plot)
 
     def search(self, make_query: Callable[[], Query], top: int) -> None:
         """`make_query` is called in the worker."""
@@ -54,6 +55,7 @@ class SearchSession(QObject):
         self._era += 1
         self._waiting = self.found = None
         self._workspace.timeline.clear_curve(CURVE)
+        self._panel.forget_run()
         self.changed.emit()
 
     def close(self) -> None:
@@ -99,16 +101,17 @@ class SearchSession(QObject):
 
     def _accept(self, found: Found) -> None:
         self.found = found
-        self._workspace.show_run(found.actual, found.ms)
-        self._plot()
+        self._panel.show_run(found.actual, found.ms)
+        self.plot()
 
-    def _plot(self) -> None:
+    def plot(self) -> None:
+        """The scores of the current source on the timeline, while the panel is in front."""
         found, source, timeline = self.found, self._selection.source, self._workspace.timeline
         if self._curve_submission is not None:
             self._curve_submission.cancel()
-        if found is None or source is None:
-            return
         timeline.clear_curve(CURVE)
+        if found is None or source is None or not self._panel.active:
+            return
         timeline.set_curve(CURVE, source, (), ())  # takes its room at once
 
         def draw(curve: Any) -> None:

@@ -199,8 +199,11 @@ def test_release_1s_folder_may_have_grown_and_the_cache_may_be_empty(first_relea
     assert index_with(CARD, first_release).sampled == len(NEW) + 1
 
 
-def test_stored_keys_still_find_renamed_images(first_release, home):
-    shutil.copytree(SAMPLES / "image-keys-v1", home / "data" / "index", dirs_exist_ok=True)
+def test_version_2_still_opens_and_its_keys_find_renamed_images(first_release, home):
+    """The sample is release 1's index after `index --prune`."""
+    shutil.rmtree(home / "data" / "index")
+    shutil.copytree(SAMPLES / "index-frames-v2" / "index", home / "data" / "index")
+    assert (searchable(first_release), states(first_release)) == (OLD | NEW, {"indexed"})
     for file in list(first_release.glob("*/*")):
         file.rename(first_release / f"moved {file.name}")
     assert index_with(CARD, first_release).sampled == 0

@@ -16,11 +16,12 @@ from tests.support.indexing import (
 )
 from tests.support.media import write_images, write_video
 from tests.support.siglip import tiny_siglip_spec
-from workers.core.errors import InputError, UsageError
-from workers.core.frames import Sampling
+from workers.core.errors import UsageError
+from workers.core.frames import Sampling, UnreadableFrame
 from workers.core.progress import Progress, listening
-from workers.media.base import Reader
+from workers.media.folders import ImageReader
 from workers.media.scan import scan_all
+from workers.media.video.reader import VideoReader
 from workers.models.catalog import load_model
 from workers.search.chunks import chunk_name
 from workers.search.indexing import job
@@ -108,13 +109,17 @@ def test_a_corrupt_image_shifts_no_other_vector(tmp_path):
 
 
 def test_unreadable_frames_are_named_by_each_run_and_tried_again(footage, monkeypatch, cli):
-    def failing(reader, index, frame=Reader.frame):
-        if index in (3, 70):
-            raise InputError(f"Lost frame {index} of {reader.source.name}.")
-        return frame(reader, index)
+    def failing(frames):
+        def read(reader, indices):
+            for frame in frames(reader, indices):
+                reason = f"Lost frame {frame.ref.index} of {reader.source.name}."
+                yield UnreadableFrame(frame.ref, reason) if frame.ref.index in (3, 70) else frame
+
+        return read
 
     with monkeypatch.context() as patch:
-        patch.setattr(Reader, "frame", failing)
+        for kind in (ImageReader, VideoReader):
+            patch.setattr(kind, "frames", failing(kind.frames))
         assert run_index(footage)[0].embedded == 152
         patch.setattr(job, "open_pool", None)  # no engine is needed to tell
         errors = cli("index", footage, *tiny(), "--every", 1, expect=1).err

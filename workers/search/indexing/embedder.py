@@ -44,7 +44,6 @@ class Embedded:
     problems: tuple[str, ...] = ()
     count: int = 0  # frames that the engine embedded
     actual: RuntimeInfo | None = None
-    ms: float = 0
 
 
 @dataclass
@@ -102,7 +101,6 @@ class Embedder:
             tuple(work.problems),
             count=sum(len(reply.value) for reply in work.replies),
             actual=work.replies[-1].actual if work.replies else None,
-            ms=sum(reply.timing.total_ms for reply in work.replies),
         )
 
     def _read_and_embed(self, piece: Piece, work: _Work, advance: Callable[[int], object]) -> Chunk:

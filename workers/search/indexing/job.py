@@ -156,7 +156,7 @@ class _Run:
         self.sampled += len(piece.indices)
         self.embedded += done.count
         self.engines.update([str(done.actual)] if done.actual else [])
-        yield Indexed(done.actual, done.ms / max(done.count, 1))
+        yield Indexed()
 
 
 class _EarlierVectors:

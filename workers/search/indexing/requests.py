@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workers.core.frames import Sampling
-from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo
+from workers.core.specs import EngineSpec, ModelSpec
 
 DEFAULT_FPS = 2.0
 
@@ -33,9 +33,6 @@ class IndexRequest:
 @dataclass(frozen=True)
 class Indexed:
     """A chunk is stored, and can be searched."""
-
-    actual: RuntimeInfo | None  # None if no frame of it needed the engine
-    ms_per_frame: float
 
 
 @dataclass(frozen=True)
