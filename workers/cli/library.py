@@ -67,7 +67,7 @@ def levels(
     if as_json:
         print_json({"black": now[0], "white": now[1], "warning": opened.warning})
     else:
-        say(f"{opened.name}: {_note(opened)}.")
+        print(f"{opened.name}: {_note(opened)}.")
 
 
 @app.command()

@@ -85,7 +85,7 @@ class ImageFile(Closing):
     """The pictures in one file, which must stay open meanwhile. Pages count from 0."""
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
-        self._path = path
+        self._file, self._path = file, path
         self._places = [0]  # Pillow's number for each page that has been found
         with _explained(path):
             self._image = _open(file, path)
@@ -144,6 +144,8 @@ class ImageFile(Closing):
                 if not self._find(page):
                     raise UnreadableError(self._path, f"it has no page {page}")
             elif self._count > 1:
+                if self._image.format == "PNG" and page < self._image.tell():
+                    self._image = _open(self._file, self._path)  # Pillow cannot rewind midway
                 self._image.seek(page)
             check_pixels(self._path, *self._image.size)
             yield self._image
