@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from workers.core.errors import EngineError
 from workers.core.storage import write_bytes
@@ -64,15 +64,23 @@ def attribute(node: NodeProto, name: str, default: Any) -> Any:
     return found[0] if found else default
 
 
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [g for a in node.attribute for g in (*a.graphs, *([a.g] if a.HasField("g") else []))]
+
+
+def captured(node: NodeProto) -> Iterator[str]:
+    """The outer tensors that a node's subgraphs read."""
+    for graph in subgraphs(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        wanted = [name for inner in graph.node for name in reads(inner)]
+        yield from (n for n in (*wanted, *(v.name for v in graph.output)) if n not in own)
+
+
 def reads(node: NodeProto) -> Iterator[str]:
     """Every tensor that a node reads, those that its subgraphs capture included."""
     yield from filter(None, node.input)
-    for field in node.attribute:
-        for graph in (*field.graphs, *([field.g] if field.HasField("g") else [])):
-            own = {value.name for value in (*graph.input, *graph.initializer)}
-            own.update(name for inner in graph.node for name in inner.output)
-            wanted = [name for inner in graph.node for name in reads(inner)]
-            yield from (n for n in (*wanted, *(v.name for v in graph.output)) if n not in own)
+    yield from captured(node)
 
 
 def producers(model: ModelProto) -> dict[str, NodeProto]:
