@@ -13,13 +13,18 @@ from PIL import Image
 
 from tests import doubles
 from tests.doubles.atc import offline_model
+from tests.doubles.ledger import pack
 from tests.support import EXAMPLE_CARDS
+from tests.support.card_graphs import constant_graph, write_card
 from tests.support.comparing import colour_card, colour_folder, colour_frames
 from tests.support.matchers import panning_frames, tiny_superpoint_lightglue
 from tests.support.sshd import SshServer
+from tests.support.tiny_detectors import tiny_detr
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.builder import Builder
+from workers.engine.edited_graphs import built_copy
 from workers.engine.loaded import LoadedEngine
+from workers.graph import onnx_graph
 from workers.graph.variants.saved import SavedVariant, save_variant
 from workers.media.images import read_image
 from workers.tasks.match.requests import Extract
@@ -88,6 +93,55 @@ def test_a_mix_that_was_mended_on_the_cpu_is_not_lowered_again(double, own_build
     assert target.ledger.builds[0].get("precision") in (None, "fp32", "origin")
 
 
+@pytest.mark.parametrize("name", ["migraphx-amd", "migraphx-hygon"])
+def test_grid_sample_runs_on_migraphx(double, own_builds, tmp_path, name):
+    double(name)
+    model = ModelSpec("segment", str(colour_card(tmp_path)))
+    graph = onnx.load(tmp_path / "colours.onnx")
+    centres = (np.arange(32, dtype=np.float32) + 0.5) / 16 - 1
+    onnx_graph.add_constant(graph, "mirror", np.stack(np.meshgrid(-centres, centres), -1)[None])
+    graph.graph.node.insert(1, helper.make_node("GridSample", ["mixed", "mirror"], ["turned"]))
+    graph.graph.node[2].input[0] = "turned"
+    onnx.save(graph, tmp_path / "colours.onnx")
+    with loaded(model, "onnxruntime") as reference, loaded(model, "migraphx:fp16") as engine:
+        wanted, found = (e.predict(colour_frames(1)).value[0].classes for e in (reference, engine))
+        copy = onnx_graph.load(tmp_path / "colours.onnx")
+        with built_copy(engine, engine.graph_named(engine.model.main_graph), copy) as built:
+            assert built.run({"image": np.ones((1, 3, 32, 32), np.float32)})["logits"].all()
+    assert (wanted == found).mean() > 0.999 and (wanted != wanted[:, ::-1]).any()
+
+
+@pytest.mark.parametrize("task", ["detect", "obb"])
+def test_an_engine_file_of_ultralytics_runs_with_its_own_labels(double, own_builds, tmp_path, task):
+    double("tensorrt-11")
+    rows = np.zeros((1, 6 + (task == "obb"), 40), np.float32)
+    rows[0, :6, 0] = 16, 16, 8, 8, 0.1, 0.9
+    graph = constant_graph(tmp_path / "yolo.onnx", {"images": [1, 3, 32, 32]}, {"output0": rows})
+    header = json.dumps({"author": "Ultralytics", "task": task, "names": {0: "cat", 1: "dög"}})
+    plan = pack({"version": "11.4.0.106", "profile": {}}, onnx.load(graph))
+    (file := tmp_path / "yolo.engine").write_bytes(
+        len(header).to_bytes(4, "little") + header.encode() + plan
+    )
+    card = write_card(file, "detect", 'style = "yolo"\nsize = 32')
+    with loaded(ModelSpec("detect", str(card)), None) as engine:
+        found = engine.predict(colour_frames(1)).value[0]
+    assert (found.labels, found.class_ids[0]) == (("cat", "dög"), 1)
+    assert (found.quads is not None) == (task == "obb")
+
+
+@pytest.mark.parametrize("from_card", [False, True])
+def test_a_model_that_runs_one_frame_reserves_for_one(double, own_builds, tmp_path, from_card):
+    ledger, model = double("tensorrt-11").ledger, tiny_detr()
+    if from_card:
+        rows = {"output0": np.zeros((1, 6, 40))}
+        graph = constant_graph(tmp_path / "yolo.onnx", {"images": ["n", 3, 32, 32]}, rows)
+        model = write_card(graph, "detect", 'style = "yolo"')
+    with loaded(ModelSpec("detect", str(model)), "tensorrt:fp16") as engine:
+        engine.predict(colour_frames(1))
+    ((shapes,),) = (build["profile"].values() for build in ledger.builds)
+    assert [shape[0] for shape in shapes] == [1, 1, 1]
+
+
 def three_input_graph():
     """Each output depends on the inputs: the box is as tall as the unpadded picture."""
     node, value = helper.make_node, helper.make_tensor_value_info
@@ -97,7 +151,7 @@ def three_input_graph():
         "tall": np.float32([[[0, 0, 0, 1]]]),
     }
     nodes = [
-        node("Transpose", ["text_embeddings"], ["columns"]),
+        node("Transpose", ["text_embeddings"], ["columns"], perm=[0, 2, 1]),
         node("MatMul", ["queries", "columns"], ["likeness"]),
         node("ReduceMean", ["image"], ["brightness"], keepdims=0),
         node("Add", ["likeness", "brightness"], ["scores"]),
@@ -108,7 +162,7 @@ def three_input_graph():
         node("Sub", ["unit", "cut"], ["boxes"]),
     ]
     inputs = [
-        value("text_embeddings", TensorProto.FLOAT, ["phrases", 8]),
+        value("text_embeddings", TensorProto.FLOAT, [1, "phrases", 8]),
         value("image", TensorProto.FLOAT, [1, 3, 1280, 1280]),
         value("mask", TensorProto.BOOL, [1, 1280, 1280]),
     ]
@@ -127,14 +181,14 @@ def test_three_input_grounding_dino_on_ascend(double, own_builds, tmp_path):
     double("ascend")
     graph, text = three_input_graph(), (EXAMPLE_CARDS["grounding-dino-three-input.toml"])
     onnx.save(graph, tmp_path / "grounding_dino.onnx")
-    sizes = {"text_embeddings": [4, 8], "image": [1, 3, 1280, 1280], "mask": [1, 1280, 1280]}
+    sizes = {"text_embeddings": [1, 4, 8], "image": [1, 3, 1280, 1280], "mask": [1, 1280, 1280]}
     (tmp_path / "grounding_dino.om").write_bytes(offline_model(graph, sizes))
     torch.save({"person": torch.eye(8)[0], "red car": torch.eye(8)[1] / 2}, tmp_path / "phrases.pt")
     text = text.read_text()
     ready = text.replace(".onnx", ".om").replace("# phrase_count", "phrase_count")
-    head, _, names = ready.partition("# [inputs]")
+    head, _, names = ready.partition("# [outputs]")
     (tmp_path / "onnx.toml").write_text(text)
-    (tmp_path / "om.toml").write_text(f"{head}[inputs]{names.replace('# ', '')}")
+    (tmp_path / "om.toml").write_text(f"{head}[outputs]{names.replace('# ', '')}")
 
     replies = []
     for card, spec in (("onnx", "onnxruntime"), ("onnx", "ascend@npu:1"), ("om", None)):

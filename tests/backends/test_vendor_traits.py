@@ -15,10 +15,14 @@ from tests.backends import graphs
 from tests.backends.graphs import assert_right, sample
 from tests.doubles.atc import offline_model
 from tests.support.processes import wait_until_ended
-from workers.backends import shaped
+from workers.backends import shaped, torch_eager
 from workers.backends.ascend.model import _output_names
 from workers.core.errors import CancelledError, EngineError, EngineUnavailableError
 from workers.core.progress import listening
+from workers.core.specs import EngineSpec, ModelSpec
+from workers.engine.choice import choose
+from workers.engine.self_test import trial
+from workers.engine.setup import set_up
 
 SIZES = {name: array.shape for name, array in sample().items()}
 
@@ -98,6 +102,45 @@ def test_torch_tensorrt_is_true_fp32_and_takes_its_options(double):
     assert (build["workspace_size"], build["optimization_level"]) == (2 << 20, 5)
 
 
+def test_torch_tensorrt_has_fp16_from_2_15(double, monkeypatch):
+    target, engine = double("torch-tensorrt"), EngineSpec("torch-tensorrt", "fp16")
+    with pytest.raises(EngineUnavailableError, match=r"2\.15"):
+        set_up(engine)
+    monkeypatch.setattr("torch_tensorrt.__version__", "2.15.0.dev1+cu130")
+    assert trial.check(engine).passed and target.ledger.builds[0]["precision"] == "fp16"
+
+
+@pytest.mark.parametrize(
+    ("capability", "usable"),
+    [((6, 1), False), ((7, 0), False), ((7, 5), True), ((8, 9), True), ((12, 0), True)],
+)
+def test_a_gpu_is_chosen_only_if_torch_has_kernels_for_it(double, monkeypatch, capability, usable):
+    double("torch-cuda").ledger.chip, events = capability, []
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    with listening(events.append):
+        chosen = choose(ModelSpec("detect", "detr-resnet-50"), None)
+    assert (chosen.device == "cuda:0") == usable == (not events)
+    if not usable:
+        assert "no kernels" in events[0].text
+        with pytest.raises(EngineUnavailableError, match=f"sm_{capability[0]}{capability[1]}"):
+            set_up(EngineSpec("torch", device="cuda"))
+
+
+@pytest.mark.parametrize(
+    ("kernels", "capability", "usable"),
+    [
+        (["sm_86", "sm_90"], (8, 0), False),
+        (["sm_80", "sm_90"], (12, 0), False),
+        (["sm_100a"], (10, 3), False),
+        (["sm_100f", "sm_90a"], (10, 3), True),
+        (["gfx90a"], (9, 0), True),
+        ([], (6, 1), True),
+    ],
+)
+def test_which_kernels_run_on_a_gpu(kernels, capability, usable):
+    assert torch_eager.has_kernels(kernels, capability) == usable
+
+
 def test_torch_tensorrt_fails_on_an_uncompiled_graph(double):
     import torch
 
@@ -109,11 +152,18 @@ def test_torch_tensorrt_fails_on_an_uncompiled_graph(double):
 @pytest.mark.parametrize("name", ["migraphx-amd", "migraphx-hygon"])
 @pytest.mark.parametrize("offload", [True, False])
 def test_migraphx_runs_with_and_without_offload_copy_also_from_a_ready_file(double, name, offload):
-    target = double(name)
-    details = target.run_once(options={"offload_copy": str(offload), "exhaustive_tune": "on"})
+    target, on_amd = double(name), name.endswith("amd")
+    target.device = f"gpu:{int(on_amd)}"
+    details = target.run_once(
+        options={"offload_copy": str(offload), "exhaustive_tune": str(on_amd)}
+    )
     assert (details["offload_copy"], details["api"].lower()) == (offload, name[9:])
     (build,) = target.ledger.builds
-    assert (build["device"], build["fast_math"], build["exhaustive_tune"]) == (1, False, True)
+    assert (build["device"], build["fast_math"], build["exhaustive_tune"]) == (
+        on_amd,
+        False,
+        on_amd,
+    )
 
     with target.session(path=built_file(target, ".mxr"), inputs=(), outputs=()) as session:
         for seed in range(3):
@@ -122,6 +172,16 @@ def test_migraphx_runs_with_and_without_offload_copy_also_from_a_ready_file(doub
                 dict(zip(graphs.OUTPUTS, outputs.values(), strict=True)), sample(seed=seed)
             )
     assert target.ledger.calls.count("allocate_gpu") == (0 if offload else 4)
+
+
+@pytest.mark.parametrize("offload", ["on", "off"])
+def test_hygon_never_runs_a_loaded_program_in_place_of_another_gpus(double, offload):
+    target = double("migraphx-hygon")
+    for device in ("gpu:0", "gpu:1", "gpu:1"):
+        replace(target, device=device).run_once(options={"offload_copy": offload})
+    assert target.ledger.runs == [0, 1, 1]
+    with pytest.raises(EngineUnavailableError, match="HIP_VISIBLE_DEVICES"):
+        target.run_once(path=built_file(target, ".mxr"))
 
 
 def test_migraphx_calibrates_on_samples_of_other_shapes_but_never_on_none(double):
@@ -195,6 +255,43 @@ def test_ascend_names_what_a_ready_file_wants(double):
         target.run_once(**ready_om(target, {"points": [-1, 5, 16], "keep": [-1, 5, 1]}))
     with pytest.raises(EngineError, match="kind of chip"):
         target.run_once(**ready_om(target, chip="Ascend910B"))
+
+
+def test_a_built_file_takes_inputs_of_other_names_order_and_unit_axes(double):
+    target, inputs = double("ascend"), sample()
+    with target.session(**ready_om(target)) as session:
+        given = {"mask": inputs["keep"][..., 0], "phrases": inputs["points"][0]}
+        assert_right(session.run(given), inputs)
+        with pytest.raises(EngineError, match=r"takes 'points' float32 \[1, 5, 16\], 'keep' bool"):
+            session.run({**given, "phrases": given["phrases"].T})
+
+
+def test_drafting_a_card_for_a_built_file_shows_its_tensors(double, cli):
+    path = ready_om(double("ascend"))["path"]
+    said = " ".join(cli("card", "draft", path, expect=2).err.split())
+    assert "'points' float32 [1, 5, 16]" in said and "gives 'scores' float32 [1, 5, 8]" in said
+
+
+@pytest.mark.parametrize(
+    ("chip", "has_fp32"),
+    [("Ascend310P3", False), ("Ascend910B", False), ("Ascend910B3", True), ("Ascend310B4", True)],
+)
+def test_ascend_offers_fp32_by_chip_and_runs_a_ready_file_on_any(double, chip, has_fp32):
+    target = double("ascend")
+    target.ledger.chip = chip
+    assert ("fp32" in target.backend.probe().variants["npu:1"]) == has_fp32
+    assert set_up(EngineSpec("ascend", file=Path(ready_om(target, chip=chip)["path"])))
+    if not has_fp32:
+        with pytest.raises(EngineUnavailableError, match=f"{chip} has no fp32"):
+            set_up(EngineSpec("ascend"))
+
+
+def test_a_graph_that_variants_leave_alone_says_what_a_310p_computes_it_in(double):
+    target = double("ascend")
+    target.ledger.chip = "Ascend310P3"
+    with target.session(options={"op_select_impl_mode": "high_precision"}) as session:
+        assert_right(session.run(sample()), sample(), 0.01)
+        assert session.precision == "fp16"
 
 
 def test_ascend_has_int8_only_from_a_ready_file(double):

@@ -30,6 +30,10 @@ class Acl:
         self._bytes = {}
         self._thread = threading.local()
 
+    @property
+    def _chip(self):
+        return self._ledger.chip or CHIP
+
     def _code(self, call):
         self._ledger.require(self._started, f"{call} before acl.init")
         if not self._ledger.fails(call):
@@ -79,7 +83,7 @@ class Acl:
         return 1, 11, 0, self._code("get_version")
 
     def get_soc_name(self):
-        return None if self._code("get_soc_name") or not self._devices else CHIP
+        return None if self._code("get_soc_name") or not self._devices else self._chip
 
     def get_recent_err_msg(self):
         message, self._message = self._message, None
@@ -179,7 +183,7 @@ class Acl:
     def mdl_load_from_file(self, path, /):
         self._ledger.require(isinstance(path, str), "the path is a str")
         header, graph = unpack(Path(path).read_bytes())
-        if header is None or header["chip"] != CHIP:
+        if header is None or header["chip"] != self._chip:
             self._message = "E19999: the model was not made for this chip"
             return 0, 145000
         sizes, bfloat16 = header["sizes"], header.get("bfloat16", ())

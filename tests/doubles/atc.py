@@ -1,4 +1,7 @@
-"""Huawei's `atc`, after its reference. `ATC_DOUBLE=fail` or `=hang` makes it misbehave."""
+"""Huawei's `atc`, after its source and reference.
+
+`ATC_DOUBLE=fail` or `=hang` makes it misbehave.
+"""
 
 import argparse
 import os
@@ -11,14 +14,21 @@ import onnx
 
 from tests.doubles.ledger import inputs_of, pack, round_weights, sizes_of
 
-CHIP = "Ascend310P3"
+CHIP = "Ascend910B3"
+HAVE_HF32 = (CHIP, "Ascend910_9391")  # their convolutions use it, unless they are told not to
+LACK_FP32 = ("Ascend310P3", "Ascend910B")  # in their convolutions and matrix products
 
 
-def offline_model(model, sizes, precision="origin", **more):
+def offline_model(model, sizes, precision="origin", hf32=False, **more):
     """The bytes of an `.om` file."""
-    if precision != "origin":
+    if precision != "origin" or hf32:
         round_weights(model, "fp16")
     return pack({"chip": CHIP, "sizes": sizes, "precision": precision, **more}, model)
+
+
+def has_fp32_weights(model):
+    weights = model.graph.initializer
+    return any(t.data_type == onnx.TensorProto.FLOAT and len(t.dims) > 1 for t in weights)
 
 
 def refuse(code, text):
@@ -31,9 +41,10 @@ def main():
     for required in ("model", "framework", "output", "soc_version"):
         parser.add_argument(f"--{required}", required=True)
     parser.add_argument("--input_shape", default="")
-    modes = ("fp16", "origin", "mixed_float16")
+    modes = ("fp16", "origin", "mixed_float16", "cube_fp16in_fp32out")
     parser.add_argument("--precision_mode_v2", choices=modes, default="fp16")
-    parser.add_argument("--op_select_impl_mode", choices=("high_precision", "high_performance"))
+    parser.add_argument("--allow_hf32", choices=("true", "false"))
+    parser.add_argument("--op_select_implmode", choices=("high_precision", "high_performance"))
     flags = parser.parse_args()
     Path("fusion_result.json").touch()
     if os.environ.get("ATC_DOUBLE") == "hang":
@@ -55,7 +66,13 @@ def main():
         sizes[name] = [int(size) for size in shape.split(",")]
     if any(-1 in shape for shape in sizes.values()):
         refuse("E10001", "A dynamic dimension needs --input_shape.")
-    data = offline_model(model, sizes, flags.precision_mode_v2, chip=flags.soc_version)
+    chip, precision = flags.soc_version, flags.precision_mode_v2
+    if flags.allow_hf32 and chip not in HAVE_HF32:
+        refuse("E10001", "This chip does not support --allow_hf32.")
+    if chip in LACK_FP32 and precision == "origin" and has_fp32_weights(model):
+        refuse("EZ3002", "The operator does not support the data type DT_FLOAT.")
+    hf32 = chip in HAVE_HF32 and flags.allow_hf32 != "false"
+    data = offline_model(model, sizes, precision, hf32, chip=chip)
     Path(f"{flags.output}_linux_x86_64.om").write_bytes(data)
 
 

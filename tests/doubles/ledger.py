@@ -25,6 +25,7 @@ class Ledger:
         self.runs = []  # the device of each
         self.live = {}  # handle: what it is
         self.version = None  # set it to pretend that the runtime was upgraded in place
+        self.chip = None  # set it to pretend that the devices are of another kind
         self.on_build = lambda: None
         self._misuses = []
         self._fail_at = fail_at

@@ -1,6 +1,6 @@
 """MIGraphX, after `src/py/migraphx_py.cpp` of ROCm/AMDMIGraphX, and the HIP calls beside it.
 
-The Hygon flavour follows published scripts for that fork; Hygon's own reference was not at hand.
+The Hygon flavour follows an unofficial copy of that fork's source, not Hygon's own reference.
 """
 
 import weakref
@@ -39,6 +39,10 @@ class shape:
     def _fits(self, array):
         same = array.dtype == self._dtype and list(array.shape or [1]) == self._lens
         return same and array.flags.c_contiguous
+
+
+def samples_a_grid(model):
+    return any(node.op_type == "GridSample" for node in model.graph.node)
 
 
 def install(name, ledger, patch, folder):
@@ -112,6 +116,8 @@ def install(name, ledger, patch, folder):
         def run(self, params):
             ledger.require(self._settings is not None, "compile comes before run")
             device, buffers = self._settings["device"], list(self._outputs())
+            if hygon:
+                hip.device = device  # its streams choose their own
             ledger.require(hip.device == device, "the program is on another device")
             self._check(params, None if self._settings["offload_copy"] else device)
             ledger.may_raise("run")
@@ -132,8 +138,8 @@ def install(name, ledger, patch, folder):
         def get_outputs(self):
             return dict(sorted(self._outputs().items()))
 
-        def compile(self, t, offload_copy=True, fast_math=True, exhaustive_tune=False, device_id=0):
-            self._compile(t, device_id, offload_copy, fast_math, exhaustive_tune)
+        def compile(self, t, offload_copy=True, fast_math=True, device_id=0):
+            self._compile(t, device_id, offload_copy, fast_math, False)
 
     flavour = hygon_program if hygon else program
 
@@ -145,11 +151,15 @@ def install(name, ledger, patch, folder):
             model = onnx.load(filename)
         except Exception as error:
             raise RuntimeError(f"Failed reading onnx file: {filename}") from error
+        if hygon and samples_a_grid(model):  # as AMD's own, up to ROCm 6.2
+            raise RuntimeError("Unknown operator: GridSample")
         sizes = {v.name: [abs(size) for size in sizes_of(v)] for v in inputs_of(model)}
         return flavour(model, {k: (map_input_dims or {}).get(k, size) for k, size in sizes.items()})
 
     def lower(prog, precision):
         ledger.require(prog._settings is None, "quantizing comes before compile")
+        halves_indices = precision == "fp16" and samples_a_grid(prog._model)
+        ledger.require(not halves_indices, "the parser gives GridSample its indices as floats")
         ledger.may_raise(f"quantize_{precision}")
         round_weights(prog._model, precision)
         prog._precision = precision
@@ -175,7 +185,7 @@ def install(name, ledger, patch, folder):
         if header is None or header["version"] != (ledger.version or version):
             raise RuntimeError("Error: Program version mismatch.")
         loaded = flavour(model, header["settings"]["sizes"])
-        loaded._settings = {**header["settings"], **({} if hygon else {"device": hip.device})}
+        loaded._settings = {**header["settings"], "device": 0 if hygon else hip.device}
         return loaded
 
     def allocate_gpu(s, host=False):
@@ -212,6 +222,7 @@ def install(name, ledger, patch, folder):
         "migraphx",
         patch,
         __version__=version,
+        program=flavour,
         __file__=str(folder / "migraphx.so"),
         quantize_fp16=lambda prog, ins_names=("all",): lower(prog, "fp16"),
         gpu_sync=lambda: ledger.may_raise("gpu_sync"),

@@ -12,6 +12,7 @@ import onnx
 
 from tests.doubles.cuda_runtime import Gpu
 from tests.doubles.ledger import calculator, dtype_of, inputs_of, module, pack, sizes_of, unpack
+from tests.support.fp16 import half_precision_sizes
 
 _TYPES = {
     "FLOAT": np.float32,
@@ -127,6 +128,8 @@ def install(name, ledger, patch, folder):
                 ledger.may_raise("parse_from_file")
                 self._network._model = onnx.load(model)
                 self._errors = [f"{n}: not symmetric" for n in asymmetric_nodes(onnx.load(model))]
+                halved = half_precision_sizes(self._network._model)
+                self._errors += [f"{name}: a shape tensor cannot be Half" for name in halved]
             except Exception as error:
                 self._errors = [str(error)]
             return not self._errors

@@ -4,6 +4,8 @@ import sys
 
 import torch
 
+_KERNELS = ["sm_75", "sm_80", "sm_90", "compute_90"]
+
 
 def install(name, ledger, patch, folder):
     """Returns the state, whose "device" is the current one."""
@@ -26,6 +28,8 @@ def install(name, ledger, patch, folder):
     def to(tensor, *arguments, **named):
         if arguments and str(arguments[0]).startswith("cuda"):
             ledger.may_raise("Tensor.to", torch.OutOfMemoryError)
+            if (ledger.chip or (8, 6)) < (7, 5):
+                raise RuntimeError("CUDA error: no kernel image is available for execution")
             state["moved_to"] = torch.device(arguments[0]).index
             arguments = ("cpu", *arguments[1:])
         return real_to(tensor, *arguments, **named)
@@ -41,7 +45,8 @@ def install(name, ledger, patch, folder):
     for_us("is_available", lambda: True)
     for_us("device_count", lambda: 2)
     for_us("get_device_name", lambda device: "Test GPU")
-    for_us("get_device_capability", lambda device: (8, 6))
+    for_us("get_device_capability", lambda device: ledger.chip or (8, 6))
+    for_us("get_arch_list", lambda: _KERNELS)
     for_us("set_device", set_device)
     patch.setattr(torch.Tensor, "to", to)
     patch.setattr(torch.backends.cudnn, "allow_tf32", True)  # its default

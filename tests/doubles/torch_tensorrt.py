@@ -53,6 +53,8 @@ def install(name, ledger, patch, folder):
         ledger.require(set(kwargs) <= set(DEFAULTS), "an unknown setting is ignored in silence")
         ledger.may_raise("compile")
         settings, compiled = {**DEFAULTS, **kwargs}, torch.nn.Module()
+        if settings["enable_autocast"] and library.__version__.startswith("2.14."):
+            raise RuntimeError("The autocast pass failed.")  # as it does on nearly every model
         operators = [node for node in module.graph.nodes if node.op == "call_function"]
         if len(operators) < settings["min_block_size"]:
             return compiled  # even under require_full_compilation
@@ -108,7 +110,8 @@ def install(name, ledger, patch, folder):
         finally:
             quantizer["exporting"] = False
 
-    module("torch_tensorrt", patch, __version__=_VERSION, compile=compile, save=save, load=load)
+    functions = {"compile": compile, "save": save, "load": load}
+    library = module("torch_tensorrt", patch, __version__=_VERSION, **functions)
     name = "modelopt.torch.quantization"
     module(name, patch, quantize=quantize, INT8_DEFAULT_CFG={"num_bits": 8})
     module(f"{name}.utils", patch, export_torch_mode=export_torch_mode)

@@ -1,6 +1,7 @@
 """Jobs that misbehave, for `test_child`."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -26,6 +27,16 @@ def endless(mark):
             time.sleep(0.01)
     finally:
         Path(mark).touch()
+
+
+def holds_the_lock(seconds):
+    """It computes, and no other thread runs, as in a library that never releases the GIL."""
+    sys.setswitchinterval(600)
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+    sys.setswitchinterval(0.005)
+    yield os.getpid()
 
 
 def stuck(_):

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -97,6 +98,31 @@ def test_silence_is_a_hang_unless_the_parent_itself_was_suspended(step, hung, mo
     process.close()
     with pytest.raises(EngineCrashedError, match="no answer for 5 s" if hung else "was closed"):
         pending.result()
+
+
+def test_a_busy_child_behind_a_launcher_is_not_taken_for_hung(tmp_path, monkeypatch):
+    """On Windows, a venv's python.exe starts the real one, and then only waits."""
+    (launcher := tmp_path / "python").write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n')
+    launcher.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(launcher))
+    with closing(child.Child(job_child.__name__, "The job")) as process:
+        process.request("hello").result()
+        monkeypatch.setattr(child, "FROZEN_SECONDS", 0.5)
+        (pid,) = process.request("run", job=f"{JOBS}:holds_the_lock", request=1.5).events()
+        assert pid != process.pid
+
+
+def test_on_windows_a_child_gets_a_group_that_ctrl_c_does_not_reach(monkeypatch):
+    start, asked = subprocess.Popen, []
+
+    def as_on_windows(command, creationflags=0, **options):
+        asked.append(creationflags)
+        return start(command, **options)
+
+    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0x200, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", as_on_windows)
+    child.Child(job_child.__name__, "The job").close()
+    assert asked == [0x200]
 
 
 def test_children_ignore_a_workers_module_in_the_current_folder(tmp_path, monkeypatch):

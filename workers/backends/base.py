@@ -41,6 +41,7 @@ class Probe:
     devices: dict[str, str] = field(default_factory=dict)  # "cuda:0": its name; default first
     variants: dict[str, dict[str, str]] = field(default_factory=dict)  # device: variant: how
     int8_traits: dict[str, list[str]] = field(default_factory=dict)  # by device
+    withheld: dict[str, str] = field(default_factory=dict)  # "cuda:0" or "fp32@npu:0": why
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Session(ABC):
     precision: str  # what it really computes in
     transfer_ms: float = 0  # of the last run; remote sessions set it
     notes: Mapping[str, Any] = {}  # what `details` gives, unless it is overridden
+    signature: str = ""  # a built file's tensors, in words: only its runtime can read them
 
     def prepare(self, shapes: Shapes) -> None:  # noqa: B027
         """Build now whatever a run on inputs of these shapes would have to build first."""
@@ -100,6 +102,7 @@ class Backend(ABC):
     takes_onnx: bool = True  # or else only its ready files, each in the variant that it is in
     ready_suffixes: tuple[str, ...] = ()  # files that it runs without a build
     ready_only: tuple[str, ...] = ()  # variants that only such a file can have
+    lacks_operators: tuple[str, ...] = ()  # of ONNX, which are replaced before it sees a graph
     no_trace_reason: str = ""  # why inner tensors cannot be exposed, if they cannot
     option_help: ClassVar[Mapping[str, str]] = {}  # the keys of --engine-option
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from workers.backends.base import Arrays, BuildRequest, TensorSpec
 from workers.core.errors import EngineError, FramescopeError, UsageError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 AS_BUILT = "as built"  # the precision of a ready file, which no runtime reports
 _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
@@ -78,6 +82,50 @@ def checked_inputs(specs: Sequence[TensorSpec], inputs: Arrays, *, cast: bool = 
             )
         arrays[spec.name] = np.require(array, spec.dtype, "C")
     return arrays
+
+
+def signature(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec] = ()) -> str:
+    takes, gives = (
+        ", ".join(f"{spec.name!r} {spec.dtype} {list(spec.shape)}" for spec in specs)
+        for specs in (inputs, outputs)
+    )
+    return f"It takes {takes}, and gives {gives}." if gives else f"It takes {takes}."
+
+
+def paired_inputs(specs: Sequence[TensorSpec], inputs: Arrays, remedy: str) -> Arrays:
+    """As `checked_inputs`, for a built file, whose names and ranks its card could only guess.
+
+    Inputs pair by name, then by shape, then by position.
+    """
+    paired = {spec.name: inputs[spec.name] for spec in specs if spec.name in inputs}
+    spare = [name for name in inputs if name not in paired]
+    for suits in (_resembles, lambda *_: True) if len(specs) == len(inputs) else ():
+        for spec in (spec for spec in specs if spec.name not in paired):
+            for name in [name for name in spare if suits(spec, inputs[name])][:1]:
+                paired[spec.name] = inputs[name]
+                spare.remove(name)
+    shaped = {s.name: _with_unit_axes(s, paired[s.name]) for s in specs if s.name in paired}
+    try:
+        return checked_inputs(
+            specs, {**{name: inputs[name] for name in spare}, **shaped}, cast=True
+        )
+    except EngineError as error:
+        raise EngineError(error.message, remedy) from None
+
+
+def _resembles(spec: TensorSpec, array: NDArray[Any]) -> bool:
+    alike = (array.dtype.kind == "f") == spec.dtype.startswith("float")
+    return alike and spec_fits(spec, _with_unit_axes(spec, array).shape)
+
+
+def _with_unit_axes(spec: TensorSpec, array: NDArray[Any]) -> NDArray[Any]:
+    """With axes of length 1 added or dropped, if that makes it fit. No value moves."""
+    if spec_fits(spec, array.shape):
+        return array
+    if [size for size in spec.shape if size != 1] == [size for size in array.shape if size != 1]:
+        return array.reshape(tuple(map(int, spec.shape)))
+    longer = (1,) * (len(spec.shape) - array.ndim) + array.shape
+    return array.reshape(longer) if spec_fits(spec, longer) else array
 
 
 @contextmanager

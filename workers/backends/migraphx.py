@@ -24,7 +24,7 @@ from workers.backends.base import (
 )
 from workers.backends.build_cache import load_or_build
 from workers.backends.shaped import FixedShapeSession, batched_inputs, fitted
-from workers.core.errors import EngineError
+from workers.core.errors import EngineError, EngineUnavailableError
 from workers.core.progress import Progress, check_cancelled, report
 
 _INSTALL = (
@@ -38,6 +38,8 @@ _DTYPES = {"float": "float32", "half": "float16", "double": "float64"}  # others
 class MigraphxBackend(Backend):
     name = "migraphx"
     ready_suffixes = (".mxr",)
+    # Absent up to ROCm 6.2 and in the fork; later, `quantize_fp16` rounds its indices.
+    lacks_operators = ("GridSample",)
     option_help: ClassVar[dict[str, str]] = {
         "offload_copy": "on (default): MIGraphX copies to and from the GPU; off: buffers are kept",
         "fast_math": "on or off (default): allow approximate functions",
@@ -104,6 +106,8 @@ class Compiler:
     def __init__(self, migraphx: Any, hip: Hip, request: BuildRequest) -> None:
         self._migraphx, self._hip, self._request = migraphx, hip, request
         self._device = checks.device_index(request)
+        # The fork runs a loaded program on GPU 0, whichever it was compiled for.
+        self._can_load = self._device == 0 or not _is_hygon(migraphx.program)
         self._settings: dict[str, Any] = {
             "offload_copy": checks.switch_option(request, "offload_copy", True),
             "fast_math": checks.switch_option(request, "fast_math"),
@@ -113,43 +117,52 @@ class Compiler:
 
     def program_for(self, shapes: Shapes) -> Session:
         gpu = [self._device, self._hip.device_name(self._device)]
-        program, notes = load_or_build(
-            self._request,
-            ".mxr",
-            [str(self._migraphx.__version__), gpu, shapes],
-            lambda target: self._compile(shapes, target),
-            self.load,
-        )
+        with checks.failing_as(f"MIGraphX cannot compile {self._request.path}"):
+            if self._can_load:
+                program, notes = load_or_build(
+                    self._request,
+                    ".mxr",
+                    [str(self._migraphx.__version__), gpu, shapes],
+                    lambda target: self._migraphx.save(self._compile(shapes), str(target)),
+                    self.load,
+                )
+            else:
+                program = Program(self._migraphx, self._hip, self._request, self._compile(shapes))
+                notes = {"cached": False}
         program.notes = {**program.notes, **notes}
         return program
 
     def load(self, path: Path) -> Program:
+        if not self._can_load:
+            raise EngineUnavailableError(
+                f"Hygon's MIGraphX would run {path} on gpu:0, not on {self._request.device}.",
+                f"Set HIP_VISIBLE_DEVICES={self._device}, and ask for gpu:0.",
+            )
         remedy = "An .mxr file runs only on the MIGraphX version and kind of GPU that built it."
         with checks.failing_as(f"MIGraphX cannot load {path}", remedy):
             self._hip.use(self._device)
             return Program(self._migraphx, self._hip, self._request, self._migraphx.load(str(path)))
 
-    def _compile(self, shapes: Shapes, target: Path) -> None:
+    def _compile(self, shapes: Shapes) -> Any:
         migraphx, request = self._migraphx, self._request
-        with checks.failing_as(f"MIGraphX cannot compile {request.path}"):
-            self._hip.use(self._device)
-            _step(0)
-            sizes = {name: list(shape) for name, shape in shapes.items() if shape}
-            program = migraphx.parse_onnx(str(request.path), map_input_dims=sizes)
-            gpu = migraphx.get_target("gpu")
-            _step(1)
-            if request.precision == "fp16" and not request.rewritten:
-                migraphx.quantize_fp16(program)
-            elif request.precision == "int8" and not request.rewritten:
-                samples = self._calibration(shapes, _input_specs(program.get_parameter_shapes()))
-                # An argument only points at its array, which `samples` keeps alive.
-                arguments = [{k: migraphx.argument(v) for k, v in s.items()} for s in samples]
-                migraphx.quantize_int8(program, gpu, arguments)
-            _step(2)
-            place = {"device_id": self._device} if _is_hygon(program) else {}
-            program.compile(gpu, **self._settings, **place)
-            report(Progress("Compiling with MIGraphX", 3, 3, "steps"))
-            migraphx.save(program, str(target))
+        self._hip.use(self._device)
+        _step(0)
+        sizes = {name: list(shape) for name, shape in shapes.items() if shape}
+        program = migraphx.parse_onnx(str(request.path), map_input_dims=sizes)
+        gpu = migraphx.get_target("gpu")
+        _step(1)
+        if request.precision == "fp16" and not request.rewritten:
+            migraphx.quantize_fp16(program)
+        elif request.precision == "int8" and not request.rewritten:
+            samples = self._calibration(shapes, _input_specs(program.get_parameter_shapes()))
+            # An argument only points at its array, which `samples` keeps alive.
+            arguments = [{k: migraphx.argument(v) for k, v in s.items()} for s in samples]
+            migraphx.quantize_int8(program, gpu, arguments)
+        _step(2)
+        place = {"device_id": self._device} if _is_hygon(program) else {}
+        program.compile(gpu, **self._settings, **place)
+        report(Progress("Compiling with MIGraphX", 3, 3, "steps"))
+        return program
 
     def _calibration(self, shapes: Shapes, specs: list[TensorSpec]) -> list[Arrays]:
         """The samples in the program's own shapes. MIGraphX itself accepts none, or wrong names."""
@@ -181,12 +194,13 @@ class Program(Session):
         else:
             ours = {name for name in parameters if "#output_" in name or name == "output"}
         self._inputs = _input_specs({k: v for k, v in parameters.items() if k not in ours})
+        self.signature = checks.signature(self._inputs)
         self._buffers = {name: migraphx.allocate_gpu(parameters[name]) for name in ours}
         self.notes = {"api": "Hygon" if _is_hygon(program) else "AMD", "offload_copy": not ours}
 
     def run(self, inputs: Arrays) -> Arrays:
         migraphx = self._migraphx
-        arrays = checks.checked_inputs(self._inputs, inputs, cast=True)  # alive during the run
+        arrays = checks.paired_inputs(self._inputs, inputs, self.signature)  # alive during the run
         with checks.failing_as("MIGraphX failed"):
             self._hip.use(self._device)
             arguments = {name: migraphx.argument(array) for name, array in arrays.items()}

@@ -36,6 +36,7 @@ class OnnxRuntimeBackend(Backend):
         "threads": "threads within an operator",
         "optimisation": "none, basic, extended or all",
         "order": "default, or graph: run the nodes as listed, in the least memory",
+        "arena": "on or off (default): with order=graph, keep its memory for the next run",
         "gpu_memory_mb": "on CUDA: most memory for tensors",
     }
 
@@ -97,7 +98,8 @@ def _session_options(onnxruntime: Any, request: BuildRequest) -> Any:
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     if checks.choice_option(request, "order", ("default", "graph")) == "graph":
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.enable_mem_pattern = False
+        options.enable_cpu_mem_arena = checks.switch_option(request, "arena")
     # Idle threads would otherwise spin on, at the cost of decoding and of the next engine timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options

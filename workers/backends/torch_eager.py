@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,13 +31,13 @@ class TorchBackend(Backend):
             on_cpu["bf16"] = AS_IS
         if torch.backends.quantized.engine != "none":
             on_cpu["int8"] = AS_IS
-        devices, variants = {"cpu": cpu.name()}, {"cpu": on_cpu}
-        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-            devices[f"cuda:{index}"] = torch.cuda.get_device_name(index)
-            variants[f"cuda:{index}"] = {"fp32": AS_IS, "fp16": AS_IS}
-            if torch.cuda.get_device_capability(index)[0] >= 8:
-                variants[f"cuda:{index}"]["bf16"] = AS_IS
-        return Probe(True, version=str(torch.__version__), devices=devices, variants=variants)
+        gpus, withheld = usable_gpus(torch.cuda)
+        devices, variants = {"cpu": cpu.name(), **gpus}, {"cpu": on_cpu}
+        for device in gpus:
+            variants[device] = {"fp32": AS_IS, "fp16": AS_IS}
+            if torch.cuda.get_device_capability(device)[0] >= 8:
+                variants[device]["bf16"] = AS_IS
+        return Probe(True, "", str(torch.__version__), devices, variants, withheld=withheld)
 
     def open(self, request: BuildRequest) -> Session:
         return TorchSession(request)
@@ -70,6 +72,33 @@ class TorchSession(Session):
 
     def close(self) -> None:
         self._module = None
+
+
+def usable_gpus(cuda: Any) -> tuple[dict[str, str], dict[str, str]]:
+    """Those that this build has kernels for, with their names; and the others, with the reason."""
+    usable, withheld = {}, {}
+    for index in range(cuda.device_count() if cuda.is_available() else 0):
+        name, (major, minor) = cuda.get_device_name(index), cuda.get_device_capability(index)
+        if has_kernels(cuda.get_arch_list(), (major, minor)):
+            usable[f"cuda:{index}"] = name
+        else:
+            withheld[f"cuda:{index}"] = (
+                f"This PyTorch has no kernels for {name} (sm_{major}{minor}). "
+                "Install a build for a CUDA release that has them."
+            )
+    return usable, withheld
+
+
+def has_kernels(kernels: Sequence[str], capability: tuple[int, int]) -> bool:
+    """`sm_80` runs on all of generation 8, `compute_80` on later ones too, `sm_90a` on 9.0."""
+    runs = []
+    for kernel in kernels:
+        if found := re.fullmatch(r"(sm|compute)_(\d+)(\d)([af]?)", kernel):
+            least = (int(found[2]), int(found[3]))
+            portable = found[1] == "compute" and not found[4]
+            later = capability > least and (portable or capability[0] == least[0])
+            runs.append(capability == least or (later and found[4] != "a"))
+    return any(runs) or not runs  # AMD's have other names
 
 
 def forbid_tf32(torch: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import re
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,13 +13,14 @@ from workers.backends import base, checks
 from workers.backends.base import AS_IS, Arrays, Backend, BuildRequest, Probe, Session, Shapes
 from workers.backends.build_cache import load_or_build
 from workers.backends.shaped import FixedShapeSession
-from workers.backends.torch_eager import call_module, forbid_tf32
+from workers.backends.torch_eager import call_module, forbid_tf32, usable_gpus
 from workers.core.errors import EngineError
 from workers.core.progress import Progress, check_cancelled, report
 
 _INSTALL = "Install torch-tensorrt with pip; for int8, also nvidia-modelopt."
 _QUANTIZER = "modelopt.torch.quantization"
 _STAGE = "Compiling with Torch-TensorRT"
+_NO_FP16 = "Before release 2.15, its autocast fails on most models. Use tensorrt:fp16."
 
 
 class TorchTensorRtBackend(Backend):
@@ -36,17 +38,22 @@ class TorchTensorRtBackend(Backend):
             import torch_tensorrt  # first, since it is the likelier to be absent and torch is slow
 
             version, cuda = str(torch_tensorrt.__version__), importlib.import_module("torch").cuda
-            count = cuda.device_count() if cuda.is_available() else 0
-            devices = {f"cuda:{index}": cuda.get_device_name(index) for index in range(count)}
+            devices, withheld = usable_gpus(cuda)
         except Exception as error:
             return Probe(False, f"Torch-TensorRT does not load ({error}). {_INSTALL}")
         if not devices:
-            return Probe(False, "Torch-TensorRT finds no GPU. Install NVIDIA's driver.", version)
-        variants = {"fp32": AS_IS, "fp16": AS_IS}
+            absent = "Torch-TensorRT finds no GPU. Install NVIDIA's driver."
+            return Probe(False, next(iter(withheld.values()), absent), version)
+        variants = {"fp32": AS_IS}
+        if [int(part) for part in re.findall(r"\d+", version)[:2]] >= [2, 15]:
+            variants["fp16"] = AS_IS
+        else:
+            withheld.update({f"fp16@{device}": _NO_FP16 for device in devices})
         with suppress(Exception):
             importlib.import_module(_QUANTIZER)
             variants["int8"] = base.AS_IS_CALIBRATED
-        return Probe(True, "", version, devices, {device: dict(variants) for device in devices})
+        offered = {device: dict(variants) for device in devices}
+        return Probe(True, "", version, devices, offered, withheld=withheld)
 
     def open(self, request: BuildRequest) -> Session:
         with checks.failing_as("Torch-TensorRT does not load", _INSTALL):

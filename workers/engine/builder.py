@@ -180,16 +180,17 @@ class Builder:
         if not file.is_onnx and file.path.suffix.lower() not in setup.backend.ready_suffixes:
             raise cannot_load(setup.spec.backend, file.path)
         rewritten = setup.recipe is not None and not graph.always_fp32 and file.is_onnx
+        given = graph_files.without_operators(file, setup.backend.lacks_operators, cache_dir)
         request = replace(
-            self._request(graph, file.key, cache_dir),
-            path=str(file.path),
+            self._request(graph, given.key, cache_dir),
+            path=str(given.path),
             inputs=file.inputs,
             outputs=file.outputs,
             rewritten=rewritten,
         )
         if setup.backend_calibrates and file.is_onnx and not graph.always_fp32:
             feeds = self._calibration_feeds(graph)
-            request = replace(request, calibration=feeds, key=file.key + self.calibration_key)
+            request = replace(request, calibration=feeds, key=given.key + self.calibration_key)
         return self._open(graph, file, request)
 
     def _build_module(self, graph: Graph) -> CompiledGraph:

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workers.core.errors import FramescopeError, InputError
+from workers.core.errors import EngineError, FramescopeError, InputError, UsageError
 from workers.core.frames import Frame, FrameSet, Pixels
 from workers.core.paths import data_dir
 from workers.core.progress import Progress
@@ -18,6 +18,7 @@ from workers.core.storage import content_key, write_bytes
 from workers.core.text import file_stem
 from workers.models.cards.draft import Draft
 from workers.models.catalog import is_card
+from workers.models.files import kinds
 
 if TYPE_CHECKING:
     from workers.models.cards.trust import Factory
@@ -47,6 +48,11 @@ def draft(request: DraftRequest) -> Iterator[Progress | Draft]:
 
     file, answers = request.file, request.answers
     with CardRunner() as runner:
+        if file.suffix.lower() in kinds.BUILT:
+            refusal, signature = kinds.refusal_of_file(file), ""
+            with suppress(EngineError, UsageError, OSError):  # its runtime need not be here
+                signature = runner.session(file).signature
+            raise InputError(refusal.message, f"{signature} {refusal.remedy}".strip())
         drafted = draft_card(file, lambda x: runner.session(file).run(x), request.task, answers)
         if request.sets:
             drafted = yield from tried(drafted, answers, trial_frames(request.sets), runner)

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from workers.backends import REGISTRY, load_backend
+from workers.core.progress import Notice, report
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.models.catalog import is_card, is_graph
 
@@ -56,8 +57,11 @@ def choose(model: ModelSpec, wish: EngineSpec | None) -> EngineSpec:
     backend = _FOR_ONNX if own_graph else fp32_engines()[0].backend
     if not wish.device and shutil.which("nvidia-smi"):
         on_gpu = _FOR_ONNX if own_graph else "torch"
-        if "cuda:0" in load_backend(on_gpu).probe().devices:
-            return replace(wish, backend=on_gpu, device="cuda:0")
+        probe = load_backend(on_gpu).probe()
+        if gpus := [device for device in probe.devices if device.startswith("cuda")]:
+            return replace(wish, backend=on_gpu, device=gpus[0])
+        if why := probe.withheld.get("cuda:0"):
+            report(Notice(f"The GPU is not used. {why}"))
     return replace(wish, backend=backend)
 
 

@@ -69,8 +69,10 @@ def _set_up_on(backend: Backend, spec: EngineSpec, file: Path | None) -> EngineS
     if spec.file is not None:
         kinds.require_model(spec.file)
     device = spec.device or next(iter(probe.devices))
-    if device not in probe.devices and f"{device}:0" in probe.devices:
+    if device not in probe.devices and f"{device}:0" in (*probe.devices, *probe.withheld):
         device += ":0"
+    if why := probe.withheld.get(device):
+        raise EngineUnavailableError(f"{spec.backend} cannot use {device}{where}.", why)
     if device not in probe.devices:
         raise EngineUnavailableError(
             f"{spec.backend} has no device {device}{where}.",
@@ -80,6 +82,13 @@ def _set_up_on(backend: Backend, spec: EngineSpec, file: Path | None) -> EngineS
     offered = probe.variants[device]
     traits = tuple(probe.int8_traits.get(device, ()))
 
+    if why := probe.withheld.get(f"{spec.variant}@{device}"):
+        if file is not None and file.suffix.lower() in backend.ready_suffixes:
+            return EngineSetup(spec, backend, probe, "fp32")  # it runs as it was built
+        raise EngineUnavailableError(
+            f"{spec.backend} does not run {spec.variant} on {device}{where}.",
+            f"{why} It has: {', '.join(offered)}.",
+        )
     if file is not None and file.is_file() and _runs_as_stored(backend, spec, offered, file):
         return EngineSetup(spec, backend, probe, "fp32")
     if spec.variant in offered:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
 
 OPSET = 18
 _EXPORT_REVISION = 1
-_RECIPE_REVISION = 2
+_RECIPE_REVISIONS = {"int8": 2, "fp16": 3, "fp16-sim": 3}  # by precision
+_LOWERING_REVISION = 1
 _BUILD_WAIT_SECONDS = 3600
 
 
@@ -93,8 +95,32 @@ def variant_file(
 
         return rewrite(onnx_graph.load(source.path), recipe, ranges, graph.sensitive_nodes)
 
-    key = content_key(_RECIPE_REVISION, source.key, recipe, ranges_key, graph.sensitive_nodes)
+    revision = _RECIPE_REVISIONS[recipe.precision]
+    key = content_key(revision, source.key, recipe, ranges_key, graph.sensitive_nodes)
     return _cached(key, f"Making the {graph.name} graph {recipe.label}", make)
+
+
+def without_operators(file: GraphFile, operators: Sequence[str], folder: Path | None) -> GraphFile:
+    """For a runtime that lacks them. The copy goes into `folder`, or else into the cache."""
+    if not (file.is_onnx and any(_mentions(file.path, name) for name in operators)):
+        return file
+    from workers.graph import lowering, onnx_graph
+
+    def make() -> ModelProto:
+        lowering.replace_operators(model := onnx_graph.load(file.path), operators)
+        return model
+
+    key = content_key("lowered", _LOWERING_REVISION, file.key, operators)
+    if folder is None:
+        return _cached(key, f"Replacing {', '.join(operators)}", make)
+    onnx_graph.save(make(), path := folder / f"{key}.onnx", durable=False)
+    return replace(file, path=path, key=key, weight_names=())
+
+
+def _mentions(path: Path, word: str) -> bool:
+    """Far quicker than parsing the graph."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(word.encode()) >= 0
 
 
 def describe(model: ModelProto, path: Path, key: str) -> GraphFile:

@@ -83,11 +83,11 @@ class Preprocessing:
         return Placement(frame, canvas, content, (0, 0) if self.resize == "pad" else (left, top))
 
     def axes(self) -> dict[str, tuple[int, int, int]]:
-        """The least, usual and most of each axis, for a graph that takes any size."""
+        """The least, usual and most of each axis, for a graph that takes a frame of any size."""
         width, height = self.place((1280, 720)).canvas
         most = max(self.crop or self.size) + (_SLACK if self.resize == "shortest-edge" else 0)
         sides = {"height": height, "width": width}
-        return {"batch": (1, 1, 8)} | {k: (min(self.least, v), v, most) for k, v in sides.items()}
+        return {"batch": (1, 1, 1)} | {k: (min(self.least, v), v, most) for k, v in sides.items()}
 
     def tensor(self, images: Sequence[Pixels]) -> Floats:
         """(batch, channels, height, width), of frames that come to one size."""

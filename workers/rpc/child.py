@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from contextlib import suppress
 
 from workers.core.errors import EngineCrashedError
 from workers.core.paths import PACKAGE_ROOT
@@ -32,7 +33,7 @@ class Child(Connection):
 
     def __init__(self, module: str, label: str, grace: float = 0.5) -> None:
         self._hang_seconds = hang_seconds()
-        self._cpu_seconds = 0.0
+        self._cpu_seconds: dict[int, float] = {}  # by process
         super().__init__([sys.executable, "-P", "-m", module], label, grace, child_environment())
 
     def _hang(self, unanswered: float, silent: float) -> str:
@@ -46,15 +47,20 @@ class Child(Connection):
 
         self._heard = self._polled
         try:
-            process = psutil.Process(self.pid)
-            status, seconds = process.status(), sum(process.cpu_times()[:2])
+            own = psutil.Process(self.pid)
+            family = [own, *own.children(recursive=True)]  # on Windows, a venv's python only waits
         except psutil.Error:
             return True  # it has ended: the reading thread will say how
-        before, self._cpu_seconds = self._cpu_seconds, seconds
-        working = seconds > before or status == psutil.STATUS_DISK_SLEEP
+        before, self._cpu_seconds, working = self._cpu_seconds, {}, False
+        for process in family:
+            with suppress(psutil.Error):
+                status, seconds = process.status(), sum(process.cpu_times()[:2])
+                self._cpu_seconds[process.pid] = seconds
+                busy = seconds > before.get(process.pid, 0) or status == psutil.STATUS_DISK_SLEEP
+                working |= busy and status != psutil.STATUS_STOPPED
         if working:
             self._advanced = self._heard
-        return working and status != psutil.STATUS_STOPPED
+        return working
 
     def _explain_exit(self, status: int) -> EngineCrashedError:
         cause = f"ended with exit status {status}"

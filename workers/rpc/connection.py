@@ -118,6 +118,7 @@ class Connection(ABC):
             stderr=subprocess.PIPE,
             env=env,
             start_new_session=True,  # Ctrl+C reaches us alone, and we stop it in order
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # so too on Windows
         )
         self.pid = self._process.pid
         self._writer, self._logger, self._reader = (

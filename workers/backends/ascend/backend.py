@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import ClassVar
@@ -21,6 +22,10 @@ _INSTALL = (
     "the packages acl and pyacl on PyPI are not theirs."
 )
 _VARIANTS = {"fp32": AS_IS, "fp16": AS_IS, "int8": AS_IS}
+# By what their convolutions and matrix products do with fp32. 910B is the first 910; 910B3 is not.
+_FP16_ONLY = re.compile(r"Ascend(310(P.*)?|910(Pro|Premium)?[AB]?)")
+_ROUNDS_TO_HF32 = re.compile(r"Ascend(910B\d|910_\d|950).*")
+_FP16_PRODUCTS = "cube_fp16in_fp32out"  # all else stays in fp32
 
 
 class AscendBackend(Backend):
@@ -48,7 +53,12 @@ class AscendBackend(Backend):
             return Probe(False, f"Ascend finds no usable NPU ({error}). Install Huawei's driver.")
         if not devices:
             return Probe(False, "Ascend finds no NPU. Install Huawei's driver.", version)
-        return Probe(True, "", version, devices, {device: dict(_VARIANTS) for device in devices})
+        variants, withheld = {device: dict(_VARIANTS) for device in devices}, {}
+        for device, chip in devices.items():
+            if _FP16_ONLY.fullmatch(chip):
+                del variants[device]["fp32"]
+                withheld[f"fp32@{device}"] = f"{chip} has no fp32 convolution or matrix product."
+        return Probe(True, "", version, devices, variants, withheld=withheld)
 
     def open(self, request: BuildRequest) -> Session:
         with checks.failing_as("pyACL does not load", _INSTALL):
@@ -73,7 +83,10 @@ class AscendBackend(Backend):
             model.notes = {**settings, **notes}
             return model
 
-        return FixedShapeSession(request, converted)
+        session = FixedShapeSession(request, converted)
+        if settings["precision_mode_v2"] == _FP16_PRODUCTS:
+            session.precision = "fp16"
+        return session
 
 
 def _atc_settings(runtime: Runtime, request: BuildRequest) -> dict[str, str]:
@@ -86,7 +99,11 @@ def _atc_settings(runtime: Runtime, request: BuildRequest) -> dict[str, str]:
     lower = request.precision == "fp16" and not request.rewritten
     chip = request.options.get("soc_version") or runtime.chip(checks.device_index(request))
     settings = {"soc_version": chip, "precision_mode_v2": half if lower else "origin"}
+    if request.precision == "fp32" and _FP16_ONLY.fullmatch(chip):  # as a text tower asks
+        settings["precision_mode_v2"] = _FP16_PRODUCTS
+    elif not lower and _ROUNDS_TO_HF32.fullmatch(chip):
+        settings["allow_hf32"] = "false"
     modes = ("high_precision", "high_performance")
     if mode := checks.choice_option(request, "op_select_impl_mode", modes):
-        settings["op_select_impl_mode"] = mode
+        settings["op_select_implmode"] = mode
     return settings

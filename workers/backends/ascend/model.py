@@ -14,7 +14,7 @@ import numpy as np
 
 from workers.backends.ascend.runtime import Runtime
 from workers.backends.base import Arrays, Session, TensorSpec
-from workers.backends.checks import AS_BUILT, checked_inputs, failing_as
+from workers.backends.checks import AS_BUILT, failing_as, paired_inputs, signature
 from workers.core.errors import EngineError
 
 _HUGE_PAGES_FIRST = 0
@@ -65,6 +65,8 @@ class OfflineModel(Session):
             self._input_set, self._inputs = self._dataset("input", stack)
             self._output_set, found = self._dataset("output", stack)
             self._outputs = dict(zip(_output_names([p.spec.name for p in found], outputs), found))
+            given = [replace(port.spec, name=name) for name, port in self._outputs.items()]
+            self.signature = signature([port.spec for port in self._inputs], given)
             self._staging = runtime.get("rt.malloc_host", max(port.size for port in found))
             stack.callback(runtime.do, "rt.free_host", self._staging)
             self._releases, self._context = stack.pop_all(), context
@@ -115,7 +117,7 @@ class OfflineModel(Session):
 
     def run(self, inputs: Arrays) -> Arrays:
         runtime = self._runtime
-        arrays = checked_inputs([port.spec for port in self._inputs], inputs, cast=True)
+        arrays = paired_inputs([port.spec for port in self._inputs], inputs, self.signature)
         with failing_as("Ascend failed"):
             runtime.do("rt.set_context", self._context)
             for port in self._inputs:

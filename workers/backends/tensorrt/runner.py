@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workers.backends.base import Arrays, Session, TensorSpec
-from workers.backends.checks import AS_BUILT, checked_inputs, failing_as
+from workers.backends.checks import AS_BUILT, failing_as, paired_inputs, signature
 from workers.backends.tensorrt.cuda import DeviceBuffer
 from workers.backends.tensorrt.library import Library
 from workers.core.errors import EngineError
@@ -38,11 +38,12 @@ class EngineRunner(Session):
         stack.callback(self._drop_engine)
         self._runtime = trt.Runtime(self._library.logger)
         self._engine = require(
-            self._runtime.deserialize_cuda_engine(path.read_bytes()),
+            self._runtime.deserialize_cuda_engine(_plan(path)),
             f"load {path}",
             "An engine file runs only on the TensorRT version and kind of GPU that built it.",
         )
         self._context = require(self._engine.create_execution_context(), "create a context")
+        outputs = []
         for index in range(self._engine.num_io_tensors):
             name = self._engine.get_tensor_name(index)
             if self._engine.get_tensor_location(name) != trt.TensorLocation.DEVICE:
@@ -51,16 +52,18 @@ class EngineRunner(Session):
                     "Export the graph with that value as a constant.",
                 )
             dtype = np.dtype(trt.nptype(self._engine.get_tensor_dtype(name)))
+            sizes = tuple(n if n >= 0 else "any" for n in self._engine.get_tensor_shape(name))
             if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
-                sizes = tuple(n if n >= 0 else "any" for n in self._engine.get_tensor_shape(name))
                 self._inputs.append(TensorSpec(name, dtype.name, sizes))
             else:
                 self._outputs[name] = dtype
+                outputs.append(TensorSpec(name, dtype.name, sizes))
             self._buffers[name] = DeviceBuffer(cuda)
             stack.callback(self._buffers[name].free)
+        self.signature = signature(self._inputs, outputs)
 
     def run(self, inputs: Arrays) -> Arrays:
-        cuda, arrays = self._library.cuda, checked_inputs(self._inputs, inputs, cast=True)
+        cuda, arrays = self._library.cuda, paired_inputs(self._inputs, inputs, self.signature)
         with failing_as("TensorRT failed"):
             cuda.call("cudaSetDevice", self._device)
             try:
@@ -111,6 +114,13 @@ class EngineRunner(Session):
         self._context = None
         self._engine = None
         self._runtime = None
+
+
+def _plan(path: Path) -> bytes:
+    """Ultralytics writes a length and that much JSON before the engine."""
+    data = path.read_bytes()
+    end = 4 + int.from_bytes(data[:4], "little")
+    return data[end:] if data[4:5] + data[end - 1 : end] == b"{}" else data
 
 
 def _allocator(trt: Any, buffer: DeviceBuffer) -> Any:

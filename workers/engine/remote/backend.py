@@ -52,6 +52,7 @@ class RemoteBackend(Backend):
         self.takes_onnx = self._twin.takes_onnx
         self.ready_suffixes = self._twin.ready_suffixes
         self.ready_only = self._twin.ready_only
+        self.lacks_operators = self._twin.lacks_operators
         self.no_trace_reason = self._twin.no_trace_reason
 
     def link(self) -> Link:

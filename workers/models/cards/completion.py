@@ -1,9 +1,10 @@
-"""Holds a card against what a LiteRT or OpenVINO IR file states of its input and its classes."""
+"""Holds a card against what a ready file states of its input and its classes."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from workers.models.cards import hints
 from workers.models.cards.schema import Card, ImageCard
 from workers.models.files.signature import Signature, Tensor
 from workers.models.files.stated import PIXEL_KEYS, fed_range
@@ -38,6 +39,12 @@ def completed(card: Card, signature: Signature | None) -> Card:
     if image is not None:
         _check_range(card, image)
     return card
+
+
+def with_stated_labels(card: Card, metadata: dict[str, str]) -> Card:
+    labels = hints.label_list(hints.literal(metadata.get("names", "")))
+    lacks_them = not getattr(card, "labels", True)
+    return card.model_copy(update={"labels": labels}) if labels and lacks_them else card
 
 
 def _image(card: Card, signature: Signature) -> Tensor | None:

@@ -89,14 +89,15 @@ def stated_labels(file: Path, metadata: dict[str, str]) -> list[list[str]]:
             found.append(
                 read_labels(file.with_name(name)) if file.with_name(name).is_file() else None
             )
-    lists = []
-    for names in found:
-        if isinstance(names, dict):
-            by_id = {str(key): name for key, name in names.items()}
-            names = [by_id.get(str(number), "N/A") for number in range(len(by_id))]
-        if isinstance(names, list) and names:
-            lists.append([str(name) or "N/A" for name in names])
-    return lists
+    return [labels for labels in map(label_list, found) if labels]
+
+
+def label_list(names: Any) -> list[str]:
+    """From a list, or a mapping by class id. Empty for anything else."""
+    if isinstance(names, dict):
+        by_id = {str(key): name for key, name in names.items()}
+        names = [by_id.get(str(number), "N/A") for number in range(len(by_id))]
+    return [str(name) or "N/A" for name in names] if isinstance(names, list) else []
 
 
 def stated_processing(file: Path, metadata: dict[str, str]) -> Values:

@@ -90,7 +90,7 @@ def _geometry(card: ImageCard, fixed: list[int] | None) -> Preprocessing:
 class ImageInput:
     """Checks the card against the graph's image input, and fills in what the card leaves out."""
 
-    def __init__(self, card: ImageCard, tensor: Tensor) -> None:
+    def __init__(self, card: ImageCard, tensor: Tensor, *, in_batches: bool = False) -> None:
         self._card = card
         self._least = card.multiple_of if card.resize == "fit" else MAX_SIDE
         self.layout = card.layout or layout_of(tensor)
@@ -115,7 +115,7 @@ class ImageInput:
             problem = f'"fit" needs an input of any size, but the input is {tensor}.'
             raise card.refuse("resize", problem, 'Use "pad", "letterbox" or "stretch".')
         takes_several = len(tensor.shape) == 4 and tensor.side(0) != 1 and card.resize != "fit"
-        self.batch_size = min(tensor.side(0) or 4, MAX_BATCH) if takes_several else 1
+        self.batch_size = min(tensor.side(0) or 4, MAX_BATCH) if takes_several and in_batches else 1
 
         for key in ("mean", "std"):
             if len(getattr(card, key)) not in (1, self._channels):

@@ -21,7 +21,7 @@ class ImageModel(Model):
 
     def __init__(self, card: ImageCard, network: Network, outputs: dict[str, Tensor]) -> None:
         inputs = network.inputs({"image": IMAGE_CLUES})
-        self.feed = feed = ImageInput(card, inputs["image"])
+        self.feed = feed = ImageInput(card, inputs["image"], in_batches=True)
         self.port = network.port(
             self.main_graph,
             inputs,

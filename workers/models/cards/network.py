@@ -13,11 +13,11 @@ from workers.core.errors import InputError
 from workers.core.storage import content_key
 from workers.models import weights
 from workers.models.base import Arrays, Graph, RunGraph
-from workers.models.cards.completion import completed, with_input_types
+from workers.models.cards.completion import completed, with_input_types, with_stated_labels
 from workers.models.cards.schema import Card
 from workers.models.cards.tensors import Clue, Signature, Tensor, assign_roles, read_signature
 from workers.models.cards.trust import Factory, agreed_code
-from workers.models.files import kinds
+from workers.models.files import exporter_metadata, kinds
 
 # For each input's role and axis: what the axis means, and its least, usual and greatest length.
 Axes = Mapping[str, Mapping[int, tuple[str, tuple[int, int, int]]]]
@@ -42,6 +42,7 @@ class Network:
         """`replacement` stands in for the card's `file`, or for its factory's `weights`."""
         self.signature: Signature | None = None  # not every file can be looked into
         self.factory: Factory | None = None
+        self.header: dict[str, str] = {}  # what an exporter put before a built file
         key = "file" if card.file else "weights"
         name = card.file or card.weights
         self.file = replacement or (card.locate(name) if name else None)
@@ -56,7 +57,9 @@ class Network:
                 kinds.require_whole(self.file)
         elif self.file is not None:
             self.signature = _look_into(card, self.file)
-        self.card = completed(card, self.signature)  # build the model from this one
+            if self.signature is None:
+                self.header = exporter_metadata.in_engine(self.file)
+        self.card = self._completed(card)  # build the model from this one
         beside = self.signature.weight_names if self.signature else ()
         files = [self.file, *map(self.file.parent.joinpath, beside)] if self.file else []
         self.key = content_key(
@@ -66,8 +69,11 @@ class Network:
     def for_card(self, card: Card) -> Network:
         """For another card that names the same file, which is not read again."""
         network = copy.copy(self)
-        network.card = completed(card, self.signature)
+        network.card = self._completed(card)
         return network
+
+    def _completed(self, card: Card) -> Card:
+        return with_stated_labels(completed(card, self.signature), self.header)
 
     def fingerprint(self, *more: object) -> str:
         """Of all that decides the results. Where the files lie does not."""

@@ -40,6 +40,14 @@ def beside(file: Path) -> dict[str, str]:
     return {}
 
 
+def in_engine(file: Path) -> dict[str, str]:
+    """From the JSON that comes before a TensorRT engine, after its length."""
+    with suppress(OSError), file.open("rb") as stream:
+        if (length := int.from_bytes(stream.read(4), "little")) <= MAX_BYTES:
+            return from_text(stream.read(length).decode(errors="replace"))
+    return {}
+
+
 def _as_text(values: Any) -> dict[str, str]:
     if not isinstance(values, dict):
         return {}

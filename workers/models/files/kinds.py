@@ -138,7 +138,7 @@ def refusal_of_file(path: Path) -> InputError:
     require_whole(path)
     if built := BUILT.get(path.suffix.lower()):
         return InputError(
-            f"{path} is {built}, which cannot be looked into.",
+            f"{path} is {built}, whose graph cannot be looked into.",
             "Draft a card from the ONNX file that it was built from, and make this its `file`.",
         )
     unknown = "not a model of any known kind", GIVE_A_MODEL

@@ -16,7 +16,7 @@ from workers.models.base import Arrays, Model, RunGraph
 from workers.models.cards.draft import Values
 from workers.models.cards.image_input import IMAGE_CLUES, ImageInput
 from workers.models.cards.network import Axes, Network
-from workers.models.cards.tensors import Clue, Signature, Tensor, named, of_rank, require_shape
+from workers.models.cards.tensors import Clue, Tensor, named, of_rank, require_shape
 from workers.models.preprocessing import Placement
 from workers.tasks.detect.card_boxes import BoxReader
 from workers.tasks.detect.decoders import DECODERS, default_style, ultralytics
@@ -42,7 +42,7 @@ class CardDetector(Model):
     main_graph = "detector"
 
     def __init__(self, card: DetectCard, network: Network, name: str) -> None:
-        if stated := _stated_by_graph(card, network.signature):
+        if stated := _stated_by_graph(card, network):
             network = network.for_card(card := card.model_copy(update=stated))
         self._card = card
         if card.keypoints and card.keypoints[1] not in (2, 3):
@@ -187,19 +187,22 @@ def _style(card: DetectCard, outputs: Sequence[Tensor] | None) -> str:
     return "custom" if card.decode else card.style or usual
 
 
-def _stated_by_graph(card: DetectCard, signature: Signature | None) -> Values:
+def _stated_by_graph(card: DetectCard, network: Network) -> Values:
     """Masks, poses and angles that a card does not mention would be read as classes."""
     mentioned = card.keypoints or card.rotated or "prototypes" in card.outputs
-    if signature is None or mentioned or card.decode or card.style not in (None, "yolo", "final"):
+    if mentioned or card.decode or card.style not in (None, "yolo", "final"):
         return {}
-    metadata, outputs = signature.metadata, signature.outputs
+    signature = network.signature
+    metadata, outputs = (
+        (signature.metadata, signature.outputs) if signature else (network.header, ())
+    )
     count = ultralytics.class_count(metadata)
     keys = ultralytics.stated_keys(metadata, outputs) if count else {}
     if not keys or len(card.labels) not in (0, count):
         return {}
     if "outputs" in keys:
         keys["outputs"] |= card.outputs
-    if ultralytics.is_finished(metadata, outputs):
+    if ultralytics.is_finished(metadata, outputs) if signature else card.style == "final":
         keys |= {"style": "final"} | ({"box_format": "cxcywh"} if "rotated" in keys else {})
     return {"style": "yolo"} | keys
 

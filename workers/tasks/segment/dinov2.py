@@ -41,7 +41,7 @@ class Dinov2Clicks(Model):
             module=functools.partial(_load_backbone, folder, side),
             example=lambda: {"pixel_values": np.zeros((1, 3, side, side), np.float32)},
             dynamic={"pixel_values": {0: "batch"}, "patches": {0: "batch"}},
-            axes={"batch": (1, 1, 8)},
+            axes={"batch": (1, 1, 1)},
         )
 
     def extract(self, run: RunGraph, images: Sequence[Pixels], **settings: Any) -> list[Features]:
