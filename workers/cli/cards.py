@@ -123,10 +123,9 @@ def _awaits_trust(text: str, place: Path) -> bool:
 
 
 def _frame_sets(on: Path | None) -> tuple[FrameSet, ...]:
-    """Only a few frames are used, so an unreadable file among them all is no failure."""
-    from workers.media.inputs import resolve_input
+    from workers.media.inputs import readable_input
 
-    return tuple(resolve_input(on)[0]) if on else ()
+    return tuple(readable_input(on)) if on else ()
 
 
 @card.command()

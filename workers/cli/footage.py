@@ -8,8 +8,8 @@ from pathlib import Path
 from workers.cli.output import Reporter
 from workers.core.errors import UsageError
 from workers.core.frames import FrameSet, Sampling, Skipped
-from workers.core.progress import Notice
 from workers.media.inputs import folder_and_list, resolve_input
+from workers.media.scan import notices_on
 
 
 def read_input(
@@ -23,8 +23,8 @@ def list_input(
 ) -> tuple[tuple[FrameSet, ...], tuple[Skipped, ...]]:
     """Files that cannot be read are reported, and count as failed input."""
     sets, skipped = resolve_input(path, Sampling(fps, every))
-    for item in skipped:
-        reporter.show(Notice(f"Skipped {item.path}: {item.reason}", failed=True))
+    for notice in notices_on((frames.source for frames in sets), skipped):
+        reporter.show(notice)
     return tuple(sets), tuple(skipped)
 
 

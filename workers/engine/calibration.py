@@ -41,9 +41,9 @@ def calibration_from(
 
 def calibration_sets(path: Path) -> Sequence[FrameSet]:
     """The frames of `--calibration`."""
-    from workers.media.inputs import resolve_input
+    from workers.media.inputs import readable_input
 
-    return resolve_input(path)[0]
+    return readable_input(path)
 
 
 def calibrated(

@@ -19,12 +19,13 @@ from workers.core.frames import (
     Source,
     UnreadableFrame,
 )
+from workers.core.progress import report
 from workers.core.text import csv_cell
 from workers.media import kinds, sources
 from workers.media.base import TIME_TOLERANCE, checked_index
 from workers.media.files import UnreadableError, stamp
 from workers.media.readers import open_reader
-from workers.media.scan import absolute, scan_all
+from workers.media.scan import absolute, notices_on, scan_all
 from workers.media.tables import read_frame_list
 
 _EVERY_FRAME = Sampling()
@@ -72,6 +73,14 @@ def resolve_input(
         reasons = "".join(f"\n{item.path}: {item.reason}" for item in skipped[:10])
         raise InputError(f"{path} holds no video or image that can be read.{reasons}")
     return sets, skipped
+
+
+def readable_input(path: Path) -> list[FrameSet]:
+    """For a job that needs only a few frames: what is skipped is named, but is no failure."""
+    sets, skipped = resolve_input(path)
+    for notice in notices_on((frames.source for frames in sets), skipped, failed=False):
+        report(notice)
+    return sets
 
 
 def sample(source: Source, sampling: Sampling) -> FrameSet:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,8 @@ from pathlib import Path
 from workers.core.errors import InputError
 from workers.core.frames import Skipped, Source
 from workers.core.paths import cache_dir, data_dir
-from workers.core.progress import check_cancelled
+from workers.core.progress import Notice, check_cancelled
+from workers.core.text import first_few
 from workers.media import kinds, sources
 from workers.media.files import UnreadableError, cause, reading, stamp
 from workers.media.listing import is_image
@@ -46,6 +47,20 @@ def scan_all(root: Path) -> tuple[list[Source], list[Skipped]]:
     """The whole of `scan`, in natural order."""
     found = sorted(scan(root), key=lambda item: path_key(item.path))
     return [f for f in found if isinstance(f, Source)], [f for f in found if isinstance(f, Skipped)]
+
+
+def notices_on(
+    sources: Iterable[Source], skipped: Iterable[Skipped], *, failed: bool = True
+) -> Iterator[Notice]:
+    """What a job must say of its input. With `failed`, a skipped file fails the job."""
+    for item in skipped:
+        yield Notice(f"Skipped {item.path}: {item.reason.rstrip('.')}.", failed=failed)
+    flagged: dict[str, list[str]] = {}
+    for source in sources:
+        if source.warning:
+            flagged.setdefault(source.warning, []).append(source.name)
+    for warning, names in flagged.items():
+        yield Notice(f"{first_few(names)}: {warning}.")
 
 
 def refresh(source: Source) -> Source:

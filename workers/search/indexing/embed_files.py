@@ -13,8 +13,9 @@ import numpy as np
 from workers.core.errors import InputError
 from workers.core.frames import FrameSet, Source, count_frames
 from workers.core.progress import Notice, report
+from workers.core.text import first_few
 from workers.media.listing import listing_of
-from workers.media.scan import scan_all
+from workers.media.scan import notices_on, scan_all
 from workers.models.catalog import load_model
 from workers.search.indexing.embedder import Embedded, split
 from workers.search.indexing.pool import open_pool, tally
@@ -42,13 +43,15 @@ class EmbedSummary:
 def frame_folders(root: Path) -> list[Source]:
     """The frame folders under `root`. Raises InputError if it has none."""
     sources, skipped = scan_all(root)
-    for item in skipped:
-        report(Notice(f"Skipped {item.path}: {item.reason}.", failed=True))
     found = [source for source in sources if source.kind == "frames"]
+    for notice in notices_on(found, skipped):
+        report(notice)
     if not found:
         raise InputError(
             f"{root} holds no folder of frames.", "For videos, use `framescope index`."
         )
+    if videos := [source.path for source in sources if source.kind == "video"]:
+        report(Notice(f"Videos are left out: {first_few(videos)}. Use `framescope index`."))
     # The root's own images go by its name, which a subfolder may have too.
     if found[0].path == "." and any(source.path == found[0].name for source in found):
         report(Notice(f"The images in {root} itself are left out: a subfolder has its name."))

@@ -13,7 +13,7 @@ from workers.core.errors import InputError
 from workers.core.frames import FrameRef, FrameSet, Source
 from workers.core.progress import Notice, Progress, report
 from workers.core.text import first_few
-from workers.media.scan import absolute, scan_all
+from workers.media.scan import absolute, notices_on, scan_all
 from workers.models.catalog import load_model
 from workers.search import folders
 from workers.search.chunks import Chunk, Entry
@@ -39,8 +39,7 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
     root = absolute(request.root)
     yield Progress("Listing the folder")
     sources, skipped = scan_all(root)
-    for item in skipped:
-        yield Notice(f"Skipped {item.path}: {item.reason}.", failed=True)
+    yield from notices_on(sources, skipped)
     if not sources and not folders.load_record(root, sources).seen:
         raise InputError(f"{root} holds no video or image that can be read.")
 
