@@ -17,6 +17,7 @@ def saved(folder, text):
     [
         "cat\n\nhot dog\n",
         "#\n# my classes\n#\ncat  # and kittens\n//bird\nhot dog",
+        "```text\ncat\nhot dog\n```",
         "0: cat\n1: hot dog",
         "1:hot dog\n0:cat",
         "0 cat\n1  hot dog",

@@ -73,6 +73,13 @@ def test_what_cannot_run_is_explained(app, menu):
     assert "simulated" in app.window.engine_picker.title
 
 
+def test_a_typo_in_the_hosts_file_is_named_in_their_place(app, menu):
+    hosts.hosts_file().write_text('{"version": 1,\n"hosts": [{"nmae": "lab"}]}')
+    app.workspace.engines.refresh()
+    problem = app.wait(lambda: entry(menu, "hosts.json cannot be read"))
+    assert "line 2" in problem.toolTip() and not entry(menu, "On lab")
+
+
 def test_a_host_is_contacted_only_when_its_submenu_opens(app, menu, network):
     assert network.contacted == []
     lab = open_host(menu, "lab")

@@ -292,6 +292,18 @@ def test_frames_that_a_cvat_task_did_not_take_or_deleted_are_not_labelled(tmp_pa
     assert objects(truth, of(4, "frame_000004.png", 1)) == DOG
 
 
+def test_frames_where_a_skeleton_is_out_of_view_stay_labelled(tmp_path):
+    poses = "".join(
+        f'<skeleton frame="{n}"><points outside="{out}" points="50,25"/>'
+        f'<points outside="{out}" points="150,75"/></skeleton>'
+        for n, out in ((0, 0), (1, 1), (3, 0))
+    )
+    text = video({0: {}}, stop=3).replace("</track>", f"{poses}</track>")
+    truth = read(tmp_path, {"a.xml": text})
+    assert [objects(truth, of(4, index=n)) for n in range(4)] == [DOG, [], [], DOG]
+    assert not truth.remarks
+
+
 # MOT
 
 SEQUENCE = "[Sequence]\nname=X\nimDir=img1\nseqLength=3\nimWidth=200\nimHeight=100\nimExt=.jpg\n"
@@ -348,6 +360,14 @@ def test_cvats_mot_export_names_its_classes(tmp_path):
     assert truth.images[0].annotations[0].track_id is None
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_images_that_count_otherwise_than_mot_are_remarked_on(tmp_path, first):
+    files = {"gt/gt.txt": "1,-1,50,25,100,50,1,1,1", "gt/labels.txt": "dog"}
+    score = DetectionScore(read(tmp_path, files))
+    score.add(of(1, f"img1/{first}.png"), detections())
+    assert ["count from 0" in text for text in score.accuracy().remarks] == [True] * (1 - first)
+
+
 # Faults
 
 
@@ -368,6 +388,9 @@ def test_cvats_mot_export_names_its_classes(tmp_path):
             "several tasks",
         ),
         ("gt/gt.txt", "1,1,0,0,9,9\n1,1,0,0", "line 2: a line starts with"),
+        ("gt/gt.txt", '1,1,"1,052.5",0,9,9', "line 1: left is '1,052.5'"),
+        ("gt/gt.txt", "1;1;1\xa0052,5;0;9;9", "line 1: left is"),
+        ("gt/gt.txt", "1;1;;0;9;9;1", "line 1: left is ''"),
         ("gt/gt.txt", "1,1,0,0,9,nan", "line 1: the height is 'nan'"),
         ("gt/gt.txt", "1,1,0,0,9,9,1,4,0,0", "line 1: the class 4 has no name"),
         ("gt/gt.txt", "9000000,1,0,0,9,9", "limit of 1,000,000"),

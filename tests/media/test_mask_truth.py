@@ -84,8 +84,14 @@ def test_white_is_the_object_in_a_set_of_black_and_white_masks(tmp_path, frames)
     Image.fromarray(white).save(masks / "a.png")
     with pytest.raises(InputError, match="black and white, but the model has 21 classes"):
         read_mask_truth(masks).mask_for(frames[0], VOC_LABELS)
-    Image.fromarray(white // 255).save(masks / "b.png")  # so the set holds class ids
-    np.testing.assert_array_equal(read_mask_truth(masks).mask_for(frames[0], two), white)
+    for other, value, said in (
+        ([0, 90, 250, 255], 1, "White was taken to be the object"),  # soft edges
+        ([0, 1, 1, 255], 255, "White (255) was ignored"),  # so the set holds class ids
+    ):
+        Image.fromarray(np.array([other], np.uint8)).save(masks / "b.png")
+        coverage = (truth := read_mask_truth(masks)).coverage()
+        assert truth.mask_for(frames[0], two, 0, coverage).tolist() == [[0, value, value, 0]] * 2
+        assert coverage.left_out().remarks[0].startswith(said)
     write_mask(tmp_path / "a.png", white, None)  # in VOC's colour for ignored pixels
     ignored = read_mask_truth(tmp_path / "a.png").mask_for(frames[0], two)
     np.testing.assert_array_equal(ignored, white)
@@ -101,7 +107,7 @@ def test_masks_with_a_table_of_classes_meet_the_model_by_name(tmp_path, frames, 
         Image.fromarray(colours[values]).save(masks / "SegmentationClass/a.png")
         write_mask(masks / "SegmentationObject/a.png", values * 0, None)
     else:
-        write(masks, {"valid/_classes.csv": "Pixel Value, Class\n0, background\n1, dog\n2, yeti"})
+        write(masks, {"valid/_classes.csv": "Pixel Value, Class\n0, background\n1, dog,\n2, yeti"})
         Image.fromarray(values).save(masks / "valid/a_mask.png")
     truth = read_mask_truth(masks)
     coverage = truth.coverage()

@@ -2,7 +2,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support.detections import frame
@@ -61,6 +61,7 @@ files = st.tuples(folders, st.sampled_from(["a.jpg", "a.png", "b.jpg"])).map("".
 
 
 @given(st.lists(files, min_size=1, max_size=8, unique=True))
+@example(["a.png", "f/a.jpg"])
 def test_each_frame_finds_the_name_that_an_export_gave_it(tmp_path_factory, names):
     root = write(tmp_path_factory.mktemp("footage") / "f", dict.fromkeys(names, ""))
     frames, given_out = [frame(name, (1, 1), root=root) for name in names], OutputNames()

@@ -10,7 +10,7 @@ from workers.core.text import MAX_TEXT_BYTES, read_text
 
 MAX_CLASS_ID = 1_000_000
 
-_COMMENT = re.compile(r"(#|//)[^0-9]")  # `#1` is a name, and so is `#` among characters
+_COMMENT = re.compile(r"(#|//)[^0-9]|```")  # `#1` is a name, and so is `#` among characters
 _REMARK = re.compile(r'\s+#\s[^"]*$')
 _HEADING = re.compile(r"(names|labels|classes)\s*[:=]\s*\{?|[{}]", re.IGNORECASE)
 # `16:9` and `0.5 l` are names.

@@ -254,9 +254,9 @@ def test_a_yolo_export_replaces_only_its_own_yaml_and_says_what_it_leaves_out(tm
     with listening(notices.append):
         exported(tmp_path, posed(PETS), detections())
         assert "kpt_shape: [17, 3]" in (tmp_path / "data.yaml").read_text()
-        assert not exported(tmp_path, masked(PETS, hole=1)).images[0].annotations
+        assert not exported(tmp_path, masked(PETS, hole=1), detections()).images[0].annotations
         assert not (tmp_path / "data.yaml").exists()
         write(tmp_path, {"data.yaml": "names: [cat, dog]"})
-        exported(tmp_path, posed(PETS))
+        exported(tmp_path, posed(PETS), detections())
     assert (tmp_path / "data.yaml").read_text() == "names: [cat, dog]"
     assert "2 objects with empty masks" in notices[0].text and "kpt_shape" in notices[1].text

@@ -30,10 +30,10 @@ class Coverage:
         self, path: Path, names: Collection[str], unit: str, remarks: Iterable[str] = ()
     ) -> None:
         self.unknown_labels: Counter[str] = Counter()
-        self._path, self._names, self._unit, self._remarks = path, names, unit, list(remarks)
+        self._path, self._names, self._unit = path, names, unit
+        self._remarks = dict.fromkeys(remarks)
         self._unlabelled = 0
         self._owners: dict[str, str] = {}  # each name that was found, and the file that took it
-        self._by_cvat_name = False
 
     @classmethod
     def of(cls, truth: GroundTruth, unit: str) -> Coverage:
@@ -56,13 +56,17 @@ class Coverage:
                 "Write its whole path, or score one folder at a time.",
             )
         if frame.file is None and PurePosixPath(name).stem == cvat_name(frame.ref.index):
-            self._by_cvat_name = True
+            self.remark(f"{cvat_name(0)} was taken to be the video's first frame, as in CVAT.")
+        elif frame.file and _numbers_differ(frame.file, name):
+            self.remark("The images count from 0, and the labels were taken to count from 1.")
+
+    def remark(self, text: str) -> None:
+        """An assumption that the figures rest on. It is said once."""
+        self._remarks[text] = None
 
     def left_out(self) -> LeftOut:
         not_found = [name for name in self._names if name not in self._owners]
-        unknown, remarks = dict(self.unknown_labels.most_common()), self._remarks.copy()
-        if self._by_cvat_name:
-            remarks.append(f"{cvat_name(0)} was taken to be the video's first frame, as in CVAT.")
+        unknown, remarks = dict(self.unknown_labels.most_common()), list(self._remarks)
         if unknown:
             remarks.append(
                 f"Not scored: {counted(sum(unknown.values()), self._unit)} with "
@@ -76,3 +80,9 @@ class Coverage:
                 f"({first_few(not_found)})."
             )
         return LeftOut(self._unlabelled, not_found, unknown, remarks)
+
+
+def _numbers_differ(file: str, name: str) -> bool:
+    """As when `0.png` takes MOT's frame 1. CVAT would have called that image frame 0."""
+    ours, theirs = PurePosixPath(file).stem, PurePosixPath(name).name
+    return ours.isdecimal() and theirs.isdecimal() and int(ours) + 1 == int(theirs)

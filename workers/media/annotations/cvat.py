@@ -75,7 +75,7 @@ class _Reader:
                 shapes = {fields.whole(shape.get("frame"), "a frame"): shape for shape in track}
             order = sorted(shapes)
             for number, following in zip(order, [*order[1:], -1], strict=False):
-                if fields.is_set(shapes[number].get("outside")):
+                if _is_outside(shapes[number]):
                     continue
                 with fields.reading(self._path, f"track {track_id}, frame {number}"):
                     if number not in images:
@@ -122,6 +122,12 @@ class _Reader:
         return Annotation(
             self._categories.id_of(label), **shape, ignored=ignored, track_id=track_id
         )
+
+
+def _is_outside(shape: Element) -> bool:
+    """A skeleton has no flag of its own."""
+    parts = shape.findall("points") if shape.tag == "skeleton" else [shape]
+    return all(fields.is_set(part.get("outside")) for part in parts)
 
 
 def _attribute(element: Element, name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -143,15 +144,22 @@ def _rows(file: Path) -> list[_Row]:
     rows: list[_Row] = []
     for number, line in enumerate(read_text(file, MAX_FILE_BYTES).split("\n"), 1):
         check_cancelled()
-        line = line.partition("#")[0].strip(" \t,;").replace('"', "")
-        if not line or (not rows and re.match(r"\W*frame", line, re.IGNORECASE)):
+        line = line.partition("#")[0].strip(" \t,;")
+        if not line.strip('",;') or (not rows and re.match(r"\W*frame", line, re.IGNORECASE)):
             continue
-        # Where commas do not part the values, they are decimal points.
-        parted = ";" in line or ("\t" in line and ",\t" not in line) or "," not in line
-        words = line.replace(",", ".").replace(";", " ").split() if parted else line.split(",")
         with fields.reading(file, f"line {number}"):
-            rows.append(_row(number, words))
+            rows.append(_row(number, _words(line)))
     return rows
+
+
+def _words(line: str) -> list[str]:
+    """Where commas do not part the values, they are decimal points."""
+    if ";" in line or ("\t" in line and ",\t" not in line) or "," not in line:
+        return re.split(r"[ \t]*;[ \t]*|[ \t]+", line.replace(",", ".").replace('"', ""))
+    try:
+        return next(csv.reader([line], skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(error) from error
 
 
 def _row(line: int, words: list[str]) -> _Row:

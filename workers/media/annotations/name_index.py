@@ -70,6 +70,8 @@ class NameIndex:
         named = root.joinpath(*theirs[:-1], file.name)
         if os.path.isfile(named):
             return not _same_file(named, file)
+        if shared > len(file.parts) - len(root.parts) and os.path.isdir(named.parent):
+            return True  # it fits only by the name of the footage's own folder
         if len(theirs) <= shared:
             return False
         # `train/1.jpg` does not label `val/1.jpg` when there is a folder `train` beside `val`.

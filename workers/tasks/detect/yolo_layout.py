@@ -77,7 +77,8 @@ def data_folder(file: Path) -> Path:
         places = {place for split in _splits(data) for place in _image_folders(root, split)}
         folders = [f for f in map(_labels_beside, places) if f and os.path.isdir(f)]
         if not all(folder.is_relative_to(root) for folder in folders):
-            return Path(os.path.commonpath(folders))
+            shared = Path(os.path.commonpath(folders))  # the splits' names tell images apart
+            return next((folder for folder in shared.parents if folder.name == "labels"), shared)
         if folders or os.path.isdir(root / "labels"):
             return root
     return own

@@ -14,7 +14,7 @@ from workers.core.text import read_text
 from workers.media.annotations.label_map import LABEL_MAP, read_label_map
 
 ROBOFLOW_CLASSES = "_classes.csv"
-_ROW = re.compile(r"\s*([0-9]{1,3})\s*[,;\t]\s*(.*\S)\s*")
+_ROW = re.compile(r"\s*([0-9]{1,3})\s*[,;\t]\s*([^,;\t]*[^,;\s])\s*([,;\t].*)?")
 
 
 @dataclass(frozen=True, eq=False)

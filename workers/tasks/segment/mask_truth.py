@@ -29,6 +29,7 @@ Classes = NDArray[np.uint8]
 Labels = tuple[str, ...] | None  # None keeps the truth's own classes apart
 
 _SAMPLE = 32  # masks of a folder, which show whether 255 is white or means ignore
+_FEW_CLASSES = 200  # where the model names none; a soft edge has greys above that
 
 
 class MaskTruth:
@@ -39,6 +40,7 @@ class MaskTruth:
         self.path = index.path
         self._only = only  # a single PNG labels this frame, whatever its name
         self._classes_for = functools.cache(classes_for)
+        self._has_class_ids = functools.cache(self._sample_has_class_ids)
 
     def coverage(self) -> Coverage:
         return Coverage.of(self.index, "region")
@@ -59,11 +61,11 @@ class MaskTruth:
             coverage.add(frame, image.name if image else None)
         if image is None:
             return None
-        unknown = coverage.unknown_labels if coverage else Counter()
+        coverage = coverage or Coverage(self.path, (), "region")
         background = background_of(labels or ()) if background is None else background
         if self.index.format:
-            return self._painted(image, frame, labels, background, unknown)
-        mask = self._read(Path(str(image.id)), labels, background, unknown)
+            return self._painted(image, frame, labels, background, coverage.unknown_labels)
+        mask = self._read(Path(str(image.id)), labels, background, coverage)
         height, width = frame.pixels.shape[:2]
         if mask.shape == (height, width):
             return mask
@@ -97,7 +99,7 @@ class MaskTruth:
             mask[shape.pixels()] = class_id
         return mask
 
-    def _read(self, file: Path, labels: Labels, background: int, unknown: Counter[str]) -> Classes:
+    def _read(self, file: Path, labels: Labels, background: int, coverage: Coverage) -> Classes:
         table = self._classes_for(file.parent)
         mask = read_mask(file, table.colours if table else None)
         present = np.flatnonzero(Image.fromarray(mask).histogram()[:IGNORE]).tolist()
@@ -105,16 +107,19 @@ class MaskTruth:
             if unnamed := [value for value in present if value not in table.names]:
                 raise InputError(f"{file} has the value {unnamed[0]}, which its classes lack.")
             ids = self._pair(table.names, labels, background)
-            unknown.update(table.names[value] for value in present if value not in ids)
-            return np.array([*(ids.get(n, background) for n in range(IGNORE)), IGNORE], np.uint8)[
-                mask
-            ]
-        if not any(present) and mask.any() and self._is_black_and_white:
+            coverage.unknown_labels.update(table.names[n] for n in present if n not in ids)
+            renumbered = [*(ids.get(n, background) for n in range(IGNORE)), IGNORE]
+            return np.array(renumbered, np.uint8)[mask]
+        if not any(present) and mask.any() and is_black_and_white(file):
+            if self._has_class_ids(len(labels) if labels else _FEW_CLASSES):
+                coverage.remark(f"White ({IGNORE}) was ignored, as other masks hold class ids.")
+                return mask
             if labels and len(labels) != 2:
                 raise InputError(
                     f"{file} is black and white, but the model has {len(labels)} classes.",
                     f"Give each object its class id as its value: {IGNORE} means ignore.",
                 )
+            coverage.remark("White was taken to be the object, as the masks are black and white.")
             return np.where(mask > 0, background != 1, background == 1).astype(np.uint8)
         if labels and max(present, default=0) >= len(labels):
             raise InputError(
@@ -123,15 +128,16 @@ class MaskTruth:
             )
         return mask
 
-    @functools.cached_property
-    def _is_black_and_white(self) -> bool:
-        """One mask cannot tell: among class ids, it may hold only background and ignored pixels."""
+    def _sample_has_class_ids(self, classes: int) -> bool:
+        """Whether 255 means ignore. A photograph, or a mask with soft edges, says nothing of it."""
         images = self.index.images
         for image in images[:: max(len(images) // _SAMPLE, 1)]:
             with suppress(InputError):  # it is named when its frame comes
-                if not is_black_and_white(Path(str(image.id))):
-                    return False
-        return True
+                mask = read_mask(file := Path(str(image.id)))
+                highest = mask[mask != IGNORE].max(initial=0)
+                if 0 < highest < classes and not is_black_and_white(file):
+                    return True
+        return False
 
     def _pair(
         self, names: Mapping[int, str], labels: tuple[str, ...], background: int
