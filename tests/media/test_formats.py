@@ -8,7 +8,7 @@ import pillow_heif
 import pytest
 from PIL import Image, TiffImagePlugin
 
-from tests.support.media import number_of, numbered, write_images, write_video
+from tests.support.media import number_of, numbered, write_images, write_still, write_video
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import Frame, FrameRef
 from workers.media import images
@@ -32,13 +32,6 @@ def write_heic(path, pages, **options):
     for page in pages:
         heif.add_from_pillow(page)
     heif.save(path, enc_params={"preset": "ultrafast", "x265:pools": "none"}, **options)
-
-
-def write_still(path, codec, pixels, given, stored):
-    encoder = av.CodecContext.create(codec, "w")
-    encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], stored
-    frame = av.VideoFrame.from_ndarray(pixels, given)
-    path.write_bytes(b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)])))
 
 
 def test_rarer_images_and_those_under_any_suffix_are_frames(tmp_path):

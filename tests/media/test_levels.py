@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from tests.support import REPOSITORY
-from tests.support.media import write_images
+from tests.support.media import write_images, write_still
 from workers.core.frames import FrameRef
 from workers.media import levels
 from workers.media.images import read_image
@@ -102,6 +102,22 @@ def test_the_command_shows_and_sets_them(thermal, home, cli, tmp_path):
     assert "black first" in cli("levels", thermal, "--black", 4000, expect=2).err
     assert "numbers" in cli("levels", thermal, "--white", "inf", expect=2).err
     assert "no 16-bit" in cli("levels", write_images(tmp_path / "colour", 1), expect=2).err
+
+
+def test_levels_that_were_set_back_move_with_the_folder(thermal, cli):
+    cli("levels", thermal, "--white", 3255)
+    cli("levels", thermal, "--auto")
+    assert open_source(thermal.rename(thermal.with_name("moved"))).levels == (3000, 3510)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("png", "png"), ("tif", "tiff")])
+def test_16_bit_colour_that_looks_dark_is_flagged(tmp_path, suffix, codec):
+    path, stored = tmp_path / f"a.{suffix}", "rgb48be" if codec == "png" else "rgb48le"
+    for brightest, is_flagged in ((3510, True), (60000, False)):
+        write_still(path, codec, np.dstack([halves(3000, brightest)] * 3), "rgb48le", stored)
+        for named in (path, tmp_path):
+            assert ("16-bit colour" in open_source(named).warning) == is_flagged
+    assert not open_source(write_images(tmp_path / "night", [halves(1, 9, np.uint8)])).warning
 
 
 def test_the_pages_of_a_stack_share_a_scale(tmp_path):

@@ -62,3 +62,11 @@ def write_images(folder, frames=5, size=(96, 64), name="frame_{}.png"):
     for number, pixels in enumerate(frames):
         Image.fromarray(pixels).save(folder / name.format(number))
     return folder
+
+
+def write_still(path, codec, pixels, given, stored):
+    """An image that Pillow cannot write. `given` and `stored` are FFmpeg's pixel formats."""
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.height, encoder.width, encoder.pix_fmt = *pixels.shape[:2], stored
+    frame = av.VideoFrame.from_ndarray(pixels, given).reformat(format=stored)
+    path.write_bytes(b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)])))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -114,6 +115,11 @@ class ImageFile(Closing):
         """16 or 32 for grey that needs levels to be shown; 0 for any other picture."""
         with self._at(page) as image:
             return _bits(image)
+
+    def is_deep_colour(self) -> bool:
+        """Pillow keeps only the upper 8 bits of these. Ask before anything is decoded."""
+        stored = str([tile.args for tile in getattr(self._image, "tile", ())][:1])
+        return not _bits(self._image) and bool(re.search(";16[BLN]", stored))
 
     def size(self, page: int) -> tuple[int, int]:
         """Width and height as displayed."""

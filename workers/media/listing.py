@@ -161,7 +161,8 @@ def as_first_released(folder: Path, listing: Listing) -> Listing:
 
 def file_digest(file: BinaryIO, path: Path, budget: int) -> str:
     """What a listing holds for this file. Raises UnreadableError if it is no image."""
-    if not _is_signed(_head(file)):
+    head = _head(file)
+    if not (_is_signed(head) or kinds.ffmpeg_image_codec(head)):  # opening the latter decodes them
         images.ImageFile(file, path).close()
     return digest(file, budget if is_sampled(file, budget) else None)
 

@@ -18,12 +18,13 @@ from workers.media import cache
 from workers.media import levels as grey
 from workers.media import listing as listings
 from workers.media.files import UnreadableError, digest, reading, stamp
-from workers.media.images import open_image
+from workers.media.images import ImageFile, open_image
 from workers.media.listing import Listing
 from workers.media.names import split_page
 
 _VIDEO_BUDGET = 8 << 20  # bytes hashed
 _LEVEL_SAMPLES = 16  # images
+_DARK = 64  # of 255
 _FIELDS: dict[str, type] = {
     "frames": int,
     "width": int,
@@ -58,7 +59,7 @@ def describe_folder(root: Path, path: str, names: Sequence[str] | None = None) -
     fields = cache.load_fields(_entry(location, [state, fixed]), **_FIELDS, levels=list)
     if fields is None:
         plain, bits = listings.list_images(location, names)
-        size = _first_size(location, plain)
+        size, note = _first_image(location, plain)
         ranges, levels = _value_ranges(location, plain, bits), None
         if ranges:
             levels = fixed = (
@@ -71,7 +72,7 @@ def describe_folder(root: Path, path: str, names: Sequence[str] | None = None) -
                 grey.store(plain.fingerprint, levels)  # for when it is moved or copied
         listing = plain.with_levels(levels, bits)
         listings.remember(listing)
-        warning = "; ".join(filter(None, [listing.warning, _out_of_levels(ranges, levels)]))
+        warning = "; ".join(filter(None, [listing.warning, note, _out_of_levels(ranges, levels)]))
         values = len(bits), *size, 0.0, listing.fingerprint, warning
         fields = _remember(_entry(location, [state, fixed]), *values, levels=levels or [])
     return Source(root, path, "frames", **fields)
@@ -80,13 +81,13 @@ def describe_folder(root: Path, path: str, names: Sequence[str] | None = None) -
 def describe_image(root: Path, path: str) -> Source:
     location = root / path
     with open_image(location) as image:
-        size = image.size(0)
+        size, note = _look_at(image)
     plain, bits = listings.list_images(location.parent, [location.name])
     ranges, levels = _value_ranges(location.parent, plain, bits), None
     if ranges:
         levels = grey.stored_for_image(location) or grey.covering([*ranges.values()], max(bits))
     fingerprint = listings.fingerprint_of(plain.with_levels(levels, bits), "image")
-    warning = _out_of_levels(ranges, levels)
+    warning = note or _out_of_levels(ranges, levels)
     return Source(root, path, "image", len(bits), *size, 0.0, fingerprint, warning, levels)
 
 
@@ -98,13 +99,15 @@ def levels_of(source: Source) -> Levels:
 
 def set_levels(source: Source, levels: Levels | None) -> None:
     """Fix the source's black and white; with None, at what its images hold now."""
-    old = levels_of(source)
+    old, folder = levels_of(source), listings.folder_of(source)
+    plain, bits = listings.list_images(folder, listings.listing_of(source).files)
     if levels is None:
-        folder = listings.folder_of(source)
-        plain, bits = listings.list_images(folder, listings.listing_of(source).files)
         ranges = [*_value_ranges(folder, plain, bits).values()]
         levels = grey.covering(ranges, max(bits)) if ranges else old
-    grey.store(source.location, grey.checked(*levels))
+    levels = grey.checked(*levels)
+    grey.store(source.location, levels)
+    if source.kind == "frames":
+        grey.store(plain.fingerprint, levels)
 
 
 def video_fingerprint(location: Path) -> str:
@@ -133,12 +136,21 @@ def _folder_stamp(folder: Path, names: Sequence[str]) -> str:
     return content_key(names, stamps)
 
 
-def _first_size(folder: Path, listing: Listing) -> tuple[int, int]:
-    """The size of the first image that opens."""
+def _look_at(image: ImageFile) -> tuple[tuple[int, int], str]:
+    """Its size, and a warning or nothing."""
+    is_deep, size = image.is_deep_colour(), image.size(0)
+    with suppress(UnreadableError):
+        if is_deep and image.decode(0).max() < _DARK:
+            return size, "16-bit colour that looks dark: save it as 16-bit grey or as 8-bit colour"
+    return size, ""
+
+
+def _first_image(folder: Path, listing: Listing) -> tuple[tuple[int, int], str]:
+    """`_look_at` the first image that opens."""
     for name in listing.files:
         try:
             with open_image(folder / name) as image:
-                return image.size(0)
+                return _look_at(image)
         except UnreadableError as error:
             reason = f"{name}: {error.reason}"
     raise UnreadableError(folder, f"none of its images can be read ({reason})")
