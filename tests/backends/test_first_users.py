@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
 from tests import doubles
@@ -17,6 +18,7 @@ from tests.doubles.ledger import pack
 from tests.support import EXAMPLE_CARDS
 from tests.support.card_graphs import constant_graph, write_card
 from tests.support.comparing import colour_card, colour_folder, colour_frames
+from tests.support.faults import plant_overflow
 from tests.support.matchers import panning_frames, tiny_superpoint_lightglue
 from tests.support.sshd import SshServer
 from tests.support.tiny_detectors import tiny_detr
@@ -91,6 +93,30 @@ def test_a_mix_that_was_mended_on_the_cpu_is_not_lowered_again(double, own_build
     np.testing.assert_array_equal(reply.value[0].classes, wanted.classes)
     assert reply.actual.precision == "fp16 (mixed with fp32)"
     assert target.ledger.builds[0].get("precision") in (None, "fp32", "origin")
+
+
+def test_an_overflow_that_was_mended_on_the_cpu_is_gone_from_the_true_graph(
+    double, own_builds, cli, tmp_path
+):
+    """The double computes in fp32, so the graph that it is given runs in NumPy's float16."""
+    double("tensorrt-11")
+    card, file = colour_card(tmp_path / "model"), tmp_path / "model" / "colours.onnx"
+    plant_overflow(file, file, "mix")
+    wish = ("--model", card, "--engine", "onnxruntime:fp16-sim", "--name", "safe", "--target", 0.99)
+    frames = (colour_folder(tmp_path / "frames", 4), "--tune-on", 2, "--check-on", 2)
+    assert cli("mend", "segment", *frames, *wish, "--json").json["met"]
+
+    model = ModelSpec("segment", str(card))
+    for simulated, true, finite in (("fp16-sim", "fp16", False), ("safe", "safe", True)):
+        with loaded(model, f"onnxruntime:{simulated}") as engine:
+            graph, feed = engine.model.port.graph, {"image": engine.model.feed.example()}
+            wanted = engine.run(graph, feed)["logits"]
+        with loaded(model, f"tensorrt:{true}") as engine, np.errstate(all="ignore"):
+            given = onnx.load(engine.builder.file(graph).path)
+            (found,) = ReferenceEvaluator(given).run(None, feed)
+        assert onnx_graph.element_types(given)["small"] == TensorProto.FLOAT16
+        assert np.isfinite(found).all() == finite
+        np.testing.assert_array_equal(found, wanted)
 
 
 @pytest.mark.parametrize("name", ["migraphx-amd", "migraphx-hygon"])
