@@ -24,13 +24,21 @@ class LeftOut:
 
 
 class Coverage:
-    """One run's. `unit` is what a label is given to: a frame, or an object."""
+    """One run's. `unit` is what a label is given to: a frame, or an object.
+
+    `named` is what `names` are the names of.
+    """
 
     def __init__(
-        self, path: Path, names: Collection[str], unit: str, remarks: Iterable[str] = ()
+        self,
+        path: Path,
+        names: Collection[str],
+        unit: str,
+        remarks: Iterable[str] = (),
+        named: str = "image",
     ) -> None:
         self.unknown_labels: Counter[str] = Counter()
-        self._path, self._names, self._unit = path, names, unit
+        self._path, self._names, self._unit, self._named = path, names, unit, named
         self._remarks = dict.fromkeys(remarks)
         self._unlabelled = 0
         self._owners: dict[str, str] = {}  # each name that was found, and the file that took it
@@ -75,10 +83,8 @@ class Coverage:
         if self._unlabelled:
             remarks.append(f"Not scored: {counted(self._unlabelled, 'frame')} with no label.")
         if not_found:
-            remarks.append(
-                f"Not among the frames that ran: {counted(len(not_found), 'labelled image')} "
-                f"({first_few(not_found)})."
-            )
+            count = counted(len(not_found), f"labelled {self._named}")
+            remarks.append(f"Not among the frames that ran: {count} ({first_few(not_found)}).")
         return LeftOut(self._unlabelled, not_found, unknown, remarks)
 
 

@@ -61,7 +61,7 @@ class ClassScore:
         self._labels: tuple[str, ...] = ()
         self._pairs: Counter[tuple[int, int]] = Counter()  # true, predicted
         self._in_top5: Counter[int] = Counter()
-        self._coverage = Coverage(truth.path, truth.labels, "frame")
+        self._coverage = Coverage(truth.path, truth.labels, "frame", named="file")
 
     def add(self, frame: Frame, result: Classification) -> int | None:
         """Returns the true class, if the frame has one that the model knows."""
