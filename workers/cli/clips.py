@@ -19,7 +19,7 @@ from workers.core.progress import Notice, Progress
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.text import counted
 from workers.media.clips import Clips, save_clips
-from workers.media.inputs import open_source, resolve_ranges
+from workers.media.inputs import resolve_ranges
 from workers.media.ranges import checked_range, frames_in
 
 app = typer.Typer()
@@ -64,10 +64,10 @@ def clip(
     if overlay is None and (prompt or model or weights or engine):
         raise UsageError("--model, --weights, --engine and --prompt are for --overlay TASK.")
     with Reporter() as reporter:
-        if start is None and end is None:
-            ranges = resolve_ranges(source)
-        else:
-            opened = open_source(source)
+        ranges = resolve_ranges(source)
+        if start is not None or end is not None:
+            if len(ranges) > 1 or len(ranges[0]) < (opened := ranges[0].source).frames:
+                raise UsageError("--from and --to count in a whole source.", "Leave out the #.")
             ranges = [checked_range(opened, start or 0, opened.frames - 1 if end is None else end)]
         if not output.suffix or output.is_dir():
             clips = Clips.folder(output, ranges, f".{kind}")

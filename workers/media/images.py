@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -85,7 +86,7 @@ class ImageFile(Closing):
     """The pictures in one file, which must stay open meanwhile. Pages count from 0."""
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
-        self._path = path
+        self._file, self._path = file, path
         self._places = [0]  # Pillow's number for each page that has been found
         with _explained(path):
             self._image = _open(file, path)
@@ -114,6 +115,11 @@ class ImageFile(Closing):
         """16 or 32 for grey that needs levels to be shown; 0 for any other picture."""
         with self._at(page) as image:
             return _bits(image)
+
+    def is_deep_colour(self) -> bool:
+        """Pillow keeps only the upper 8 bits of these. Ask before anything is decoded."""
+        stored = str([tile.args for tile in getattr(self._image, "tile", ())][:1])
+        return not _bits(self._image) and bool(re.search(";16[BLN]", stored))
 
     def size(self, page: int) -> tuple[int, int]:
         """Width and height as displayed."""
@@ -144,6 +150,8 @@ class ImageFile(Closing):
                 if not self._find(page):
                     raise UnreadableError(self._path, f"it has no page {page}")
             elif self._count > 1:
+                if self._image.format == "PNG" and page < self._image.tell():
+                    self._image = _open(self._file, self._path)  # Pillow cannot rewind midway
                 self._image.seek(page)
             check_pixels(self._path, *self._image.size)
             yield self._image

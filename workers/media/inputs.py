@@ -20,7 +20,7 @@ from workers.core.frames import (
     Source,
     UnreadableFrame,
 )
-from workers.core.progress import Notice, report
+from workers.core.progress import report
 from workers.core.text import csv_cell, first_few
 from workers.media import kinds, sources
 from workers.media.base import TIME_TOLERANCE, checked_index
@@ -29,7 +29,7 @@ from workers.media.bookmarks.values import Group, groups_of
 from workers.media.files import UnreadableError, stamp
 from workers.media.ranges import checked_range, frames_in
 from workers.media.readers import open_reader
-from workers.media.scan import absolute, scan_all
+from workers.media.scan import absolute, notices_on, scan_all
 from workers.media.tables import read_frame_list
 
 _EVERY_FRAME = Sampling()
@@ -75,17 +75,25 @@ def resolve_input(
 
 def resolve_ranges(path: Path) -> list[FrameRange]:
     """The ranges that an INPUT names, each by itself; or the whole of one source."""
-    if (named := _named_ranges(path, whole=True)) is not None:
-        for item in named[1]:
-            report(Notice(f"Skipped {item.path}: {item.reason}", failed=True))
-        return named[0]
-    source = open_source(path)
-    return [FrameRange(source, 0, source.frames - 1)]
+    if (named := _named_ranges(path, whole=True)) is None:
+        source = open_source(path)
+        named = [FrameRange(source, 0, source.frames - 1)], []
+    for notice in notices_on(dict.fromkeys(one.source for one in named[0]), named[1]):
+        report(notice)
+    return named[0]
 
 
 def sources_at(path: Path) -> list[Source]:
     """All that can be read under a folder, or one file."""
     return scan_all(path)[0] if os.path.isdir(absolute(path)) else [open_source(path)]
+
+
+def readable_input(path: Path) -> list[FrameSet]:
+    """For a job that needs only a few frames: what is skipped is named, but is no failure."""
+    sets, skipped = resolve_input(path)
+    for notice in notices_on((frames.source for frames in sets), skipped, failed=False):
+        report(notice)
+    return sets
 
 
 def sample(source: Source, sampling: Sampling) -> FrameSet:

@@ -24,16 +24,24 @@ class LeftOut:
 
 
 class Coverage:
-    """One run's. `unit` is what a label is given to: a frame, or an object."""
+    """One run's. `unit` is what a label is given to: a frame, or an object.
+
+    `named` is what `names` are the names of.
+    """
 
     def __init__(
-        self, path: Path, names: Collection[str], unit: str, remarks: Iterable[str] = ()
+        self,
+        path: Path,
+        names: Collection[str],
+        unit: str,
+        remarks: Iterable[str] = (),
+        named: str = "image",
     ) -> None:
         self.unknown_labels: Counter[str] = Counter()
-        self._path, self._names, self._unit, self._remarks = path, names, unit, list(remarks)
+        self._path, self._names, self._unit, self._named = path, names, unit, named
+        self._remarks = dict.fromkeys(remarks)
         self._unlabelled = 0
         self._owners: dict[str, str] = {}  # each name that was found, and the file that took it
-        self._by_cvat_name = False
 
     @classmethod
     def of(cls, truth: GroundTruth, unit: str) -> Coverage:
@@ -56,13 +64,17 @@ class Coverage:
                 "Write its whole path, or score one folder at a time.",
             )
         if frame.file is None and PurePosixPath(name).stem == cvat_name(frame.ref.index):
-            self._by_cvat_name = True
+            self.remark(f"{cvat_name(0)} was taken to be the video's first frame, as in CVAT.")
+        elif frame.file and _numbers_differ(frame.file, name):
+            self.remark("The images count from 0, and the labels were taken to count from 1.")
+
+    def remark(self, text: str) -> None:
+        """An assumption that the figures rest on. It is said once."""
+        self._remarks[text] = None
 
     def left_out(self) -> LeftOut:
         not_found = [name for name in self._names if name not in self._owners]
-        unknown, remarks = dict(self.unknown_labels.most_common()), self._remarks.copy()
-        if self._by_cvat_name:
-            remarks.append(f"{cvat_name(0)} was taken to be the video's first frame, as in CVAT.")
+        unknown, remarks = dict(self.unknown_labels.most_common()), list(self._remarks)
         if unknown:
             remarks.append(
                 f"Not scored: {counted(sum(unknown.values()), self._unit)} with "
@@ -71,8 +83,12 @@ class Coverage:
         if self._unlabelled:
             remarks.append(f"Not scored: {counted(self._unlabelled, 'frame')} with no label.")
         if not_found:
-            remarks.append(
-                f"Not among the frames that ran: {counted(len(not_found), 'labelled image')} "
-                f"({first_few(not_found)})."
-            )
+            count = counted(len(not_found), f"labelled {self._named}")
+            remarks.append(f"Not among the frames that ran: {count} ({first_few(not_found)}).")
         return LeftOut(self._unlabelled, not_found, unknown, remarks)
+
+
+def _numbers_differ(file: str, name: str) -> bool:
+    """As when `0.png` takes MOT's frame 1. CVAT would have called that image frame 0."""
+    ours, theirs = PurePosixPath(file).stem, PurePosixPath(name).name
+    return ours.isdecimal() and theirs.isdecimal() and int(ours) + 1 == int(theirs)
