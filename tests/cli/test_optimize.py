@@ -48,6 +48,15 @@ def test_a_miss_exits_1_and_its_file_says_so(cli, start):
     assert not verdict("fast.onnx")["met"]
 
 
+def test_a_skipped_calibration_file_is_no_pass(cli, start, tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "run_in_child", lambda _, request: optimize(request))
+    noise(tmp_path / "more", [255] * 4)
+    (tmp_path / "more" / "bad.mp4").touch()
+    found = cli(*start, *STATIC, "--target", 0.1, "--calibration", "more", "--json", expect=1).json
+    assert found["agreement"] > 0.1 and not found["met"]
+    assert [item["path"] for item in found["skipped"]] == ["bad.mp4"]
+
+
 def test_ctrl_c_leaves_the_best_so_far(cli, start, monkeypatch):
     def interrupted(_, request):
         meter = MadeUpMeter({"onnxruntime fp32": 100, "onnxruntime int8 (static)": 40})

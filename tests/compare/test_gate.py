@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from tests.support.comparing import finish, mask_plan
+from tests.support.comparing import finish, mask_plan, until
 from tests.support.media import write_images
 from workers.compare import saved
 from workers.compare.gate import Gate, Tally
@@ -17,7 +18,7 @@ from workers.compare.optimize.footage import Footage
 from workers.compare.optimize.request import MendRequest
 from workers.compare.report import write_report
 from workers.compare.summary import caveats, failures, summarise, worst_frames
-from workers.compare.sweep import SweepRequest, sweep
+from workers.compare.sweep import ResumeRequest, SweepRequest, resume, sweep
 from workers.core.errors import NonFiniteError
 from workers.core.frames import Skipped
 from workers.core.progress import Notice, listening
@@ -157,6 +158,36 @@ def test_ground_truth_that_scores_nothing_fails_the_saved_gate_too(tmp_path):
     found = finish(sweep(SweepRequest(mask_plan(tmp_path, [(CAT, CAT)], truth=truth))))
     (failure,) = failures(found, Gate(0.5))
     assert failure.startswith("Skipped truth")
+
+
+def cats_in(folder, *numbers):
+    folder.mkdir()
+    for number in numbers:
+        Image.new("L", (16, 16), 1).save(folder / f"frame_{number}.png")
+    return folder
+
+
+def test_what_the_accuracy_leaves_out_is_saved_with_it(tmp_path):
+    cat, truth = np.ones((16, 16)), cats_in(tmp_path / "truth", 0, 7)
+    found = finish(sweep(SweepRequest(mask_plan(tmp_path, [(cat, cat)] * 2, truth=truth))))
+    (note,) = caveats(found, Gate(1))
+    assert "1 frame with no label" in note and "frame_7" in note
+    assert "frame_7" in write_report(found, tmp_path / "out").read_text()
+
+
+def test_accuracy_is_never_of_only_the_frames_that_are_still_there(tmp_path):
+    cat, truth = np.ones((16, 16)), cats_in(tmp_path / "truth", 0, 1)
+    events = sweep(SweepRequest(mask_plan(tmp_path, [(cat, cat), (cat, 2 * cat)], truth=truth)))
+    until(events, 2)
+    image = tmp_path / "footage" / "frame_1.png"
+    image.rename(tmp_path / "away")
+    found = finish(events)
+    assert not found.engines[1].accuracy and found.can_continue
+    assert "frame_1.png" in failures(found, Gate())[0]
+
+    (tmp_path / "away").rename(image)
+    found = finish(resume(ResumeRequest(found.entry.folder)))
+    assert found.engines[1].accuracy["Pixel accuracy"] == 0.5 and not failures(found, Gate())
 
 
 def test_the_worst_masks_are_those_with_the_most_area_that_differs(tmp_path):

@@ -27,12 +27,16 @@ from workers.compare.optimize.request import (
 from workers.compare.wording import figure, milliseconds
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import CancelledError, EngineCrashedError, FramescopeError, UsageError
-from workers.core.specs import EngineSpec
+from workers.core.frames import Skipped
+from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.text import counted
+from workers.engine.calibration import calibration_from
 from workers.engine.export import export_onnx, files_of, refuse_to_overwrite
+from workers.engine.session import Calibration
 from workers.graph.variants.saved import check_name
 from workers.media.inputs import parse_frame
 from workers.rpc.job import run_in_child
+from workers.tasks import get_task
 
 app = typer.Typer()
 
@@ -92,17 +96,18 @@ def optimize(
         protect_inputs((footage, calibration), [output])
     with Reporter() as reporter:
         sets, skipped = list_input(footage, fps, every, reporter)
+        given, left_out = _calibration(spec, calibration, settings, reporter)
         request = OptimizeRequest(
             *(spec, sets, target),
             *(tuple(named), tuple(hosts or ())),
-            calibration=sample.given_calibration(spec, calibration, settings),
+            calibration=given,
             settings=settings,
             threshold=threshold,
             tuning_samples=tune_on,
             checking_samples=check_on,
             budget=budget,
             needs_file=output is not None,
-            skipped=skipped,
+            skipped=(*skipped, *left_out),
         )
         heard = _follow(run_in_child(OPTIMIZE_JOB, request), reporter)
         standing, best = heard.best_so_far()
@@ -164,12 +169,13 @@ def mend(
     reference, engine = options.two_engines(engines, engine_options)
     with Reporter() as reporter:
         sets, skipped = list_input(footage, fps, every, reporter)
+        given, left_out = _calibration(spec, calibration, settings, reporter)
         request = MendRequest(
             *(spec, engine, name, sets, target),
             keep_fp32=tuple(keep or ()),
             add_frames=tuple(parse_frame(frame) for frame in add_frame or ()),
             add_worst=add_worst,
-            calibration=sample.given_calibration(spec, calibration, settings),
+            calibration=given,
             reference=reference,
             settings=settings,
             threshold=threshold,
@@ -177,7 +183,7 @@ def mend(
             checking_samples=check_on,
             budget=budget,
             integer_only=integer_only,
-            skipped=skipped,
+            skipped=(*skipped, *left_out),
         )
         heard = _follow(run_in_child(MEND_JOB, request), reporter)
         if (mended := heard.mended) is None:
@@ -193,6 +199,16 @@ def mend(
         for text in filter(None, (mended.limit, *mended.notes)):
             say(text)
         reporter.failed |= not mended.met
+
+
+def _calibration(
+    model: ModelSpec, path: Path | None, settings: dict[str, Any], reporter: Reporter
+) -> tuple[Calibration | None, tuple[Skipped, ...]]:
+    """With what it skips, which fails the gate as it does a comparison's."""
+    if path is None:
+        return None, ()
+    sets, skipped = list_input(path, None, None, reporter)
+    return calibration_from(sets, settings, pairs=get_task(model.task).in_pairs), skipped
 
 
 @dataclass

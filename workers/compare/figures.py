@@ -10,8 +10,8 @@ from workers.compare.plan import Plan
 from workers.compare.samples import read_samples
 from workers.compare.saved import Comparison
 from workers.core.errors import InputError, UsageError
-from workers.core.frames import Frame
-from workers.core.progress import Notice, Progress, check_cancelled, report
+from workers.core.frames import UnreadableFrame
+from workers.core.progress import Notice, Progress, check_cancelled, listening, report
 from workers.tasks.base import Metric
 
 NEIGHBOUR_SAMPLE = 1000  # frames, evenly spaced, so that memory does not grow with the sweep
@@ -57,15 +57,18 @@ def add_accuracy(comparison: Comparison, truth: Truth) -> None:
         for done, sample in enumerate(read_samples(comparison.plan, wanted)):
             check_cancelled()
             report(Progress("Scoring against the ground truth", done, int(wanted.sum())))
-            frames = [frame for frame in sample.frames if isinstance(frame, Frame)]
+            if isinstance(frame := sample.frames[0], UnreadableFrame):
+                raise InputError(f"A frame that ran can no longer be read: {frame.reason}")
             for engine, score in enumerate(scores):
-                result = comparison.result(sample.number, engine)
-                if result is not None and len(frames) == len(sample.frames):
-                    score.add(frames[0], result)
+                if (result := comparison.result(sample.number, engine)) is not None:
+                    score.add(frame, result)
                     ran.add(engine)
         for engine in ran:
-            figures = scores[engine].figures().items()
-            comparison.engines[engine].accuracy = {k: v for k, v in figures if v is not None}
+            state, heard = comparison.engines[engine], list[Progress | Notice]()
+            with listening(heard.append):  # a metric says what it left out
+                figures = scores[engine].figures().items()
+            state.accuracy = {name: value for name, value in figures if value is not None}
+            state.truth_notes = [event.text for event in heard if isinstance(event, Notice)]
     except InputError as error:
         report(Notice(f"There is no accuracy. {error}", failed=True))
         for state in comparison.engines:

@@ -60,6 +60,7 @@ class EngineState:
     error: str = ""  # why it stopped
     accuracy: dict[str, float] = field(default_factory=dict)  # against ground truth
     neighbour_overlap: float | None = None
+    truth_notes: list[str] = field(default_factory=list)  # what the accuracy leaves out
     truth_error: str = ""  # why it has no accuracy, though there is ground truth
 
 
@@ -116,7 +117,8 @@ class Comparison:
 
     @property
     def can_continue(self) -> bool:
-        return not self.entry.finished or bool(self.unread.any())
+        unscored = any(engine.truth_error for engine in self.engines)
+        return not self.entry.finished or bool(self.unread.any()) or unscored
 
     def name(self, number: int) -> str:
         """A sample as the user knows it."""

@@ -16,6 +16,7 @@ from workers.compare.saved import Comparison, EngineState, Status
 from workers.compare.timing import Spread, timing_statistics
 from workers.core.agreement import SIZES, Shares
 from workers.core.text import clock, first_few
+from workers.media.scan import notices_on
 
 SUMMARY_VERSION = 1
 
@@ -91,7 +92,8 @@ def caveats(comparison: Comparison, gate: Gate) -> list[str]:
     if not gate.is_set and len(plan.contenders) > 1:
         told = failures(comparison, gate)
         notes += [text for text in failures(comparison, Gate(0)) if text not in told]
-    notes += [f"{source.name}: {source.warning}" for source in plan.sources if source.warning]
+    notes += [notice.text for notice in notices_on(plan.sources, ())]
+    notes += dict.fromkeys(note for engine in comparison.engines for note in engine.truth_notes)
     if lone := [frames.source.name for frames in plan.sets if len(frames) == 1 and plan.in_pairs]:
         notes.append(f"One frame makes no pair, so {first_few(lone)} played no part.")
     if comparison.entry.version == 1:

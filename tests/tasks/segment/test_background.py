@@ -50,6 +50,14 @@ def test_the_background_is_empty_clear_and_no_object(labels, stated, background,
         ] == [class_id == background] * 5
 
 
+@pytest.mark.parametrize("name", ["background", "wall"])
+def test_two_models_backgrounds_are_one_class_wherever_they_are(name):
+    classes = np.array([[0, 0, 1]])
+    ours = Segmentation(classes, ("void", "cat"))
+    theirs = Segmentation(1 - classes, ("cat", name), background=1)
+    assert agreement(ours, theirs).value == agreement(theirs, ours).value == 1
+
+
 def card_with(folder, first, line=""):
     card = colour_card(folder)
     card.write_text(card.read_text().replace('"background"', f'"{first}"') + line)

@@ -50,7 +50,10 @@ def _aligned_masks(
         raise InputError("Masks of {} and {} pixels cannot be compared.".format(*sizes))
     if reference.labels == other.labels or not reference.labels or not other.labels:
         return reference.classes, other.classes, reference.labels or other.labels
-    ids, labels = align_labels(reference.labels[:IGNORE], other.labels[:IGNORE])
+    names, ours, theirs = list(other.labels[:IGNORE]), reference.background_id, other.background_id
+    if ours < len(reference.labels[:IGNORE]) and theirs < len(names):
+        names[theirs] = reference.labels[ours]  # two backgrounds are one class, by any names
+    ids, labels = align_labels(reference.labels[:IGNORE], tuple(names))
     table = np.arange(256, dtype=np.int16)
     table[: len(ids)] = ids + (ids >= IGNORE)  # added classes step over the ignored value
     if len(labels) > IGNORE:
