@@ -111,7 +111,7 @@ def test_open_index_type_click_and_export(app, footage, tmp_path, answer_dialog)
     app.panel("tensor")
     assert not (app.workspace.timeline.curves or app.workspace.status.engine.text())
     app.panel("search")
-    assert CURVE in app.workspace.timeline.curves
+    app.wait(lambda: CURVE in app.workspace.timeline.curves)
     assert "onnxruntime fp32" in app.workspace.status.engine.text()
     assert curve.limits[1] == pytest.approx(hits[0].score, abs=1e-3)
     app.keys("N")

@@ -129,7 +129,7 @@ class Nearest:
     ) -> NDArray[np.bool_] | None:
         """Which rows of chunks that lie side by side are searched; None for all."""
         partly = self._partly
-        parts = [(n, partly[e]) for n, e in enumerate(entries) if e in partly] if partly else []
+        parts = [(n, partly[e]) for n, e in enumerate(entries) if partly and e and e in partly]
         if all(entries) and not parts:
             return None
         wanted = np.repeat([entry is not None for entry in entries], np.diff(starts))

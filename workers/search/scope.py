@@ -95,9 +95,9 @@ class Scope:
         assert self._held is not None
         _, frame, last, seconds = match.mark.tolist()
         places = [
-            (fingerprint, *span)
+            (fingerprint, first, end)
             for fingerprint, layout, chunk in self._borrowers.get(match.entry.name, ())
-            for span in layout.spans(chunk, match.row)
+            for first, end in layout.spans(chunk, match.row)
         ]
         if (own := self._held.get(match.entry.source)) is not None and own.gathered is None:
             places.insert(0, (match.entry.source, int(frame), int(last)))
