@@ -60,7 +60,7 @@ def test_the_library_shows_and_sets_the_levels_of_thermal_images(app, footage):
     assert not levels.isVisible()
     assert app.go("thermal", 1).pixels[0, 0, 0] == 50
     assert (levels.black.text(), levels.white.text()) == ("3000", "3510")
-    for typed, problem in (("warm", "two numbers"), ("2000", "black first")):
+    for typed, problem in (("warm", "two numbers"), ("2000", "below white")):
         levels.white.selectAll()
         app.type(typed, levels.white)
         app.keys("Return")

@@ -151,6 +151,21 @@ def test_videos_under_other_suffixes_are_listed_and_exact(tmp_path):
             assert [number_of(reader.frame(n).pixels) for n in (13, 2, 7, 0)] == [13, 2, 7, 0]
 
 
+def test_jpegs_that_are_joined_into_a_stream_do_not_pass_for_one_image(tmp_path):
+    jpegs = [
+        path.read_bytes() for path in sorted(write_images(tmp_path, 6, name="{}.jpg").iterdir())
+    ]
+    (joined := tmp_path / "camera.dat").write_bytes(b"".join(jpegs))
+    with pytest.raises(InputError, match=r"end its name in \.mjpeg"):
+        open_source(joined)
+    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n"
+    (sent := tmp_path / "video.cgi").write_bytes(b"".join(part % (len(j), j) for j in jpegs))
+    assert [source.path for source in scan_all(tmp_path)[0]] == [".", "video.cgi"]
+    for path in (joined.rename(joined.with_suffix(".mjpeg")), sent):
+        with open_reader(open_source(path)) as reader:
+            assert [number_of(reader.frame(n).pixels) for n in (5, 0, 3)] == [5, 0, 3]
+
+
 def test_other_media_is_skipped_with_a_reason_and_the_rest_is_ignored(tmp_path, cli):
     write_images(tmp_path, 1)
     pictures(1)[0].save(tmp_path / "a.NEF", "TIFF")

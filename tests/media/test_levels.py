@@ -99,7 +99,7 @@ def test_the_command_shows_and_sets_them(thermal, home, cli, tmp_path):
     shutil.rmtree(home / "cache")
     listing_of.cache_clear()
     assert greys(before, 0) == [0, 50]  # what was stored with the old levels keeps them
-    assert "black first" in cli("levels", thermal, "--black", 4000, expect=2).err
+    assert "below white" in cli("levels", thermal, "--black", 4000, expect=2).err
     assert "numbers" in cli("levels", thermal, "--white", "inf", expect=2).err
     assert "no 16-bit" in cli("levels", write_images(tmp_path / "colour", 1), expect=2).err
 

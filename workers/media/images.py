@@ -18,6 +18,7 @@ from workers.core.storage import Closing, write_bytes
 from workers.media import levels as grey
 from workers.media.files import UnreadableError, cause, reading, stamp
 from workers.media.kinds import HEAD_BYTES, ffmpeg_image_codec, is_heif
+from workers.media.names import kind_of
 
 MAX_PIXELS = 1 << 27  # 134 million: four times 8K
 MAX_IMAGE_BYTES = 1 << 30
@@ -31,6 +32,7 @@ _FORMATS = (
 _UNSIGNED = {".tga": "TGA", ".dib": "DIB"}  # any bytes might pass for these
 # Not PSD, whose frames are layers, nor a .jpg, whose further pictures are previews and gain maps.
 _PAGED = ("PNG", "WEBP", "AVIF", "HEIF", "GIF", "DCX")
+_STREAM_BYTES = 16 << 20
 _PREVIEW_OR_MASK = 0b101  # in a TIFF's NewSubfileType
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -183,6 +185,11 @@ def _open(file: BinaryIO, path: Path) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         return HeifImageFile(file)
+    if head.startswith(b"\xff\xd8") and kind_of(path.name) is None:
+        # Only its name would tell Motion JPEG from a photograph, which may hold a preview too.
+        if file.read(_STREAM_BYTES).count(head[:16]) > 2:
+            raise UnreadableError(path, "it is a stream of JPEGs; end its name in .mjpeg")
+        file.seek(0)
     unsigned = _UNSIGNED.get(path.suffix.lower())
     return Image.open(file, formats=(*_FORMATS, unsigned) if unsigned else _FORMATS)
 

@@ -54,6 +54,7 @@ _IMAGE = re.compile(
 _VIDEO = re.compile(
     rb".{4}(ftyp(?!M4[ABP])|moov|mdat)|\x1aE\xdf\xa3|RIFF.{4}A[VM][IV] |0&\xb2u\x8ef|FLV\x01"
     rb"|\.RMF|GIF8[79]a|DHAV|DAHUA|IMKH|DKIF|YUV4MPEG2|nut/multi|\x06\x0e\+4\x02\x05"
+    rb"|--[^\n]{1,72}\n(?i:content-type: *image/jpeg)"  # what a camera sends over HTTP
     rb"|OggS.{24,32}(\x80theora|fishead)"
     rb"|\0\0\x01[\xb0\xb3\xba]"  # MPEG streams
     rb"|\0\0\0\x01([\x27\x47\x67][\x42\x4d\x58\x64\x6e\x7a\xf4]|\x09.\0\0|[\x40\x46]\x01)"  # H.26x

@@ -26,8 +26,10 @@ Values = NDArray[np.float32]
 
 
 def checked(black: float, white: float) -> Levels:
-    if not (math.isfinite(black) and math.isfinite(white) and black < white):
-        raise UsageError(f"Black ({black:g}) and white ({white:g}) must be numbers, black first.")
+    if not (math.isfinite(black) and math.isfinite(white)):
+        raise UsageError("Black and white must be finite numbers.")
+    if black >= white:
+        raise UsageError(f"Black ({black:g}) must be below white ({white:g}).")
     return float(black), float(white)
 
 
