@@ -101,12 +101,11 @@ def key_entries(shading: Shading, metrics: QFontMetrics) -> list[tuple[QColor, s
         )
         named = sorted(np.argsort(-sizes, kind="stable")[:_MOST_NAMED].tolist())
         entries = [
-            (_category(n % _UNKNOWN), shortened(metrics, frame_map.sources[n].name, _NAME_WIDTH))
-            for n in named
+            (_category(n % _UNKNOWN), _short(metrics, frame_map.sources[n].name)) for n in named
         ]
         more = len(sizes) - len(named)
         return (
-            [*entries, (theme.colour("faint"), f"{more:,} more: hover for a name")]
+            [*entries, (theme.colour("faint"), f"{more:,} more, in other colours")]
             if more
             else entries
         )
@@ -116,6 +115,11 @@ def key_entries(shading: Shading, metrics: QFontMetrics) -> list[tuple[QColor, s
         if shading.kind == "agreement" and (shading.levels == _UNKNOWN).any():
             entries.append((theme.colour("outline"), "Not compared"))
     return entries
+
+
+def _short(metrics: QFontMetrics, name: str) -> str:
+    fits = metrics.horizontalAdvance(name) <= _NAME_WIDTH
+    return name if fits else shortened(metrics, name.rpartition("/")[2], _NAME_WIDTH)
 
 
 def paint_range(painter: QPainter, shading: Shading, area: QRectF) -> None:
