@@ -1,6 +1,7 @@
 """`optimize` on DETR: what it finds, and what the search costs."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,12 @@ TARGET = 0.98
 
 
 def run():
+    with tempfile.TemporaryDirectory() as cache:  # or an earlier calibration would flatter it
+        os.environ["FRAMESCOPE_GRAPH_CACHE"] = cache
+        yield from search_detr()
+
+
+def search_detr():
     photos = SHARED / "data" / "coco" / "images"
     program = [sys.executable, REPOSITORY / "main.py"]
     with tempfile.TemporaryDirectory() as folder:  # the export is made once, and is no search

@@ -119,4 +119,5 @@ class Calibrator:
             onnx_graph.save(model, path, durable=False)
             described = graph_files.describe(model, path, file.key)
             # In its default order, ONNX Runtime would keep every probed tensor to the end.
-            return reference_session(described, self._threads, order="graph")
+            # With no arena, page faults would take longer than the model.
+            return reference_session(described, self._threads, order="graph", arena="on")

@@ -126,14 +126,15 @@ class Refiner:
                 if high in tried or trials.winner() is not None:
                     return
                 step = high  # all in fp32 is the last resort of a variant that was named
-            elif passing and not self._schedule.affords(1):
+            elif passing and trials.winner() is tried[high] and not self._schedule.affords(1):
                 return
             elif outcomes[-2:] in ([True, True], [False, False]):
                 step = ladder.halve(low, high)
             else:
                 ends = trials.deficit(tried[low]), trials.deficit(tried[high]) if passing else 0
                 step = ladder.guess(low, ends[0], high, ends[1], _AIM * (1 - trials.target))
-                step = min(step, high - 1)
+                # A guess tends to overshoot, and a mix with no speed left teaches nothing.
+                step = min(step, ladder.halve(low, high))
             self._schedule.trials_ahead = max(self._schedule.trials_ahead, 2)
             mixed = replace(recipe, keep_fp32=(*recipe.keep_fp32, *ladder.nodes(step)))
             trial = yield from self._attempt(mixed, step, float(ladder.work[step]))
