@@ -29,7 +29,7 @@ from workers.core.errors import FramescopeError, InputError, explain
 from workers.core.frames import FrameRef
 from workers.core.progress import Notice
 from workers.core.settings import Settings
-from workers.core.specs import ModelSpec, RuntimeInfo, Timing
+from workers.core.specs import ModelSpec
 from workers.media.names import kind_of
 from workers.thread import WorkerThread
 
@@ -145,10 +145,6 @@ class Workspace(QObject):
             registry.load(target)(self, *arguments)
         except FramescopeError as error:
             self.report(error)
-
-    def show_run(self, actual: RuntimeInfo, timing: Timing | float | None) -> None:
-        """Name in the status bar what really ran, and its time (in ms; None if cached)."""
-        self.status.show_run(actual, timing)
 
     def say(self, text: str) -> None:
         """A passing remark in the status bar, such as "Saved 12 images"."""

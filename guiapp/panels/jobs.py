@@ -38,7 +38,7 @@ class JobRow(QWidget):
         self.job = job
         self._glyph = Glyph("progress-clock", size=16)
         title = ElidedLabel(job.title)
-        title.setFixedWidth(220)
+        title.setFixedWidth(280)
         self._bar = QProgressBar(textVisible=False)
         self._bar.setFixedWidth(130)
         self.status = ElidedLabel(role="muted")

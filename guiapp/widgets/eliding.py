@@ -9,14 +9,15 @@ from PySide6.QtGui import QFontMetrics
 
 _SUFFIX = r"\.[A-Za-z]\w{1,5}(?![\w/\\.])"
 _FIRST_FOLDER = re.compile(
-    rf"(?<![^\s=])(?:…?[/\\])?[^\s=/\\…]+([/\\])(?=\S*{_SUFFIX})",
+    rf"(?<![^\s=])(?:…?[/\\])?[^\s=/\\…]+([/\\])(?=[^\s=]*{_SUFFIX})",
 )
 _LAST_SUFFIX = re.compile(rf"(?<=[^\s/\\]){_SUFFIX}(?= ?#\d+$|$)")
 _LONGEST = 1000  # characters; more is no name, and would make the search slow
 
 
 def shortened(metrics: QFontMetrics, text: str, width: float) -> str:
-    """Folders give way first, then the suffix, and only then the middle of what is left."""
+    """Folders give way first, then the suffix, and then a name's middle or a sentence's end."""
+    mode = Qt.TextElideMode.ElideRight if text.endswith(".") else Qt.TextElideMode.ElideMiddle
 
     def fits() -> bool:
         return metrics.horizontalAdvance(text) <= width
@@ -29,4 +30,4 @@ def shortened(metrics: QFontMetrics, text: str, width: float) -> str:
             text = re.sub(r"…[/\\]", "", text)
         if not fits():
             text = _LAST_SUFFIX.sub("", text)
-    return text if fits() else metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, int(width))
+    return text if fits() else metrics.elidedText(text, mode, int(width))

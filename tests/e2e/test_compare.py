@@ -1,5 +1,6 @@
 """The Compare panel, in the real window."""
 
+import re
 import sys
 
 import numpy as np
@@ -142,9 +143,9 @@ def test_trace_mend_compare_again_and_export(app, card, tmp_path, answer_dialog)
     answer_dialog(tmp_path)
     app.click(layers.node.export)
     assert app.wait_for_jobs().state == "done"
-    assert "from weights" in layers.node.text.text() and list(tmp_path.glob("mix/*.onnx"))
+    assert "Error: weights" in layers.node.text.text() and list(tmp_path.glob("mix/*.onnx"))
     legend = [label.text for _, label in layers.node.plot.plotItem.legend.items]
-    assert legend == ["values", "clipped at -6.55e+04, 6.55e+04"]
+    assert legend[0] == "values" and re.fullmatch(r"range: [\d.]+% clipped", legend[1])
     layers.table.currentItem().setCheckState(0, Qt.CheckState.Checked)
     page = panel.optimize
     assert page.form.kept.toPlainText() == "mix" and page.run.text() == "Mend"

@@ -13,7 +13,7 @@ from tests.support.optimizing import MadeUpMeter, chain, noise
 from workers.compare.optimize.job import optimize
 from workers.compare.optimize.request import Standing
 from workers.core.progress import check_cancelled
-from workers.core.specs import EngineSpec
+from workers.core.specs import EngineSpec, ModelSpec
 from workers.graph.variants.saved import find_variant
 from workers.models.catalog import model_spec
 from workers.rpc.job import run_in_child
@@ -44,6 +44,7 @@ def test_optimize_pick_another_candidate_and_export(app, tmp_path, answer_dialog
     assert "The fastest that meets 0.96" in page.banner.text() and page.again.isEnabled()
     view = page.candidates
     assert view.picked == page.standing.best and panel.state.contender.engine.variant == "optimized"
+    assert page.picked.text().startswith("Saved as onnxruntime:optimized. Lowered")
     assert len(view.points.points()) == len(view.table.rows()) == len(page.standing.candidates)
 
     place = place_of(page, "onnxruntime:int8-static")
@@ -63,6 +64,20 @@ def test_optimize_pick_another_candidate_and_export(app, tmp_path, answer_dialog
     assert not json.loads(said["framescope.target"])["met"] and "missed" in page.banner.text()
     assert panel.state.contender.engine.variant == "optimized-2"
     assert [find_variant(name).met for name in ("optimized", "optimized-2")] == [True, False]
+
+
+def test_a_range_that_is_gone_starts_no_search_and_a_bare_detector_asks_for_no_phrases(
+    app, tmp_path
+):
+    panel, page = page_on_a_chain(app, tmp_path)
+    app.selection.set_range((2, 9))
+    panel.scopes.set_kind("range")
+    app.selection.set_range(None)
+    app.click(page.run)
+    assert page.banner.text().startswith("There are no frames") and not app.workspace.jobs.all
+    assert not panel.run.isEnabled()
+    panel.use_model(ModelSpec("detect", str(tmp_path / "chain.onnx")))
+    assert panel.form.prompt.isHidden()
 
 
 def test_a_cancelled_search_offers_the_best_so_far(app, tmp_path, monkeypatch):

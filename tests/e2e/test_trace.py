@@ -1,12 +1,21 @@
 """The Layers page: a cause in a sentence, the graph around it, and a trace that is kept."""
 
+from types import SimpleNamespace
+
 from PySide6.QtCore import QPoint
 
+from guiapp.panels.compare.graph_view import titles
 from tests.compare.tracing import tiny
 from tests.e2e.test_compare import set_up
 from workers.core.specs import ModelSpec
 
 INSIDE = QPoint(3, 19)  # of a box, clear of its text
+
+
+def test_like_nodes_of_one_layer_can_be_told_apart():
+    rows = [("/head/Concat", "Concat"), ("/head/Concat_3", "Concat"), ("/head/Mul", "Mul")]
+    nodes = [SimpleNamespace(name=name, layer="head", operator=kind) for name, kind in rows]
+    assert list(titles(nodes).values()) == ["head/Concat", "head/Concat_3", "head"]
 
 
 def test_a_cause_is_read_walked_from_and_kept_with_its_comparison(start_app, tmp_path):

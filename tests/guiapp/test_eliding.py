@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PySide6.QtGui import QFont, QFontMetrics
 
 from guiapp.widgets.eliding import shortened
 
@@ -27,6 +28,12 @@ class Monospaced:
 def test_a_file_s_name_goes_last(text, forms):
     for form in [text, *forms]:
         assert shortened(Monospaced(), text, len(form)) == form
+
+
+def test_a_sentence_loses_its_end_and_a_name_its_middle(qapp):
+    metrics = QFontMetrics(QFont())
+    assert shortened(metrics, "A long sentence. " * 9 + "And its end.", 150).endswith("…")
+    assert shortened(metrics, "a-long-name-" * 9 + "012.mp4", 150).endswith("012")
 
 
 @given(st.text("ab/\\.…= #1", max_size=40), st.integers(0, 40))

@@ -30,7 +30,8 @@ class CandidatesView(QWidget):
         self.plot = make_plot("speed against fp32", "agreement")
         self.plot.setToolTip(
             plain_tip(
-                "Click a candidate to pick it.\nGreen clears the target by a standard error.\n"
+                "Click a candidate to pick it.\nGreen clears the target by a standard error, and "
+                "amber misses it.\nGrey is too close to call, or was dropped early.\n"
                 "A square is a precision that no file can hold."
             )
         )
@@ -39,7 +40,7 @@ class CandidatesView(QWidget):
         self.table = Table("Candidate", "Agreement", "Speed")
         self.table.setMinimumHeight(4 * self.fontMetrics().height() + 24)
         self.table.itemSelectionChanged.connect(self._row_chosen)
-        self.setLayout(row(Grow(self.plot, 2), Grow(self.table, 3), gap=10))
+        self.setLayout(row(Grow(self.plot, 3), Grow(self.table, 5), gap=10))
         theme.signals.changed.connect(self._draw)
 
     def show_standing(self, standing: Standing) -> None:
@@ -98,26 +99,31 @@ class CandidatesView(QWidget):
             return
         guide = pg.mkPen(theme.colour("faint"), style=Qt.PenStyle.DashLine)
         target = self.standing.target or 1
-        self.plot.addLine(y=target, pen=guide)
+        beneath = {"position": 0, "anchors": [(0, 0)] * 2, "color": theme.colour("muted")}
+        named = "target" if self.standing.target else None
+        self.plot.addItem(pg.InfiniteLine(target, 0, guide, label=named, labelOpts=beneath))
         if self._timed:
             self.plot.addLine(x=1, pen=guide)
         across, up = np.transpose([position for _, _, position in placed])
         errors = np.array([candidate.standard_error or 0 for _, candidate, _ in placed])
         pen = pg.mkPen(theme.colour("faint"))
-        self.plot.addItem(pg.ErrorBarItem(x=across, y=up, top=errors, bottom=errors, pen=pen))
+        above = np.minimum(errors, 1 - up)
+        self.plot.addItem(pg.ErrorBarItem(x=across, y=up, top=above, bottom=errors, pen=pen))
+        placed.sort(key=lambda item: item[0] == self.picked)  # on top
         self.points.setData([self._spot(*item) for item in placed])
         self.plot.addItem(self.points)
         reach = (min(*across, 0.9), max(*across, 1.1)) if self._timed else (0, max(*across, 10))
         floor = agreement_floor([*up, target - 0.005])
-        self.plot.setRange(xRange=reach, yRange=(floor, 1), padding=0.1)
+        self.plot.setRange(xRange=reach, yRange=(floor, 1), padding=0.14)
 
     def _spot(self, place: int, candidate: Candidate, at: tuple[float, float]) -> dict[str, Any]:
-        picked = place == self.picked
+        picked, misses = place == self.picked, candidate.agreement < (self.standing.target or 0)
+        tint = "good" if candidate.enough else "warning" if misses else "faint"
         return {
             "pos": at,
             "data": place,
             "size": 14 if picked else 10,
             "symbol": "o" if candidate.has_file else "s",
-            "brush": pg.mkBrush(theme.colour("good" if candidate.enough else "warning")),
+            "brush": pg.mkBrush(theme.colour(tint)),
             "pen": pg.mkPen(theme.colour("text"), width=2) if picked else pg.mkPen(None),
         }

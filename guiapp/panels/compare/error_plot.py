@@ -22,12 +22,12 @@ class ErrorPlot:
     def __init__(self, choose: Callable[[str], object]) -> None:
         self._choose = choose
         self._nodes: Sequence[NodeError] = ()
-        self.plot = make_plot("", "", legend=True)
+        self.plot = make_plot("node", "", legend=True)
         self.plot.getAxis("left").setTicks([_TICKS])
         self.plot.setMouseEnabled(True, False)
         self.plot.setToolTip("Nodes in the graph's order. Click to choose one; scroll to zoom")
         self.plot.scene().sigMouseClicked.connect(self._clicked)
-        self.cursor = pg.InfiniteLine()
+        self.cursor = pg.InfiniteLine(span=(0, 0.8))  # under the legend
 
     def show(self, nodes: Sequence[NodeError]) -> None:
         self._nodes = nodes

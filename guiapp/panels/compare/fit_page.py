@@ -83,6 +83,8 @@ class FitPage(JobPage):
 
     def fit(self) -> None:
         asked, scope = self._request(), self._scope()
+        if scope is None:
+            self.ask_for_frames()
         if asked is None or scope is None:
             return
 

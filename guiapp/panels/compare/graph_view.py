@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, Signal
@@ -40,6 +40,17 @@ def columns_around(nodes: Sequence[NodeError], centre: str, reach: int) -> list[
     return [columns[at] for at in sorted(columns)]
 
 
+def titles(nodes: Sequence[NodeError]) -> dict[str, str]:
+    """By name: a node's layer, and its own name too where the layer has several of its operator."""
+    alike = Counter((node.layer, node.operator) for node in nodes)
+    return {
+        node.name: f"{node.layer}/{node.name.rpartition('/')[2]}"
+        if node.layer and alike[node.layer, node.operator] > 1
+        else node.layer or node.name
+        for node in nodes
+    }
+
+
 def worst_error(node: NodeError) -> float:
     return max(node.added, node.channel_error) if node.channel_error >= 0 else node.added
 
@@ -51,6 +62,7 @@ class GraphView(QWidget):
         super().__init__()
         self.setMinimumSize(240, 80)
         self._nodes: Sequence[NodeError] = ()
+        self._titles: dict[str, str] = {}
         self._centre = ""
         self._blamed: Collection[str] = ()
         theme.signals.changed.connect(self.update)
@@ -60,6 +72,7 @@ class GraphView(QWidget):
 
     def show_around(self, nodes: Sequence[NodeError], centre: str, blamed: Collection[str]) -> None:
         self._nodes, self._centre, self._blamed = nodes, centre, blamed
+        self._titles = titles(nodes)
         self.update()
 
     @property
@@ -147,7 +160,7 @@ class GraphView(QWidget):
         )
         painter.drawText(inner, sides.AlignRight, error)
         painter.setPen(theme.colour("text", 190))
-        name = metrics.elidedText(node.layer or node.name, Qt.TextElideMode.ElideLeft, room)
+        name = metrics.elidedText(self._titles[node.name], Qt.TextElideMode.ElideLeft, room)
         painter.drawText(inner, sides.AlignBottom, name)
 
 

@@ -45,6 +45,10 @@ class JobPage(QWidget):
         self.progress.follow(job)
         return job
 
+    def ask_for_frames(self) -> None:
+        hint = "Open a folder, and choose the frames beside the Sweep button."
+        self.banner.show_warning("There are no frames to run on.", hint)
+
     def calibration(self, frames: Sequence[FrameRef]) -> Callable[[], Calibration | None]:
         """What the Frame page calibrates on. Call the result inside the job."""
         plan, spare = self.state.live_plan, self.selection.sources

@@ -17,7 +17,7 @@ from guiapp.panel import Panel
 from guiapp.panels.compare.cause_list import CauseList
 from guiapp.panels.compare.charts import ORDER, SHARE, Row, Table, clearest_elision
 from guiapp.panels.compare.error_plot import ErrorPlot
-from guiapp.panels.compare.graph_view import GraphView
+from guiapp.panels.compare.graph_view import GraphView, titles
 from guiapp.panels.compare.job_page import JobPage
 from guiapp.panels.compare.node_view import NodeView, percent
 from guiapp.panels.compare.state import CompareState
@@ -65,7 +65,7 @@ class LayersPage(JobPage):
         for source in (self.causes, self.graph):
             source.chosen.connect(self.choose)
         self.filter = QLineEdit(placeholderText="Filter layers", clearButtonEnabled=True)
-        self.filter.setFixedWidth(130)
+        self.filter.setFixedWidth(120)
         self.filter.textChanged.connect(self._filter)
         self.table = Table(*_HEADINGS)
         for place, tip in enumerate(_HEADINGS.values()):
@@ -238,11 +238,12 @@ class LayersPage(JobPage):
     def _fill(self, trace: Trace) -> None:
         errors = [node.channel_error for node in trace.nodes]
         most = max((error for error in errors if 0 < error < math.inf), default=1)
-        self.table.setTextElideMode(clearest_elision([n.layer or n.name for n in trace.nodes]))
+        named = titles(trace.nodes)
+        self.table.setTextElideMode(clearest_elision(list(named.values())))
         with QSignalBlocker(self.table):
             self._rows = self.table.set_rows(
                 (
-                    n.layer or n.name,
+                    named[n.name],
                     n.operator,
                     percent(n.added),
                     percent(n.channel_error),
@@ -291,10 +292,8 @@ class LayersPage(JobPage):
     def _filter(self) -> None:
         words = self.filter.text().casefold().split()
         for item, node in zip(self._rows, self.found.nodes if self.found else (), strict=True):
-            text = (
-                f"{node.layer} {node.name} {node.operator} {_OVERFLOWS[node.overflow]}".casefold()
-            )
-            item.setHidden(not all(word in text for word in words))
+            text = f"{item.text(0)} {node.name} {node.operator} {_OVERFLOWS[node.overflow]}"
+            item.setHidden(not all(word in text.casefold() for word in words))
 
     def _ticked(self, item: QTreeWidgetItem) -> None:
         if self.found is not None:

@@ -45,20 +45,20 @@ class NodeView:
             detail.edges, heights, stepMode="center", fillLevel=floor, brush=fill, pen=None
         )
         self.plot.setLabel("bottom", escape(detail.tensor))
+        self.plot.getAxis("bottom").resizeEvent()  # or the new label starts where the old one did
         self.plot.plot([], [], pen=pg.mkPen(fill, width=8), name="values")
         span = [float(detail.edges[0]), float(detail.edges[-1])]
-        text = f"Error from weights {percent(detail.weight_error)}"
-        text += f", from activations {percent(detail.activation_error)}"
+        tip = f"{detail.name}\nA histogram of {detail.tensor}."
         top = heights.max(initial=1)
         if detail.clip_range is not None:
             low, high = detail.clip_range
             pen = pg.mkPen(theme.colour("bad"), width=2)
             ends = [low, low, high, high], [floor, top] * 2
-            self.plot.plot(
-                *ends, connect="pairs", pen=pen, name=f"clipped at {low:.3g}, {high:.3g}"
-            )
-            text += f"; {percent(detail.clipped_share) if detail.clipped_share else 'none'} clipped"
+            share = percent(detail.clipped_share) if detail.clipped_share else "none"
+            self.plot.plot(*ends, connect="pairs", pen=pen, name=f"range: {share} clipped")
+            tip += f"\nThe range is {low:.3g} to {high:.3g}."
             span = [min(span[0], low), max(span[1], high)]
         self.plot.setRange(xRange=span, yRange=(floor, 1.3 * top), padding=0.04)  # and the legend
-        self.plot.setToolTip(plain_tip(f"{detail.name}\nA histogram of {detail.tensor}."))
-        self.text.setText(text)
+        self.plot.setToolTip(plain_tip(tip))
+        weights, activations = percent(detail.weight_error), percent(detail.activation_error)
+        self.text.setText(f"Error: weights {weights}, activations {activations}")

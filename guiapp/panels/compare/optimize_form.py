@@ -50,8 +50,11 @@ class OptimizeForm(QWidget):
         self.integer_only.setToolTip("For a target that computes in integers alone")
         self.by_hand = QCheckBox("By hand: no search")
         more = column(self.worst, self.integer_only, self.by_hand, gap=2)
-        aim = row(self.target, label("within", "muted"), self.minutes, label("Save as", "muted"))
-        aim.addWidget(self.name, 1)
+        aim = row(self.target)
+        for title, field in (("Time", self.minutes), ("Save as", self.name)):
+            aim.addSpacing(8)
+            aim.addWidget(label(title, "muted"))
+            aim.addWidget(field, int(field is self.name))
         self._rows = form(
             ("Search", row(self.engines, run)),
             ("Agreement", aim),

@@ -108,7 +108,12 @@ class OptimizePage(JobPage):
         state, scope, form = self.state, self._scope(), self.form
         plan, model, engine = state.live_plan, state.contender.model, state.contender.engine
         swept = state.results.comparison.plan.sets if state.results else ()
-        if model is None or engine is None or not (swept or scope):
+        if not (swept or scope):
+            self.ask_for_frames()
+            return
+        if model is None or engine is None:
+            remedy = "Compare A against an engine that runs the model."
+            self.banner.show_warning("Saved outputs cannot be optimized.", remedy)
             return
         chosen = state.results.comparison.plan if state.results else scope
         skipped = chosen.skipped if chosen else ()
@@ -280,12 +285,15 @@ class OptimizePage(JobPage):
     def _refresh(self) -> None:
         state, standing, place = self.state, self.standing, self._usable_pick()
         idle, picked = not state.busy, None if place is None else standing.candidates[place]
-        if picked is None:
+        if place is None or picked is None:
             inspected = f"{letter(state.inspected)}: {state.setup.labels[state.inspected]}"
-            self.picked.setText(" ".join(self.mended.changes) if self.mended else "")
+            said = self.mended.changes if self.mended else [f"Export writes {inspected}."]
+            self.picked.setText(" ".join(said))
             self.export.setToolTip(plain_tip(f"The graph of {inspected}"))
         else:
-            self.picked.setText(" ".join(picked.changes))
+            kept = self._asked.kept.get(place) if self._asked else None
+            saved = [f"Saved as {kept}."] if kept and picked.variant else []
+            self.picked.setText(" ".join([*saved, *picked.changes]))
             self.export.setToolTip(plain_tip(f"The graph of {picked.title}"))
         self.run.setEnabled(idle)
         self.use.setEnabled(idle and picked is not None)

@@ -29,7 +29,7 @@ from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import FramescopeError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.text import MAX_PROMPT_CHARACTERS
-from workers.models.catalog import is_card
+from workers.models.catalog import is_card, is_graph
 from workers.models.files.kinds import GRAPH_FILTER
 from workers.tasks import FIRST_SHOWN, TASKS, get_task
 
@@ -315,7 +315,7 @@ class SetupForm(QWidget):
 
     def _may_prompt(self) -> bool:
         if not is_card(self.model.model.name):
-            return True
+            return not is_graph(self.model.model.name)  # only a card can name a file of phrases
         from workers.models.cards.reading import read_card
 
         with suppress(FramescopeError):
