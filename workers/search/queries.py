@@ -59,6 +59,7 @@ class Found:
     searched: int  # vectors
     actual: RuntimeInfo  # what embedded the query
     ms: float  # without loading the model
+    cutoff: float | None = None  # that of the moments
 
 
 class Searcher(Closing):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
 from guiapp.panel import Panel
+from workers.core.frames import Source
 from workers.thread import Submission, WorkerThread
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class SearchSession(QObject):
         self._workspace, self._selection = panel.workspace, panel.selection
         self.found: Found | None = None
         self.busy = False
-        self._waiting: tuple[Callable[[], Query], int] | None = None
+        self._waiting: tuple[Callable[[], Query], int, Sequence[Source]] | None = None
         self._era = 0  # an answer from before the last `clear` is dropped
         self._curve_submission: Submission | None = None
         self._searcher: Searcher | None = None  # these two belong to the worker
@@ -40,9 +41,9 @@ class SearchSession(QObject):
         self._selection.folder_changed.connect(self._let_go)
         self._selection.source_changed.connect(self.plot)
 
-    def search(self, make_query: Callable[[], Query], top: int) -> None:
-        """`make_query` is called in the worker."""
-        self._waiting = make_query, top
+    def search(self, make_query: Callable[[], Query], top: int, only: Sequence[Source] = ()) -> None:
+        """`make_query` is called in the worker. Without `only`, all sources are searched."""
+        self._waiting = make_query, top, only
         if not self.busy:
             self._next()
 
@@ -88,8 +89,8 @@ class SearchSession(QObject):
         waiting, self._waiting = self._waiting, None
         self.busy = waiting is not None
         if waiting is not None:
-            (make_query, top), era = waiting, self._era
-            searcher, sources = self._opener(), self._selection.sources
+            (make_query, top, only), era = waiting, self._era
+            searcher, sources = self._opener(), only or self._selection.sources
             self._worker.submit(
                 lambda: searcher().search(make_query(), sources, top),
                 lambda found: self._accept(found) if era == self._era else None,
@@ -120,7 +121,9 @@ class SearchSession(QObject):
                 # The top is the folder's best hit, so a video with no match shows no peak.
                 best = max([*(hit.score for hit in found.hits[:1]), scores.max(initial=-1)])
                 limits = float(scores.min(initial=best)), float(best)
-                timeline.set_curve(CURVE, source, frames, scores, limits=limits, series=4)
+                timeline.set_curve(
+                    CURVE, source, frames, scores, limits=limits, series=4, level=found.cutoff
+                )
 
         self._curve_submission = self._worker.submit(
             lambda: self._searcher.curve(found.vector, source) if self._searcher else None, draw

@@ -91,15 +91,17 @@ class Timeline(QFrame):
         *,
         limits: tuple[float, float] | None = None,
         series: int | None = None,
+        level: float | None = None,
     ) -> None:
         """Plot `values` at the frames `indices` of `source`, under the legend `name`.
 
         NaN marks a failed frame. The curve fills the height unless it has `limits`. `series`
-        picks its colour, as `theme.series` does. Curves are forgotten with the folder.
+        picks its colour, as `theme.series` does. `level` is a dashed line, such as a cut-off.
+        Curves are forgotten with the folder.
         """
         frames = np.asarray(indices, np.int64)
         order = np.argsort(frames, kind="stable")
-        curve = Curve(frames[order], np.asarray(values, np.float64)[order], limits, series)
+        curve = Curve(frames[order], np.asarray(values, np.float64)[order], limits, series, level)
         self._curves.setdefault(name, {})[source.fingerprint] = curve
         self._show_curves()
 

@@ -23,6 +23,7 @@ class Curve:
     values: NDArray[np.float64]  # NaN or infinity marks a frame that failed
     limits: tuple[float, float] | None
     series: int | None
+    level: float | None = None
 
     def nearest(self, index: int) -> tuple[int, float]:
         """The closest frame that has a value, and that value."""
@@ -43,6 +44,10 @@ class Curve:
         share = np.clip((values - low) / (high - low), 0, 1) if high > low else values * 0 + 0.5
         ys, floor = area.bottom() - share * area.height(), area.bottom()
         tint = QColor(colour.red(), colour.green(), colour.blue(), 38)
+        if self.level is not None and low < self.level <= high:
+            y = floor - (self.level - low) / (high - low) * area.height()
+            painter.setPen(QPen(theme.colour("muted"), 1, Qt.PenStyle.DashLine))
+            painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
         # A dense, jagged line that is wider than a pixel takes Qt a long time.
         pen = QPen(colour, 1.5 if len(xs) < 500 else 0)
         painter.setPen(Qt.PenStyle.NoPen)
