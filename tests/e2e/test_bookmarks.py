@@ -72,8 +72,10 @@ def test_by_keyboard_alone(app, footage):
         "all · seen",
         "car, night, all · <b>late seen",
     ]
+    app.click_item(panel.list, 0)
+    assert app.selection.range == (10, 20)
     app.type("LATE", panel.filter)
-    assert len(panel.list.rows) == 1
+    assert len(panel.list.rows) == 1 and not panel.list.chosen
 
 
 def test_two_windows_and_a_move(start_app, footage):

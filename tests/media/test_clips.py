@@ -105,6 +105,10 @@ def test_refusals_write_nothing(video, tmp_path, cli, flags, words):
     assert not (tmp_path / "o").exists()
 
 
+def test_from_and_to_do_not_count_in_a_range(video, tmp_path, cli):
+    cli("clip", f"{video}#4-9", "--from", 1, "-o", tmp_path / "a.mp4", expect=2)
+
+
 def test_a_source_is_never_replaced(video, tmp_path, cli):
     before = video.read_bytes()
     (tmp_path / "soft.mp4").symlink_to(video)

@@ -20,7 +20,7 @@ from workers.core.text import counted, name_key
 from workers.media.bookmarks import searches
 from workers.media.bookmarks.values import Bookmark
 
-_HOW = "B bookmarks this frame, and Shift+B the marked range. T adds tags and a note."
+_HOW = "B keeps this frame.\nShift+B keeps the marked range.\nT adds tags and a note."
 
 
 class BookmarksPanel(Panel):
@@ -55,6 +55,7 @@ class BookmarksPanel(Panel):
         self.list.doubleClicked.connect(self._edit)
         self.list.customContextMenuRequested.connect(self._open_menu)
         self.groups.changed.connect(self._refresh)
+        self.selection.folder_changed.connect(partial(self.groups.setCurrentIndex, 0))
         self.filter.textChanged.connect(self._refresh)
         self._refresh()
 
@@ -63,8 +64,9 @@ class BookmarksPanel(Panel):
         missing = [one for one in self._bookmarks.missing if group.holds(one.tags, one.search)]
         everything: list[Row] = [*group.of(self._bookmarks.all), *missing]
         rows = [r for r in everything if any(wanted in name_key(text) for text, _ in lines_of(r))]
+        existing: list[Row] = [*self._bookmarks.all, *self._bookmarks.missing]
         self._filling = True
-        self.list.set_rows(rows)
+        self.list.set_rows(rows, {one.id for one in existing})
         self._filling = False
         self.list.setVisible(bool(rows))
         self.empty.setVisible(not rows)

@@ -111,8 +111,8 @@ class BookmarkList(QListView):
     def chosen(self) -> list[Row]:
         return [self.rows[at] for at in sorted(index.row() for index in self.selectedIndexes())]
 
-    def set_rows(self, rows: Sequence[Row]) -> None:
-        """The chosen one stays chosen. If it has gone, the next takes its place."""
+    def set_rows(self, rows: Sequence[Row], existing: set[int]) -> None:
+        """The chosen stay chosen. If their ids no longer exist, the next takes their place."""
         if rows == self.rows:
             return
         at, ids = self.currentIndex().row(), {row.id for row in self.chosen}
@@ -121,7 +121,7 @@ class BookmarkList(QListView):
         self._rows.rows = rows
         self._rows.endResetModel()
         kept = [number for number, row in enumerate(rows) if row.id in ids]
-        if ids and rows:
+        if kept or (rows and ids and not ids & existing):
             self.setCurrentIndex(self._rows.index(kept[0] if kept else min(at, len(rows) - 1)))
         flag = self.selectionModel().SelectionFlag.Select
         for number in kept[1:]:
