@@ -55,6 +55,8 @@ class Job(QObject):
     @property
     def seconds_left(self) -> float | None:
         progress = self.progress
+        if progress.left is not None:
+            return progress.left
         rate = 1 if progress.unit == SECONDS else self.rate
         return max(progress.total - progress.done, 0) / rate if rate and progress.total else None
 

@@ -6,7 +6,7 @@ import pytest
 from tests.support.fp16 import half_precision_sizes
 from tests.support.matchers import panning_frames, real_weights, tiny_superpoint_lightglue
 from tests.support.segmenters import random_deeplab, tiny_dinov2
-from tests.support.siglip import tiny_siglip
+from tests.support.siglip import tiny_siglip, tiny_siglip2
 from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
 from tests.tasks.classify.models import tiny_timm, tiny_vit
 from workers.core.specs import EngineSpec, ModelSpec
@@ -27,6 +27,7 @@ QUICK = {
     "grounding-dino-tiny": lambda _: tiny_grounding_dino(),
     "superpoint-lightglue": lambda _: tiny_superpoint_lightglue(),
     "siglip-base": lambda _: tiny_siglip(),
+    "siglip2-fast": lambda _: tiny_siglip2(),
     "dinov2-clicks": lambda _: tiny_dinov2(),
     "deeplabv3-mobilenet": lambda _: random_deeplab(),
     "efficientnet-b0": timm_folder("test_efficientnet"),
@@ -35,7 +36,8 @@ QUICK = {
     "vit-base": tiny_vit,
 }
 SLOW = dict.fromkeys(("disk-lightglue", "aliked-lightglue"), lambda _: real_weights())
-OTHERS = {"sift", "siglip-so400m", "deeplabv3-resnet101"}  # no graph; or a larger one of the above
+# No graph; or one of the above in another size.
+OTHERS = {"sift", "siglip-so400m", "siglip2-base", "deeplabv3-resnet101"}
 
 
 def test_no_preset_is_left_out():

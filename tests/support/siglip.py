@@ -23,11 +23,21 @@ _SENTENCES = ["a photo of a red car", "the person walks with a dog", "blue bottl
 @functools.cache
 def tiny_siglip(seed: int = 0, width: int = 64) -> Path:
     """The model's folder: pass it as `--model`. It is kept between test runs; don't edit it."""
-    folder = REPOSITORY / ".cache" / "models" / f"tiny-siglip-{seed}-{width}"
+    return _kept(f"tiny-siglip-{seed}-{width}", seed, width)
+
+
+@functools.cache
+def tiny_siglip2() -> Path:
+    """As the fast preset: SigLIP 2's tokenizer, and 32 px patches. No bias is zero."""
+    return _kept("tiny-siglip2-patch32", 2, 64, second=True)
+
+
+def _kept(name, seed, width, second=False):
+    folder = REPOSITORY / ".cache" / "models" / name
     if not folder.is_dir():
         scratch = folder.with_name(uuid.uuid4().hex)
         scratch.mkdir(parents=True)
-        _write_model(scratch, np.random.default_rng(seed), width)
+        _write_model(scratch, np.random.default_rng(seed), width, second)
         try:
             scratch.rename(folder)
         except OSError:  # another test run made it first
@@ -39,10 +49,11 @@ def tiny_siglip_spec(seed: int = 0) -> ModelSpec:
     return ModelSpec("embed", str(tiny_siglip(seed)))
 
 
-def _write_model(folder, random, width):
+def _write_model(folder, random, width, second):
     import sentencepiece
     from safetensors.numpy import save_file
 
+    side, patch = (96, 32) if second else (SIDE, PATCH)
     tower = {
         "hidden_size": width,
         "intermediate_size": 2 * width,
@@ -53,15 +64,19 @@ def _write_model(folder, random, width):
     config = {
         "model_type": "siglip",
         "text_config": {**tower, **tokens},
-        "vision_config": {**tower, "image_size": SIDE, "patch_size": PATCH},
+        "vision_config": {**tower, "image_size": side, "patch_size": patch},
     }
     processor = {
         "image_processor_type": "SiglipImageProcessor",
-        "size": {"height": SIDE, "width": SIDE},
+        "size": {"height": side, "width": side},
     }
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    save_file(_tensors(random, width), folder / "model.safetensors", {"format": "pt"})
+    tensors = _tensors(random, width, side, patch)
+    for name, tensor in tensors.items():
+        if second and tensor.ndim == 1:
+            tensors[name] = tensor + random.normal(0, 0.1, tensor.shape).astype(np.float32)
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     pieces = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(_SENTENCES),
@@ -75,10 +90,10 @@ def _write_model(folder, random, width):
         unk_id=2,
         bos_id=-1,
     )
-    (folder / "spiece.model").write_bytes(pieces.getvalue())
+    (folder / ("tokenizer.model" if second else "spiece.model")).write_bytes(pieces.getvalue())
 
 
-def _tensors(random, width):
+def _tensors(random, width, side, patch):
     tensors = {"logit_scale": np.zeros(1), "logit_bias": np.zeros(1)}
 
     def linear(name, *shape, joint="."):
@@ -93,7 +108,7 @@ def _tensors(random, width):
         linear(f"{name}.mlp.fc1", 2 * width, width)
         linear(f"{name}.mlp.fc2", width, 2 * width)
 
-    for tower, positions in (("text_model", 64), ("vision_model", (SIDE // PATCH) ** 2)):
+    for tower, positions in (("text_model", 64), ("vision_model", (side // patch) ** 2)):
         name = f"{tower}.embeddings.position_embedding.weight"
         tensors[name] = random.normal(0, 0.1, (positions, width))
         for layer in (f"{tower}.encoder.layers.{i}" for i in range(2)):
@@ -107,7 +122,7 @@ def _tensors(random, width):
     )
     norm("text_model.final_layer_norm")
     linear("text_model.head", width, width)
-    linear("vision_model.embeddings.patch_embedding", width, 3, PATCH, PATCH)
+    linear("vision_model.embeddings.patch_embedding", width, 3, patch, patch)
     norm("vision_model.post_layernorm")
     tensors["vision_model.head.probe"] = random.normal(0, 1, (1, 1, width))
     linear("vision_model.head.attention.in_proj", 3 * width, width, joint="_")

@@ -53,6 +53,7 @@ class Reporter:
         self._bar: rich.progress.Progress | None = None
         self._stage = self._said = ""
         self._logged = 0.0
+        self._reckoned = False  # the job tells the time left, so the bar does not
 
     def __enter__(self) -> Self:
         self._stack.enter_context(listening(self.show))
@@ -92,14 +93,15 @@ class Reporter:
             self._bar = None
 
     def _draw(self, event: Progress) -> None:
-        if self._bar is None or event.stage != self._stage:
+        reckoned = event.unit == SECONDS or event.left is not None
+        if self._bar is None or (event.stage, reckoned) != (self._stage, self._reckoned):
             self.clear()
-            self._stage = event.stage
+            self._stage, self._reckoned = event.stage, reckoned
             self._bar = rich.progress.Progress(
                 rich.progress.TextColumn("{task.description}", markup=False),
                 rich.progress.BarColumn(),
                 rich.progress.TextColumn("{task.fields[count]}", markup=False),
-                *([] if event.unit == SECONDS else [rich.progress.TimeRemainingColumn()]),
+                *([] if reckoned else [rich.progress.TimeRemainingColumn()]),
                 console=Console(stderr=True),
                 transient=True,
                 redirect_stdout=sys.stdout.isatty(),
@@ -113,7 +115,8 @@ class Reporter:
 def _count(event: Progress) -> str:
     if event.unit == SECONDS:
         return f"(about {duration(event.total - event.done)} left in all)"
-    return f"{event.done:,.0f} / {event.total:,.0f} {event.unit}" if event.total else ""
+    count = f"{event.done:,.0f} / {event.total:,.0f} {event.unit}" if event.total else ""
+    return count if event.left is None else f"{count} (about {duration(event.left)} left in all)"
 
 
 def plain(value: Any) -> Any:

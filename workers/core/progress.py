@@ -26,6 +26,7 @@ class Progress:
     done: float = 0
     total: float = 0  # 0 when unknown
     unit: str = "frames"
+    left: float | None = None  # seconds for the whole job, if it reckons them itself
 
 
 @dataclass(frozen=True)

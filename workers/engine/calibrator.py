@@ -5,12 +5,14 @@ from __future__ import annotations
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from workers.backends import load_backend
 from workers.backends.base import BuildRequest, Session
 from workers.core.errors import InputError
 from workers.core.frames import FrameRef, Pixels, Skipped
+from workers.core.paths import graph_cache_dir
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.storage import content_key
 from workers.engine import binding
@@ -113,11 +115,13 @@ class Calibrator:
         from workers.graph import onnx_graph
         from workers.graph.variants import probes
 
+        # In its default order, ONNX Runtime would keep every probed tensor to the end.
+        # With no arena, page faults would take longer than the model.
+        start = partial(reference_session, threads=self._threads, order="graph", arena="on")
+        instrument = partial(probes.instrument, for_methods=not graph.sensitive_nodes)
+        if graph.sensitive_nodes and file.weight_names and file.path.parent == graph_cache_dir():
+            return start(graph_files.sharing_weights(file, "plain probes 1", instrument))
         with tempfile.TemporaryDirectory() as folder:
-            model, path = onnx_graph.load(file.path), Path(folder) / "ranges.onnx"
-            model = probes.instrument(model, for_methods=not graph.sensitive_nodes)
+            model, path = instrument(onnx_graph.load(file.path)), Path(folder) / "ranges.onnx"
             onnx_graph.save(model, path, durable=False)
-            described = graph_files.describe(model, path, file.key)
-            # In its default order, ONNX Runtime would keep every probed tensor to the end.
-            # With no arena, page faults would take longer than the model.
-            return reference_session(described, self._threads, order="graph", arena="on")
+            return start(graph_files.describe(model, path, file.key))

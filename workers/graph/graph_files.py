@@ -17,7 +17,7 @@ from workers.backends.base import TensorSpec
 from workers.core.errors import EngineError, FramescopeError, InputError, StorageError
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import Progress, report
-from workers.core.storage import content_key, locked, write_json
+from workers.core.storage import atomic_path, content_key, locked, write_json
 from workers.graph.variants.recipe import Recipe
 from workers.models import weights
 from workers.models.base import Graph
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 OPSET = 18
 _EXPORT_REVISION = 1
+_ASSEMBLY_REVISION = 1
 _RECIPE_REVISIONS = {"int8": 2, "fp16": 3, "fp16-sim": 3}  # by precision
 _LOWERING_REVISION = 1
 _BUILD_WAIT_SECONDS = 3600
@@ -52,8 +53,13 @@ class GraphFile:
 
 
 def source_file(graph: Graph, replacement: Path | None = None) -> GraphFile:
-    """The graph before any variant: the user's own file, or an export of its module."""
+    """The graph before any variant: the user's own file, or one that is assembled or exported."""
     file = replacement or graph.file
+    if file is None and graph.assemble is not None:
+        key = content_key("assembly", _ASSEMBLY_REVISION, graph.key, graph.name)
+        return _cached(
+            key, f"Building the {graph.name} graph (once)", lambda: _assemble(graph, key)
+        )
     if file is None:
         key = content_key("export", _EXPORT_REVISION, graph.key, graph.name)
         return _cached(key, f"Exporting the {graph.name} graph (once)", lambda: _export(graph))
@@ -86,6 +92,18 @@ def self_contained(file: GraphFile) -> GraphFile:
     return _cached(key, "Gathering the graph's weights", lambda: onnx_graph.load(file.path))
 
 
+def sharing_weights(
+    file: GraphFile, name: str, edit: Callable[[ModelProto], ModelProto]
+) -> GraphFile:
+    """An edit of an assembled graph, which reads the same file of weights."""
+    from workers.graph import onnx_graph
+
+    key = content_key(name, file.key)
+    return _cached(
+        key, "Preparing the graph", lambda: edit(onnx_graph.load(file.path, weights=False))
+    )
+
+
 def variant_file(
     source: GraphFile, graph: Graph, recipe: Recipe, ranges: Ranges, ranges_key: str
 ) -> GraphFile:
@@ -93,10 +111,13 @@ def variant_file(
         from workers.graph import onnx_graph
         from workers.graph.variants.rewrite import rewrite
 
-        return rewrite(onnx_graph.load(source.path), recipe, ranges, graph.sensitive_nodes)
+        return rewrite(
+            onnx_graph.load(source.path), recipe, ranges, graph.sensitive_nodes, graph.int8_hints
+        )
 
     revision = _RECIPE_REVISIONS[recipe.precision]
-    key = content_key(revision, source.key, recipe, ranges_key, graph.sensitive_nodes)
+    hints = [graph.int8_hints] if graph.int8_hints else []
+    key = content_key(revision, source.key, recipe, ranges_key, graph.sensitive_nodes, *hints)
     return _cached(key, f"Making the {graph.name} graph {recipe.label}", make)
 
 
@@ -184,7 +205,8 @@ def _cached(key: str, stage: str, make: Callable[[], ModelProto]) -> GraphFile:
                 known = describe(model, path, key)
                 _remember(known)
     with suppress(OSError):
-        os.utime(path)  # eviction spares what is in use
+        for used in (path, *map(path.with_name, known.weight_names)):
+            os.utime(used)  # eviction spares what is in use
     return known
 
 
@@ -206,6 +228,8 @@ def _note(key: str) -> Path:
 def _remember(file: GraphFile) -> None:
     facts = {name: value for name, value in asdict(file).items() if name not in ("path", "key")}
     checks = {"bytes": file.path.stat().st_size, "hash": weights.fingerprint(file.path)}
+    if file.path.parent == graph_cache_dir():  # eviction may take the weights and leave the graph
+        checks["beside"] = _sizes(file.path, file.weight_names)
     write_json(_note(file.key), checks | facts)
 
 
@@ -215,8 +239,20 @@ def _recall(key: str, path: Path) -> GraphFile | None:
         if facts["bytes"] == path.stat().st_size:
             inputs = (TensorSpec(s["name"], s["dtype"], tuple(s["shape"])) for s in facts["inputs"])
             outputs, beside = tuple(facts["outputs"]), tuple(facts.get("weight_names", ()))
-            return GraphFile(path, key, tuple(inputs), outputs, facts["stored_as"], beside)
+            if "beside" not in facts or facts["beside"] == _sizes(path, beside):
+                return GraphFile(path, key, tuple(inputs), outputs, facts["stored_as"], beside)
     return None
+
+
+def _sizes(path: Path, names: Iterable[str]) -> list[int]:
+    return [(path.parent / name).stat().st_size for name in names]
+
+
+def _assemble(graph: Graph, key: str) -> ModelProto:
+    assert graph.assemble is not None
+    path = graph_cache_dir() / f"{key}.weights"
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        return graph.assemble(file, path.name)
 
 
 def _export(graph: Graph) -> ModelProto:

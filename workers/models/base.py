@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from numpy.typing import NDArray
 
@@ -16,9 +16,19 @@ from workers.core.results import Result
 from workers.core.specs import ModelInfo
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from workers.models.cards.schema import Card
 
 Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Int8Hints:
+    """How static int8 treats the other layers of a graph that names its sensitive nodes."""
+
+    smoothing: float = 0.5  # the share of a channel's range that moves into the weights
+    by_token: tuple[str, ...] = ()  # patterns of linear layers whose tokens each get a range
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +45,12 @@ class Graph:
     dynamic: Mapping[str, Mapping[int, str]] = field(default_factory=dict)  # tensor: axis: name
     axes: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)  # least, usual, most
     file: Path | None = None  # ONNX, or a runtime's own format
+    # Makes the ONNX with no export. It writes the weights to the file, which will have this name.
+    assemble: Callable[[BinaryIO, str], ModelProto] | None = None
     export_context: Callable[[], AbstractContextManager[Any]] = nullcontext
     always_fp32: bool = False  # variants leave it alone, as they do a text tower
     sensitive_nodes: tuple[str, ...] = ()  # patterns of node names that static int8 leaves alone
+    int8_hints: Int8Hints | None = None
     allows_minus_infinity: bool = False  # as masked logits do; NaN always fails the frame
 
 

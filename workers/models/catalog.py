@@ -90,6 +90,15 @@ def default_model(task: str) -> ModelSpec:
     return ModelSpec(task, next(preset.name for preset in presets(task) if preset.default))
 
 
+def needs_download(spec: ModelSpec) -> bool:
+    if spec.weights is not None:
+        return False
+    if preset := next((p for p in presets(spec.task) if p.name == spec.name), None):
+        return not preset.at_hand()
+    is_hub_id = bool(_HUB_ID.fullmatch(spec.name)) and not os.path.exists(spec.name)
+    return is_hub_id and not _is_missing_file(spec.name) and not weights.cached_snapshot(spec.name)
+
+
 def takes_hub_models(task: str) -> bool:
     return bool(_presets_file(task))
 

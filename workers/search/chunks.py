@@ -18,6 +18,7 @@ from workers.search import container
 
 CHUNK_FRAMES = 64  # sampled frames; a kill loses the chunks under way
 IMPORTED = "imported"  # the recipe of imported vectors that cover only some of a source
+_PREVIEW = ",only=preview"
 _ARRAYS = ("frames", "times", "rows", "vectors", "stamps")
 
 
@@ -35,6 +36,15 @@ def patch_name(recipe: str, frames: NDArray[np.int64]) -> str:
 
 def is_patch(recipe: str) -> bool:
     return ",only=" in recipe
+
+
+def preview_name(recipe: str) -> str:
+    """The recipe of a few frames that stand in for a chunk until it is made."""
+    return f"{recipe}{_PREVIEW}"
+
+
+def is_preview(recipe: str) -> bool:
+    return recipe.endswith(_PREVIEW)
 
 
 def by_time(recipe: str) -> bool:

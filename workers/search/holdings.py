@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,15 @@ from workers.core.errors import InputError, StorageError
 from workers.core.frames import Source
 from workers.media.versions import first_release_listing
 from workers.search import image_keys
-from workers.search.chunks import Entry, by_time, is_complete, is_patch, step_of
+from workers.search.chunks import (
+    Entry,
+    by_time,
+    is_complete,
+    is_patch,
+    is_preview,
+    preview_name,
+    step_of,
+)
 from workers.search.folders import FolderRecord
 from workers.search.image_keys import Keys
 from workers.search.layout import Layout
@@ -70,6 +78,7 @@ class Holdings:
         self._tried: set[tuple[str, str]] = set()
         self._asked: object = None
         self._answer: dict[str, Holding] = {}
+        self._searchable: tuple[object, dict[str, Holding]] = None, {}
 
     def find(self, sources: Sequence[Source], record: FolderRecord) -> dict[str, Holding]:
         """By fingerprint. While nothing has changed, the answer is the same object."""
@@ -82,13 +91,22 @@ class Holdings:
             self._asked, self._answer = asked, held
         return self._answer
 
+    def searchable(self, sources: Sequence[Source], record: FolderRecord) -> dict[str, Holding]:
+        """As `find`, with previews in place of the chunks that are still to be made."""
+        held = self.find(sources, record)
+        if held is not self._searchable[0]:
+            shown = {key: _with_previews(h, self.store.previews(key)) for key, h in held.items()}
+            self._searchable = held, shown
+        return self._searchable[1]
+
     def _is_whole(self, source: Source) -> bool:
         runs = list(self.store.recipes(source.fingerprint).items())
         return len(runs) == 1 and step_of(runs[0][0]) == 1 and is_complete(runs[0][1])
 
     def _gather(self, folders: Sequence[Source], keys: Mapping[str, Keys]) -> dict[str, Holding]:
         store, lenders = self.store, self._lenders(keys)
-        lent = Layout.read(store, [e for e in store.entries.values() if e.source in lenders])
+        entries = (entry for entry in store.entries.values() if not is_preview(entry.recipe))
+        lent = Layout.read(store, [entry for entry in entries if entry.source in lenders])
         firsts = dict(zip(lenders, np.cumsum([0, *map(len, lenders.values())]), strict=False))
         offsets = np.array([firsts[entry.source] for entry in lent.entries], np.int64)
         all_keys = np.concatenate([np.zeros(0, np.uint64), *lenders.values()])
@@ -181,6 +199,14 @@ class Holdings:
 
 def _as_stored(entries: Sequence[Entry]) -> Holding:
     return Holding(entries, len(entries) / entries[0].of if entries else 0)
+
+
+def _with_previews(holding: Holding, previews: Mapping[str, Mapping[int, Entry]]) -> Holding:
+    if not previews or holding.fraction == 1 or holding.gathered is not None:
+        return holding
+    recipe = preview_name(holding.entries[0].recipe) if holding.entries else [*previews][-1]
+    chunks = {**previews.get(recipe, {}), **{entry.number: entry for entry in holding.entries}}
+    return replace(holding, entries=[chunks[number] for number in sorted(chunks)])
 
 
 def _share(layout: Layout, frames: int) -> float:

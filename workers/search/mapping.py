@@ -28,7 +28,7 @@ def map_collection(request: MapRequest) -> Iterator[EmbeddingMap]:
     store = index.store(request.sources)
     held = index.holdings(store, request.sources) if store else {}
     if store is None or not any(holding.frames for holding in held.values()):
-        raise not_indexed(request.root)
+        raise not_indexed(request.root, request.model)
     yield make_embedding_map(store, request.sources, held, request.listed)
 
 

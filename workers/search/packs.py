@@ -17,7 +17,7 @@ from workers.core.progress import Progress, check_cancelled, report
 from workers.core.storage import content_key, set_aside
 from workers.rpc.job import run_in_child
 from workers.search import container
-from workers.search.chunks import Entry
+from workers.search.chunks import Entry, is_preview
 from workers.search.codes import codec, scanner_memory
 from workers.search.container import DamagedError
 from workers.search.store import Store
@@ -121,7 +121,7 @@ def _pack_job(fingerprint: str) -> Iterator[Progress]:
 def _groups(store: Store, packed: set[str]) -> Iterator[list[Entry]]:
     group, rows = [], 0
     for entry in store.entries.values():
-        if entry.rows and entry.identity not in packed:
+        if entry.rows and entry.identity not in packed and not is_preview(entry.recipe):
             group.append(entry)
             rows += entry.rows
         if is_full(rows, len(group)):

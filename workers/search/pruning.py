@@ -52,6 +52,7 @@ def _prune_store(store: Store, versions: Sequence[str], live: Keys) -> int:
     deleted = 0
     for version in versions:
         entries = store.chunks_of(version)
+        doomed += [entry for run in store.previews(version).values() for entry in run.values()]
         if (keys := image_keys.load_keys(version)) is None:
             doomed += entries
             deleted += sum(entry.rows for entry in entries)

@@ -33,6 +33,7 @@ from workers.search.chunks import (
     Entry,
     chunk_name,
     is_patch,
+    is_preview,
     read_chunk,
     step_of,
     unit,
@@ -62,6 +63,7 @@ class Store:
         self.entries: dict[str, Entry] = {}  # by name, in the order of their commits
         self.revision = 0  # grows whenever `entries` changes
         self._by_source: dict[str, dict[str, dict[int, Entry]]] = {}
+        self._previews: dict[str, dict[str, dict[int, Entry]]] = {}
         self._chunks = str(self.folder / "chunks")
         self._manifest = Manifest(self.folder / "manifest.log")
 
@@ -101,6 +103,17 @@ class Store:
     def recipes(self, source: str) -> dict[str, dict[int, Entry]]:
         """The chunks of the source with this fingerprint, by recipe and number."""
         return self._by_source.get(source, {})
+
+    def previews(self, source: str) -> dict[str, dict[int, Entry]]:
+        """As `recipes`, for previews. Only `entries` counts them among the chunks."""
+        return self._previews.get(source, {})
+
+    def previewed_sources(self) -> list[str]:
+        return list(self._previews)
+
+    def is_being_filled(self) -> bool:
+        """Whether a run is under way, or was stopped."""
+        return bool(self._previews) or any(self.folder.glob("claims/*"))
 
     def best(self, source: str) -> list[Entry]:
         """The chunks to search, in frame order: a complete recipe first, then the densest."""
@@ -228,12 +241,13 @@ class Store:
             self._forget()
         for entry in added:
             self.entries[entry.name] = entry
-            recipes = self._by_source.setdefault(entry.source, {})
+            sources = self._previews if is_preview(entry.recipe) else self._by_source
+            recipes = sources.setdefault(entry.source, {})
             recipes.setdefault(entry.recipe, {})[entry.number] = entry
         self.revision += bool(added)
 
     def _forget(self) -> None:
-        self.entries, self._by_source = {}, {}
+        self.entries, self._by_source, self._previews = {}, {}, {}
         self.revision += 1
 
     def _follow_or_rebuild(self) -> None:

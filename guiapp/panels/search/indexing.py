@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -24,15 +25,19 @@ from guiapp.widgets.files import confirm
 from guiapp.widgets.job_progress import JobProgress
 from guiapp.widgets.model_picker import ModelPicker
 from guiapp.workspace import Workspace
-from workers.core.frames import Sampling
+from workers.core.frames import Sampling, Source
 from workers.core.settings import like
+from workers.core.specs import ModelSpec
 from workers.core.text import counted
+from workers.search.default_models import FIRST_MODEL
 from workers.search.indexing.requests import (
     DEFAULT_FPS,
+    FOLDERS_MODEL,
     EmbedSetup,
     Indexed,
     IndexRequest,
     IndexSummary,
+    Previewed,
 )
 
 
@@ -50,6 +55,7 @@ class IndexControls(QWidget):
         super().__init__()
         self._workspace, self._selection = workspace, workspace.selection
         self._following = False
+        self._chosen: ModelSpec | None = None  # by the user: it also serves for new folders
         self.job: Job | None = None
         self.model = ModelPicker("embed")
         self.start = button("Index", self.index, tip="Embed what is new or changed  (Ctrl+R)")
@@ -70,18 +76,23 @@ class IndexControls(QWidget):
     def running(self) -> bool:
         return self.job is not None and self.job.running
 
-    def index(self, *, prune: bool = False) -> None:
+    def index(
+        self, *, prune: bool = False, only: Sequence[Source] = (), try_engines: bool = False
+    ) -> None:
+        """Without `only`, the whole folder."""
         root = self._selection.folder
         if root is None or (self.job is not None and self.job.state == "running"):
             return
         devices = tuple(self.devices.text().replace(",", " ").split())
-        setup = EmbedSetup(
-            self.model.model, self._selection.engine, devices, self.ray.text().strip()
-        )
+        is_settled = self._workspace.index.status or self._workspace.index.model
+        model = self.model.model if is_settled else self._chosen or FOLDERS_MODEL
+        engine = None if try_engines else self._selection.engine
+        setup = EmbedSetup(model, engine, devices, self.ray.text().strip(), try_engines)
         sampling = Sampling(fps=self.fps.value())
-        request = IndexRequest(root, setup, sampling, self.keep_duplicates.isChecked(), prune)
+        keep, paths = self.keep_duplicates.isChecked(), tuple(source.path for source in only)
+        request = IndexRequest(root, setup, sampling, keep, prune, paths)
         job = self.job = self._workspace.jobs.start(
-            f"Index {root.name}",
+            f"Index {only[0].name if len(only) == 1 else root.name}",
             partial(_index, request),
             on_event=lambda event: self._heard(job, event),
             on_error=self.failed.emit,
@@ -99,8 +110,11 @@ class IndexControls(QWidget):
             self.index(prune=True)
 
     def save_state(self) -> dict[str, Any]:
+        chosen = self._chosen
         return {
-            "model": self.model.state(),
+            "model": chosen
+            and {"name": chosen.name, "weights": chosen.weights and str(chosen.weights)},
+            "model_chosen": chosen is not None,
             "fps": self.fps.value(),
             "keep_duplicates": self.keep_duplicates.isChecked(),
             "devices": self.devices.text(),
@@ -109,8 +123,11 @@ class IndexControls(QWidget):
 
     def restore_state(self, state: dict[str, Any]) -> None:
         self._following = True
-        self.model.restore(state.get("model"))
+        self.model.restore(saved := state.get("model"))
         self._following = False
+        # The first release saved its default too, whether or not anyone had chosen it.
+        was_default = self.model.model == FIRST_MODEL and not state.get("model_chosen")
+        self._chosen = self.model.model if saved == self.model.state() and not was_default else None
         self.fps.setValue(like(state.get("fps"), DEFAULT_FPS))
         self.keep_duplicates.setChecked(like(state.get("keep_duplicates"), False))
         self.devices.setText(like(state.get("devices"), ""))
@@ -131,17 +148,23 @@ class IndexControls(QWidget):
         ):
             widget.setToolTip(plain_tip(tip))
         self.prune_button = button("Prune offline sources…", self.prune, tip="Delete their vectors")
+        self.try_button = button(
+            "Find the fastest engine",
+            lambda: self.index(try_engines=True),
+            tip="Time every engine for a minute or two, then index. “Automatic” keeps the winner",
+        )
         fields = form(
             ("Sample", self.fps),
             ("", self.keep_duplicates),
             ("Devices", self.devices),
             ("Ray", self.ray),
+            ("", self.try_button),
             ("", self.prune_button),
         )
         return holding(fields)
 
     def _heard(self, job: Job, event: object) -> None:
-        if isinstance(event, Indexed):
+        if isinstance(event, Indexed | Previewed):
             self._workspace.index.refresh_soon()
         elif isinstance(event, IndexSummary):
             work = f"{event.embedded:,} of {event.sampled:,} frames embedded"
@@ -158,14 +181,17 @@ class IndexControls(QWidget):
 
     def _model_chosen(self) -> None:
         if not self._following:
+            self._chosen = self.model.model
             self._workspace.index.set_model(self.model.model)
 
     def _refresh(self) -> None:
         index, total = self._workspace.index, len(self._selection.sources)
         status = index.status
-        known = status.model if status and status.frames and index.model is None else None
-        if known is not None and known != self.model.model and not self.running:
-            self._following = True  # the picker shows the model that the folder was indexed with
+        known = None
+        if status is not None and index.model is None:
+            known = status.model if status.frames else self._chosen or status.default_model
+        if known is not None and known != self.model.model:
+            self._following = True  # the picker shows the model that the folder has, or will get
             self.model.set_model(known)
             self._following = False
         done = sum(s.state == "indexed" for s in status.sources.values()) if status else 0
@@ -178,6 +204,7 @@ class IndexControls(QWidget):
             self.state.setToolTip(plain_tip("\n".join(["Embedded by", *status.engines])))
         self.state.setVisible(bool(text) and not self.running)
         self.start.setEnabled(self._selection.folder is not None and not self.running)
+        self.try_button.setEnabled(self.start.isEnabled())
         set_role(self.start, "primary" if text and done < total else "")
         self.model.setEnabled(not self.running)
         self.prune_button.setEnabled(bool(status and status.offline) and not self.running)

@@ -18,7 +18,8 @@ FLAGS = ("--every", "1", "--keep-duplicates", "--json")
 
 
 def committed(home):
-    return {file.name: file.read_bytes() for file in home.glob("data/index/*/*/chunks/*/[!.]*")}
+    files = {file.name: file.read_bytes() for file in home.glob("data/index/*/*/chunks/*/[!.]*")}
+    return {name: data for name, data in files.items() if b"only=preview" not in data}
 
 
 @pytest.mark.parametrize("tries", [4, pytest.param(100, marks=pytest.mark.verify)])
@@ -30,7 +31,7 @@ def test_a_kill_at_any_moment_loses_no_finished_work(footage, tmp_path, monkeypa
     for _ in range(tries):
         before = committed(home)
         with start_command("index", footage, *tiny(), *FLAGS) as command:
-            stage = chance.choice(["Listing", "Indexing", "Indexing", "Indexing"])
+            stage = chance.choice(["Listing", "Embedding the first", "Indexing", "Indexing"])
             next((line for line in command.stderr if line.startswith(stage)), None)
             time.sleep(chance.uniform(0, seconds / 2))
             command.kill()
@@ -100,9 +101,10 @@ def test_faiss_never_shares_a_process_with_another_openmp(footage, tmp_path):
 
 def test_cached_weights_need_no_connection(footage, tmp_path):
     """Every Python process of the commands refuses, and notes, any use of the network."""
-    from workers.models.catalog import default_model, load_model
+    from workers.models.catalog import load_model
+    from workers.search.default_models import NEWCOMERS_MODEL
 
-    load_model(default_model("embed"))
+    load_model(NEWCOMERS_MODEL)
     log = tmp_path / "connections.txt"
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"

@@ -30,7 +30,7 @@ from workers.search.indexing.job import index_folder
 from workers.search.indexing.requests import Indexed
 from workers.search.queries import Query, Searcher
 from workers.search.status import FolderIndex
-from workers.search.store import Store
+from workers.search.store import Store, stored_models
 
 
 def status(root):
@@ -71,10 +71,13 @@ def test_a_stopped_run_is_searchable_and_continues(footage, tmp_path):
     with closing(index_folder(request(footage))) as events:
         next(event for event in events if isinstance(event, Indexed))
     done = status(footage).frames
+    (store,) = map(Store, stored_models())
+    store.refresh()
+    finished = sum(entry.rows for source in store.sources() for entry in store.chunks_of(source))
     with Searcher(footage, engine=ENGINE) as searcher:
         sources = scan_all(footage)[0]
         assert searcher.search(Query(("a car",)), sources).searched == done > 0
-        assert run_index(footage)[0].embedded == 539 - done
+        assert run_index(footage)[0].embedded == 539 - finished < 539
         assert searcher.search(Query(("a car",)), sources).searched == 539
 
 
@@ -145,7 +148,7 @@ def test_a_run_takes_over_the_chunk_that_another_claimed_and_left(footage):
     with Claims(store) as other, listening(hear):
         assert other.take(chunk_name(clip.fingerprint, "every=1,all", 1))
         *_, summary = index_folder(request(footage))
-    assert (waited, summary.embedded) == ([155 - 64], 155)
+    assert (waited, summary.embedded) == ([155 - 64 + 2], 155)  # with its preview
     assert not list(store.folder.glob("claims/*"))
 
 

@@ -1,24 +1,33 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.support.indexing import noise, run_index, stored
+from tests.support.indexing import assert_same_index, noise, request, run_index, stored
 from tests.support.media import write_images
 from tests.support.siglip import tiny_siglip_spec
 from workers.core.errors import EngineUnavailableError
 from workers.core.specs import EngineSpec
 from workers.media.inputs import resolve_input
 from workers.models.catalog import load_model
-from workers.search.indexing import tuning
+from workers.search.indexing import calibration, placement, tuning
+from workers.search.indexing.embedder import Embedder
+from workers.search.indexing.job import index_folder
+from workers.search.store import Store, stored_models
 from workers.tasks.embed.result import Embedding
 
 
 @pytest.fixture(autouse=True)
 def own_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "graph_cache_dir", lambda: tmp_path / "memory")
+    """On a CPU with no VNNI, whichever this one is."""
+    for module in (tuning, calibration):
+        monkeypatch.setattr(module, "graph_cache_dir", lambda: tmp_path / "memory")
+    monkeypatch.setattr(placement, "_DRIVER_TOOLS", ())
+    monkeypatch.setattr(tuning.cpu, "has", lambda *_: False)
 
 
 class Machine:
-    """Stands in for the engines: each has a time and a cosine."""
+    """Stands in for the engines of a trial: each has a time and a cosine."""
 
     def __init__(self, monkeypatch):
         self.runs = []
@@ -38,46 +47,101 @@ class Machine:
         ms, cosine = self.engines[name]
         return [Embedding([cosine, (1 - cosine**2) ** 0.5])], ms
 
-    def choose(self, root):
+    def choose(self, root, **settings):
+        """The engines that a run would go through."""
         self.runs.clear()
         model, reference = tiny_siglip_spec(), EngineSpec("openvino", device="cpu")
-        return tuning.Tuner(
-            model, load_model(model).info, resolve_input(root)[0], reference
-        ).fastest()
+        tuner = tuning.Tuner(model, load_model(model).info, resolve_input(root)[0], reference)
+        choice = tuner.fastest(**settings)
+        return [f"{spec.backend}:{spec.variant}" for spec in (choice.spec, *choice.safer)]
 
 
-def test_the_fastest_faithful_engine_is_remembered_and_checked(footage, tmp_path, monkeypatch):
-    machine, notices = Machine(monkeypatch), []
-    first = machine.choose(footage)
-    assert str(first.spec) == "openvino:int8-static@cpu"
-
-    other = write_images(tmp_path / "other", noise(40, seed=7))
-    again = machine.choose(other)
-    assert machine.runs == ["openvino:fp32", "openvino:int8-static"]
-    assert np.array_equal(again.calibration, first.calibration)  # so its graph is reused
-
-    machine.engines["openvino:int8-static"] = 30, 0.99
-    monkeypatch.setattr(tuning, "report", notices.append)
-    assert str(machine.choose(other).spec) == "openvino:int8@cpu"
-    assert any("0.9900" in getattr(notice, "text", "") for notice in notices)
-    machine.engines["openvino:int8"] = 50, 0.99
-    assert str(machine.choose(other).spec) == "onnxruntime:fp32@cpu"
-
-
-def test_a_few_frames_need_no_trial(footage, monkeypatch):
+def test_the_kind_of_cpu_chooses_with_no_contest(footage, monkeypatch):
     machine = Machine(monkeypatch)
-    assert str(machine.choose(footage / "stills").spec) == "openvino:fp32@cpu"
+    assert machine.choose(footage) == ["onnxruntime:int8-static", "openvino:fp32"]
+    assert machine.choose(footage / "stills") == ["openvino:fp32"]
+    monkeypatch.setattr(tuning.cpu, "has", lambda *features: "avx_vnni" in features)
+    assert machine.choose(footage) == ["openvino:int8-static", "openvino:int8", "openvino:fp32"]
     assert not machine.runs
 
 
-def test_a_damaged_memory_means_a_new_trial(footage, tmp_path, monkeypatch):
+def test_a_trial_is_asked_for_and_remembered(footage, tmp_path, monkeypatch):
     machine = Machine(monkeypatch)
-    machine.choose(footage)
-    next((tmp_path / "memory").rglob("03.png")).write_bytes(b"")
-    machine.choose(footage)
-    assert "onnxruntime:int8" in machine.runs
-    machine.choose(footage)
-    assert "onnxruntime:int8" not in machine.runs
+    faithful = ["openvino:int8-static", "openvino:int8", "onnxruntime:fp32"]
+    assert machine.choose(footage, try_engines=True) == faithful
+    assert len(machine.runs) == 6
+    assert (machine.choose(footage), machine.runs) == (faithful, [])
+    next((tmp_path / "memory").glob("index-trial-*")).write_text("[")
+    assert machine.choose(footage)[0] == "onnxruntime:int8-static"
+
+
+def test_the_command_tries_engines_on_a_finished_index_too(footage, cli, monkeypatch):
+    run_index(footage / "stills")
+    machine, flags = Machine(monkeypatch), ("--model", tiny_siglip_spec().name, "--try-engines")
+    said = cli("index", footage / "stills", *flags).err
+    assert len(machine.runs) == 6
+    assert "20.0 ms a frame, at a cosine of 0.9800, short of 0.995" in said
+    assert "not both" in cli("index", footage, *flags, "--engine", "openvino", expect=2).err
+
+
+def spoil_int8(monkeypatch, when, how):
+    embed = Embedder.embed
+
+    def spoiling(self, piece, advance):
+        done = embed(self, piece, advance)
+        return replace(done, chunk=how(done.chunk)) if "int8" in self.name and when() else done
+
+    monkeypatch.setattr(Embedder, "embed", spoiling)
+
+
+def shifted(chunk):
+    return replace(chunk, vectors=chunk.vectors + 0.3)
+
+
+def with_nothing(chunk):
+    return chunk.keeping(np.zeros(0, np.intp))
+
+
+def refused(_):
+    raise EngineUnavailableError("It has no such kernel.")
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"), [(shifted, "short of"), (with_nothing, "0.0000"), (refused, "such kernel")]
+)
+def test_an_engine_that_falls_short_stores_nothing(
+    footage, tmp_path, monkeypatch, opened, fault, said
+):
+    spoil_int8(monkeypatch, lambda: True, fault)
+    events, seen = [], set()
+    for event in index_folder(request(footage, engine=None)):
+        events.append(event)
+        for store in map(Store, stored_models()):
+            store.refresh()
+            seen |= {name for entry in store.entries.values() for name in entry.engines}
+    assert opened == [("fp32", 0), ("int8-static", 8), ("fp32", 0)]
+    assert any(said in getattr(event, "text", "") for event in events)
+    assert events[-1].embedded == 155 and all("fp32" in name for name in seen)
+    found = stored(footage)
+    monkeypatch.setenv("FRAMESCOPE_HOME", str(tmp_path / "fp32"))
+    run_index(footage)
+    assert_same_index(found, stored(footage))
+
+
+def test_a_calibration_is_reused_until_it_falls_short(footage, tmp_path, monkeypatch, opened):
+    assert "int8" in run_index(footage, engine=None)[0].engine
+    first = calibration.recall(info := load_model(tiny_siglip_spec()).info)
+    run_index(write_images(tmp_path / "second", noise(40, seed=7)), engine=None)
+    assert opened == [("fp32", 0), ("int8-static", 8)] * 2
+    assert np.array_equal(calibration.recall(info), first)
+
+    spoil_int8(monkeypatch, lambda: opened[-1] == ("int8-static", 8), shifted)
+    summary, _ = run_index(write_images(tmp_path / "third", noise(40, seed=8)), engine=None)
+    assert (opened[-1], len(calibration.recall(info))) == (("int8-static", 16), 16)
+    assert "int8" in summary.engine
+    for picture in (tmp_path / "memory").rglob("03.png"):
+        picture.write_bytes(b"")
+    assert calibration.recall(info) == ()
 
 
 @pytest.mark.parametrize(("engine", "least"), [(None, 0.99), ("onnxruntime:int8-static", 0.9)])

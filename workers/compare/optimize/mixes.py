@@ -172,7 +172,9 @@ class _RunningMix(EngineSession):
             return built
         self._family.graphs[graph.name] = graph
         model = onnx_graph.load(engine.builder.source(graph).path)
-        model = rewrite(model, recipe, self._mix.ranges_of(graph), graph.sensitive_nodes)
+        model = rewrite(
+            model, recipe, self._mix.ranges_of(graph), graph.sensitive_nodes, graph.int8_hints
+        )
         built = self._stack.enter_context(built_copy(engine, graph, model))
         if engine.setup.recipe is not None and built.precision == engine.setup.recipe.label:
             built.precision = recipe.label

@@ -166,7 +166,9 @@ class _Weighing:
         kind = self._recipe.kind if self._in_int8 else "fp16-sim"
         others = tuple(name for name in affected_nodes(model, kind) if name not in nodes)
         recipe = replace(self._recipe, kind=kind, keep_fp32=others)
-        model = rewrite(model, recipe, self._ranges, self._graph.sensitive_nodes)
+        model = rewrite(
+            model, recipe, self._ranges, self._graph.sensitive_nodes, self._graph.int8_hints
+        )
         return self._open(model, optimisation="none")
 
     def _open(self, model: ModelProto, **options: str) -> Run:

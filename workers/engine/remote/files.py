@@ -46,11 +46,13 @@ def _send(link: Link, path: Path, place: str, final_hash: str) -> None:
 
 
 def _external_data(path: Path) -> dict[str, Path]:
-    """The files of weights that go with a user's graph. Our own graphs have none."""
+    """The files of weights that go with a graph."""
     if path.suffix.lower() == ".xml":  # an IR's go by its own name
         return {"graph.bin": weights} if (weights := path.with_suffix(".bin")).is_file() else {}
-    if path.suffix.lower() != ".onnx" or path.is_relative_to(graph_cache_dir()):
+    if path.suffix.lower() != ".onnx":
         return {}
+    if path.is_relative_to(graph_cache_dir()) and path.stat().st_size > _PIECE_BYTES * 16:
+        return {}  # a graph of ours that is so large holds its weights, and is slow to parse
     from workers.graph import onnx_graph
 
     return weight_files(path, names_beside(onnx_graph.load(path, weights=False), path))

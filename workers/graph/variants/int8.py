@@ -22,6 +22,8 @@ from workers.backends.base import NARROW_WEIGHTS, QUANTIZED_OUTPUTS, UNSIGNED_AC
 from workers.core.errors import EngineError
 from workers.graph import onnx_graph
 from workers.graph.onnx_graph import DEQUANTIZE, QUANTIZE, add_constant
+from workers.graph.variants.recipe import matching
+from workers.models.base import Int8Hints
 
 PER_AXIS_OPSET = 13
 # How much of an activation channel's range moves into the weights (SmoothQuant's alpha).
@@ -90,6 +92,7 @@ class Quantizer:
         keep: Collection[str],
         traits: Collection[str],
         ranges: Ranges | None,
+        hints: Int8Hints | None = None,
     ) -> None:
         self._model = model
         self._traits = {*traits} - {NARROW_WEIGHTS} if ranges is None else traits
@@ -102,6 +105,11 @@ class Quantizer:
         self._readers: dict[str, list[Layer]] = defaultdict(list)
         for layer in self._layers.values():
             self._readers[layer.node.input[0]].append(layer)
+        self._strength = hints.smoothing if hints else SMOOTHING
+        named = matching(self._layers, hints.by_token if hints and ranges is not None else ())
+        self._by_token = {
+            self._layers[n].node.input[0] for n in named if self._layers[n].node.op_type == "MatMul"
+        }
         for name in keep:
             self._layers.pop(name, None)
         self._inputs: dict[str, tuple[str, NDArray[np.float32] | None]] = {}
@@ -116,10 +124,9 @@ class Quantizer:
         onnx_graph.set_nodes(self._model, self._nodes)
 
     def _quantize(self, layer: Layer) -> None:
-        node = layer.node
+        node, source = layer.node, layer.node.input[0]
         weight = self._constants[node.input[1]]
         if self._ranges is not None:
-            source = node.input[0]
             if source not in self._inputs:
                 self._inputs[source] = self._quantized_input(source)
             node.input[0], smoothing = self._inputs[source]
@@ -127,7 +134,12 @@ class Quantizer:
                 weight = weight * np.expand_dims(smoothing, layer.output_axis)
         node.input[1] = self._quantized_weight(f"{node.name}.weight", weight, layer.output_axis)
         self._nodes.append(node)
-        if self._ranges is not None and self._rounds_own_output(layer):
+        if source in self._by_token:
+            result = node.output[0]
+            node.output[0] = f"{result}.scaled"
+            factors = [node.output[0], f"{source}.peak"]
+            self._nodes.append(make_node("Mul", factors, [result], f"{result}.restored"))
+        elif self._ranges is not None and self._rounds_own_output(layer):
             result = node.output[0]
             node.output[0] = f"{result}.exact"
             self._round_trip(node.output[0], result, self._range(result))
@@ -152,8 +164,29 @@ class Quantizer:
             bounds, scaled = bounds / smoothing, f"{source}.smoothed"
             factor = add_constant(self._model, f"{source}.smoothing", 1 / smoothing)
             self._nodes.append(make_node("Mul", [source, factor], [scaled], scaled))
+        if source in self._by_token:
+            scaled, bounds = self._over_own_peak(source, scaled), np.array([[-1], [1]], np.float32)
         self._round_trip(scaled, f"{source}.int8", bounds)
         return f"{source}.int8", smoothing
+
+    def _over_own_peak(self, source: str, values: str) -> str:
+        """A few tokens are a hundred times the others, which one range would round to nothing."""
+
+        def add(operator: str, part: str, *inputs: str, **attributes: Any) -> str:
+            name = f"{source}.{part}"
+            self._nodes.append(make_node(operator, inputs, [name], name, **attributes))
+            return name
+
+        def extreme(operator: str, part: str) -> str:
+            if onnx_graph.opset(self._model) < 18:
+                return add(operator, part, values, axes=[-1])
+            axes = add_constant(self._model, f"{source}.{part}.axes", np.array([-1], np.int64))
+            return add(operator, part, values, axes)
+
+        least = add_constant(self._model, f"{source}.least", np.array(_TINY, np.float32))
+        below = add("Neg", "below", extreme("ReduceMin", "lowest"))
+        peak = add("Max", "peak", add("Max", "size", extreme("ReduceMax", "highest"), below), least)
+        return add("Mul", "normalised", values, add("Reciprocal", "gain", peak))
 
     def _smoothing(self, source: str, peaks: NDArray[np.float32]) -> NDArray[np.float32]:
         """A few channels of a transformer are far larger than the rest, and would set the scale."""
@@ -166,7 +199,8 @@ class Quantizer:
         )
         # A channel that was silent in calibration must not be amplified without bound.
         peaks, weights = (np.maximum(v, max(v.max() * 1e-3, _TINY)) for v in (peaks, weights))
-        return np.asarray(peaks**SMOOTHING / weights ** (1 - SMOOTHING), np.float32)
+        strength = SMOOTHING if source in self._by_token else self._strength
+        return np.asarray(peaks**strength / weights ** (1 - strength), np.float32)
 
     def _round_trip(self, source: str, result: str, bounds: NDArray[np.float32]) -> None:
         step, zero = step_and_zero(float(bounds.min()), float(bounds.max()), self._traits)

@@ -11,6 +11,7 @@ from workers.graph import onnx_graph
 from workers.graph.variants import fp16, int8
 from workers.graph.variants.recipe import Recipe, matching
 from workers.graph.variants.static.quantizer import StaticQuantizer
+from workers.models.base import Int8Hints
 
 
 def affected_nodes(model: ModelProto, kind: str) -> list[str]:
@@ -22,7 +23,11 @@ def affected_nodes(model: ModelProto, kind: str) -> list[str]:
 
 
 def rewrite(
-    model: ModelProto, recipe: Recipe, ranges: int8.Ranges, sensitive: Sequence[str] = ()
+    model: ModelProto,
+    recipe: Recipe,
+    ranges: int8.Ranges,
+    sensitive: Sequence[str] = (),
+    hints: Int8Hints | None = None,
 ) -> ModelProto:
     """The variant of `model`, which is consumed."""
     patterns = (*recipe.keep_fp32, *(sensitive if recipe.needs_ranges else ()))
@@ -44,5 +49,7 @@ def rewrite(
     if recipe.needs_ranges and recipe.methods and not sensitive:
         StaticQuantizer(model, keep, recipe, ranges).rewrite()
         return model
-    int8.Quantizer(model, keep, recipe.traits, ranges if recipe.needs_ranges else None).rewrite()
+    int8.Quantizer(
+        model, keep, recipe.traits, ranges if recipe.needs_ranges else None, hints
+    ).rewrite()
     return model

@@ -48,7 +48,7 @@ def open_cluster(
 
 @dataclass(frozen=True, eq=False)
 class _Assignment:
-    """What every task of one job shares."""
+    """What the tasks of one job on one engine share."""
 
     job: str
     model: ModelSpec
@@ -73,14 +73,18 @@ class ClusterPool:
         ]
         self._cores = int(max(min([_CORES_PER_TASK, *shares]), 1))
         self._assignment: Any = None
+        self._fingerprint = ""
+        self.choice: Choice
 
     def prepare(self, info: ModelInfo, sets: Sequence[FrameSet], exact: bool) -> None:
         """Have a node choose the engine, since it is the nodes' hardware that counts."""
         report(Progress("Choosing the engine on a node"))
         task = self._remote(_choose).remote(__version__, self._setup, info, sets, exact)
-        choice = self._result(self._wait([task]))
+        self.choice, self._fingerprint = self._result(self._wait([task])), info.fingerprint
+
+    def use(self, choice: Choice) -> None:
         self._assignment = self._ray.put(
-            _Assignment(uuid.uuid4().hex, self._setup.model, info.fingerprint, choice, self._cores)
+            _Assignment(uuid.uuid4().hex, self._setup.model, self._fingerprint, choice, self._cores)
         )
 
     def run(self, pieces: Iterator[Piece]) -> Generator[Embedded, None, None]:
@@ -150,6 +154,8 @@ _embedders: dict[str, Embedder] = {}  # in a worker, by job
 def _embed(assignment: _Assignment, piece: Piece) -> tuple[Embedded, list[Notice]]:
     with _collecting() as notices:
         if assignment.job not in _embedders:
+            while _embedders:
+                _embedders.popitem()[1].engine.close()
             engine = assignment.choice.open(assignment.model, assignment.threads)
             if engine.start().model.fingerprint != assignment.fingerprint:
                 engine.close()

@@ -170,5 +170,8 @@ class _Models:
             return [self._request.model]
         sizes = {ModelSpec("embed", p.name): p.options.get("dimensions") for p in presets("embed")}
         used = [spec for name in stored_models() if (spec := Store(name).model())]
-        specs = dict.fromkeys([*sizes, *used])
+        # Of the presets of this size, only the first is worth a download for a guess.
+        alike = [p for p in presets("embed") if p.options.get("dimensions") == dimensions]
+        guesses = [*(p for p in alike if p.at_hand()), *alike[:1]]
+        specs = dict.fromkeys([*(ModelSpec("embed", p.name) for p in guesses), *used])
         return [spec for spec in specs if sizes.get(spec, dimensions) == dimensions]

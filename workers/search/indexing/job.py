@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,26 +13,38 @@ from workers.core.errors import InputError
 from workers.core.frames import FrameRef, FrameSet, Source
 from workers.core.progress import Notice, Progress, report
 from workers.core.text import first_few
+from workers.media.inputs import sample
 from workers.media.scan import absolute, notices_on, scan_all
 from workers.models.catalog import load_model
 from workers.search import folders
 from workers.search.chunks import Chunk, Entry
+from workers.search.focus import focus, forget_focus
 from workers.search.holdings import may_hold_images
 from workers.search.image_keys import record_keys
 from workers.search.indexing.claims import Claims
 from workers.search.indexing.embedder import Embedded, Piece
+from workers.search.indexing.fidelity import FIRST_FRAMES, settle
+from workers.search.indexing.forecast import Forecast
+from workers.search.indexing.ordering import fill_order
 from workers.search.indexing.planning import Task, Work, gaps, plan, worth_a_try
 from workers.search.indexing.pool import Pool, open_pool, tally
+from workers.search.indexing.previews import Previews, Vectors, delete_served_previews
 from workers.search.indexing.ray_link import check_address
-from workers.search.indexing.requests import Indexed, IndexRequest, IndexSummary
+from workers.search.indexing.requests import FOLDERS_MODEL, Indexed, IndexRequest, IndexSummary
 from workers.search.migration import migrate_model
 from workers.search.packs import pack_in_child
 from workers.search.pruning import prune
+from workers.search.status import FolderIndex
 from workers.search.store import Store
 
 
 def index_folder(request: IndexRequest) -> Iterator[Any]:
-    """Yields `Indexed` events among the progress, and last an `IndexSummary`."""
+    """Yields `Previewed` and `Indexed` events among the progress, and last an `IndexSummary`."""
+    forecast = Forecast()
+    yield from forecast.follow(_index(request, forecast))
+
+
+def _index(request: IndexRequest, forecast: Forecast) -> Generator[Any, None, None]:
     began = time.perf_counter()
     if request.setup.ray:
         check_address(request.setup.ray)
@@ -42,14 +54,21 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
     yield from notices_on(sources, skipped)
     if not sources and not folders.load_record(root, sources).seen:
         raise InputError(f"{root} holds no video or image that can be read.")
+    if gone := sorted(set(request.only) - {source.path for source in sources}):
+        raise InputError(f"{root} holds no source {first_few(gone)} that can be read.")
 
+    if request.setup.model == FOLDERS_MODEL:
+        model = FolderIndex(root).default_model(sources)
+        request = replace(request, setup=replace(request.setup, model=model))
+    forecast.expect(request, sources)
     info = load_model(request.setup.model).info
     yield from migrate_model(request.setup.model, info.fingerprint)
     store = Store(info.fingerprint)
     store.refresh()
     store.name_model(request.setup.model)
     record = folders.remember(root, info.fingerprint, sources)
-    summary = IndexSummary(offline=() if request.prune else record.offline(sources))
+    offline = () if request.prune else record.offline(sources)
+    summary = IndexSummary(offline=offline, model=request.setup.model.name)
     if summary.offline:
         yield Notice(f"Offline, and kept until pruned: {first_few(summary.offline, 5)}.")
 
@@ -61,8 +80,15 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
             FrameSet(source, np.concatenate([task.piece.indices for task in left.tasks]))
             for source, left in work.items()
         ]
+        forecast.expect(request, list(work))
         with open_pool(request.setup, info, sets) as pool, Claims(store) as claims:
-            ready, run = time.perf_counter(), _Run(store, claims, work)
+            previews, early, ready = Previews(store, work), Vectors(), time.perf_counter()
+            if pool.choice.safer:
+                early, ready = yield from settle(pool, previews, info, sets, forecast)
+            if lacking := previews.lacking():
+                early |= yield from previews.embed(pool, lacking, FIRST_FRAMES)
+            forecast.last_step()
+            run = _Run(store, claims, work, early)
             yield from run.embed(pool)
             summary = replace(
                 summary,
@@ -73,6 +99,13 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
                 start_seconds=ready - began,
             )
         store.sweep()
+    elif request.setup.try_engines:
+        forecast.last_step()
+        with open_pool(request.setup, info, [sample(s, request.sampling) for s in sources]):
+            pass
+    forecast.last_step()
+    delete_served_previews(store)
+    forget_focus(store)
     if not keys_first:
         record_keys(sources)
     if request.prune:
@@ -82,10 +115,14 @@ def index_folder(request: IndexRequest) -> Iterator[Any]:
 
 
 class _Run:
-    def __init__(self, store: Store, claims: Claims, work: Mapping[Source, Work]) -> None:
+    def __init__(
+        self, store: Store, claims: Claims, work: Mapping[Source, Work], early: Vectors
+    ) -> None:
+        """`early` has the previews that this run's engine made, which it need not make again."""
         self.sampled = self.embedded = 0
         self.engines: set[str] = set()
         self._store, self._claims, self._work = store, claims, work
+        self._early = {task.name: done for task, done in early.items()}
         self._under_way: dict[tuple[Source, int], Task] = {}
         self._reusable: dict[Source, _EarlierVectors] = {}
         self._changed: set[Source] = set()
@@ -95,7 +132,8 @@ class _Run:
         tasks = [task for left in self._work.values() for task in left.tasks]
         while tasks:
             total, elsewhere = sum(len(task.piece.indices) for task in tasks), list[Task]()
-            for event in tally(pool, self._pieces(tasks, elsewhere), "Indexing", total):
+            ordered = fill_order(tasks, lambda: focus(self._store))
+            for event in tally(pool, self._pieces(ordered, elsewhere), "Indexing", total):
                 if isinstance(event, Embedded):
                     task = self._under_way.pop((event.piece.source, event.piece.number))
                     events = list(self._commit(task, event))
@@ -103,10 +141,10 @@ class _Run:
                     yield from events
                 else:
                     yield event
-            for task in (tasks := elsewhere):
+            for task in (tasks := sorted(elsewhere, key=lambda task: task.piece.number)):
                 self._claims.wait_for(task.name)
 
-    def _pieces(self, tasks: Sequence[Task], elsewhere: list[Task]) -> Iterator[Piece]:
+    def _pieces(self, tasks: Iterable[Task], elsewhere: list[Task]) -> Iterator[Piece]:
         """Those that this run can claim. The others are added to `elsewhere`."""
         for task in tasks:
             source = task.piece.source
@@ -122,7 +160,10 @@ class _Run:
                         self._store, self._work[source].reusable
                     )
                 self._under_way[source, task.piece.number] = task
-                yield replace(task.piece, known=self._reusable[source].stamps)
+                known = self._reusable[source].stamps
+                if (early := self._early.get(task.name)) and early.chunk:
+                    known = np.union1d(known, early.chunk.stamps)
+                yield replace(task.piece, known=known)
 
     def _was_made_elsewhere(self, task: Task) -> bool:
         """If it was, this run names its unreadable frames too."""
@@ -146,6 +187,9 @@ class _Run:
         if chunk is None:
             self._changed.add(source)
             return
+        if early := self._early.pop(task.name, None):
+            chunk, count = _with_vectors_of(early, chunk)
+            done = replace(done, count=done.count + count, actual=done.actual or early.actual)
         if (chunk := self._reusable[source].fill(chunk)) is None:
             yield Notice(f"Part of {source.name} is left for the next run.", failed=True)
             return
@@ -156,6 +200,20 @@ class _Run:
         self.embedded += done.count
         self.engines.update([str(done.actual)] if done.actual else [])
         yield Indexed()
+
+
+def _with_vectors_of(preview: Embedded, chunk: Chunk) -> tuple[Chunk, int]:
+    """The chunk with its preview's vectors put in, and how many those are."""
+    assert preview.chunk is not None
+    known = dict(zip(preview.chunk.stamps.tolist(), preview.chunk.vectors, strict=True))
+    vectors, rows = (
+        chunk.vectors.copy(),
+        np.flatnonzero(np.isin(chunk.stamps, preview.chunk.stamps)),
+    )
+    for row in rows:
+        vectors[row] = known[int(chunk.stamps[row])]
+    engines = tuple(sorted({*chunk.engines, *preview.chunk.engines}))
+    return replace(chunk, vectors=vectors, engines=engines), len(rows)
 
 
 class _EarlierVectors:

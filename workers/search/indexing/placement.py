@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,11 +35,24 @@ def place(
         raise UsageError(f"Name the engine that runs on {host}, with --engine.")
     else:
         wish = replace(wish, backend=_fp32_backend(setup.model, device), device=device or "cpu")
-        choice = Choice(wish) if exact else Tuner(setup.model, info, sets, wish).fastest()
+        tuner = Tuner(setup.model, info, sets, wish)
+        choice = Choice(wish) if exact else tuner.fastest(try_engines=setup.try_engines)
     return [
         replace(choice, spec=replace(choice.spec, host=host, device=device or choice.spec.device))
         for host, device in places
     ]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_on_this_cpu(setup: EmbedSetup) -> bool:
+    """As far as can be told without probing a runtime."""
+    wish = setup.engine or EngineSpec(AUTOMATIC)
+    if setup.ray or wish.host or setup.devices:
+        return False
+    return wish.device == "cpu" if wish.device else not any(map(shutil.which, _DRIVER_TOOLS))
 
 
 def parse_device(text: str) -> tuple[str, str]:

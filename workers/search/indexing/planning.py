@@ -48,6 +48,7 @@ class Work:
 
     tasks: list[Task]
     reusable: list[Entry]  # chunks that may hold some of its pictures, in other files' bytes
+    is_new: bool  # searches lack some of it, and there are no earlier vectors to wait for
 
 
 def plan(
@@ -59,8 +60,10 @@ def plan(
     held = holdings.find(sources, record)
     store.check(entry for holding in held.values() if holding.gathered for entry in holding.entries)
     held = holdings.find(sources, record)
-    first_copies = {source.fingerprint: source for source in reversed(sources)}
-    for source in (source for source in sources if first_copies[source.fingerprint] is source):
+    only = set(request.only)
+    wanted = [source for source in sources if not only or source.path in only]
+    first_copies = {source.fingerprint: source for source in reversed(wanted)}
+    for source in (source for source in wanted if first_copies[source.fingerprint] is source):
         check_cancelled()
         holding = held[source.fingerprint]
         try:
@@ -75,7 +78,9 @@ def plan(
             olds = [e for version in earlier.get(source.path, ()) for e in store.chunks_of(version)]
             used = used_rows([holding])
             unused = [entry for entry in olds if entry not in used or used[entry] is not None]
-            work[source] = Work(tasks, [*unused, *(task.old for task in tasks if task.old)])
+            reusable = [*unused, *(task.old for task in tasks if task.old)]
+            is_new = holding.fraction < 1 and holding.gathered is None and not unused
+            work[source] = Work(tasks, reusable, is_new)
     return work
 
 

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import functools
-import os
 import queue
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from workers.core.errors import CancelledError, EngineCrashedError, EngineError
 from workers.core.frames import FrameSet
 from workers.core.progress import Notice, Progress, check_cancelled, listening, report
-from workers.core.specs import ModelInfo
+from workers.core.specs import ModelInfo, ModelSpec
+from workers.core.storage import Closing
 from workers.search.indexing.embedder import Embedded, Embedder, Piece
-from workers.search.indexing.placement import place
+from workers.search.indexing.placement import cores, place
 from workers.search.indexing.requests import EmbedSetup
+from workers.search.indexing.tuning import Choice
 
 _POLL_SECONDS = 0.1
 
@@ -30,6 +31,11 @@ class Advanced:
 
 
 class Pool(Protocol):
+    choice: Choice  # the first one. If it has `safer` ones, no engine runs until `use`.
+
+    def use(self, choice: Choice) -> None:
+        """Stop the engines, and go on with this one on the same devices."""
+
     def run(self, pieces: Iterator[Piece]) -> Generator[Embedded | Advanced, None, None]:
         """Each piece's outcome once, in any order. Pieces are drawn only as they are needed."""
 
@@ -38,25 +44,49 @@ class Pool(Protocol):
 def open_pool(
     setup: EmbedSetup, info: ModelInfo, sets: Sequence[FrameSet], *, exact: bool = False
 ) -> Iterator[Pool]:
-    """Engines that are ready for `sets`, here or on a cluster."""
-    if setup.ray:
-        from workers.search.indexing.cluster import open_cluster
-
-        with open_cluster(setup, info, sets, exact=exact) as cluster:
-            yield cluster
-        return
-    choices = place(setup, info, sets, exact=exact)
-    on_cpu = sum(c.spec.device in ("", "cpu") and not c.spec.host for c in choices)
-    threads = max(_cores() // on_cpu, 1) if on_cpu > 1 else None
+    """Engines for `sets`, here or on a cluster."""
     with ExitStack() as stack:
-        engines = [stack.enter_context(choice.open(setup.model, threads)) for choice in choices]
-        report(Progress(f"Starting {choices[0].spec}"))
+        pool: Pool
+        if setup.ray:
+            from workers.search.indexing.cluster import open_cluster
+
+            pool = stack.enter_context(open_cluster(setup, info, sets, exact=exact))
+        else:
+            pool = stack.enter_context(
+                LocalPool(setup.model, place(setup, info, sets, exact=exact))
+            )
+        if not pool.choice.safer:
+            pool.use(pool.choice)
+        yield pool
+
+
+class LocalPool(Closing):
+    def __init__(self, model: ModelSpec, placed: Sequence[Choice]) -> None:
+        self.choice = placed[0]
+        self._model, self._places = model, [choice.spec for choice in placed]
+        self._engines = ExitStack()
+        self._devices: DevicePool
+
+    def use(self, choice: Choice) -> None:
+        self.close()
+        specs = [replace(choice.spec, host=p.host, device=p.device) for p in self._places]
+        on_cpu = sum(spec.device in ("", "cpu") and not spec.host for spec in specs)
+        threads = max(cores() // on_cpu, 1) if on_cpu > 1 else None
+        opened = (replace(choice, spec=spec).open(self._model, threads) for spec in specs)
+        engines = [*map(self._engines.enter_context, opened)]
+        report(Progress(f"Starting {specs[0]}"))
         first = Embedder(engines[0])  # it builds the graph that the others then find
         with ThreadPoolExecutor() as starting:
             embedders = [first, *starting.map(Embedder, engines[1:])]
         # An accelerator needs several cores to decode for it.
-        feeders = 2 if on_cpu else min(max(_cores() // len(choices), 2), 8)
-        yield DevicePool(embedders, feeders)
+        feeders = 2 if on_cpu else min(max(cores() // len(specs), 2), 8)
+        self._devices = DevicePool(embedders, feeders)
+
+    def run(self, pieces: Iterator[Piece]) -> Generator[Embedded | Advanced, None, None]:
+        return self._devices.run(pieces)
+
+    def close(self) -> None:
+        self._engines.close()
 
 
 def tally(pool: Pool, pieces: Iterator[Piece], stage: str, total: int) -> Iterator[Any]:
@@ -96,7 +126,7 @@ class DevicePool:
         given = 0
         try:
             while True:
-                while given <= len(threads) and (piece := next(pieces, None)) is not None:
+                while given < len(threads) and (piece := next(pieces, None)) is not None:
                     self._waiting.put(piece)
                     given += 1
                 if not given:
@@ -153,7 +183,3 @@ class DevicePool:
         except EngineCrashedError as error:
             report(Notice(f"{error.message}\nIt is started again."))
             return embed()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,48 +1,41 @@
-"""Which engine embeds when the user names none: the fastest one here that agrees with fp32.
+"""Which engines may embed when the user names none, fastest first.
 
-A trial ranks the candidates once for each machine and model. Each run then checks the winner on
-its own footage, and steps down the ranking where it falls short.
+They are those known to be good on this kind of device, unless the user has asked for a trial of
+them all. Either way, `fidelity` checks one on each run's own frames before it is trusted.
 """
 
 from __future__ import annotations
 
-import hashlib
 import importlib.metadata
 import json
-import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from workers import __version__
 from workers.backends import cpu
-from workers.core.errors import EngineError, InputError, StorageError, UsageError
-from workers.core.frames import Frame, FrameRef, FrameSet, Pixels, count_frames
+from workers.core.errors import EngineError, UsageError
+from workers.core.frames import FrameSet, count_frames
 from workers.core.paths import graph_cache_dir
 from workers.core.progress import Notice, Progress, report
 from workers.core.specs import EngineSpec, ModelInfo, ModelSpec
-from workers.core.storage import content_key, write_json
-from workers.engine.calibration import CALIBRATION_FRAMES, spread
+from workers.core.storage import MALFORMED, content_key, write_json
+from workers.engine.calibration import CALIBRATION_FRAMES
 from workers.engine.choice import file_to_run, fp32_engines
 from workers.engine.client import Engine
 from workers.engine.evaluator import Evaluator
 from workers.engine.probes import list_runtimes
-from workers.engine.session import Calibration
-from workers.media.images import read_image, write_png
-from workers.media.inputs import frame_sets, open_source, read_frames
-from workers.search.indexing.embedder import model_input
+from workers.graph.graph_files import users_file
+from workers.search.indexing import calibration
+from workers.search.indexing.calibration import Pictures
 from workers.tasks.embed.result import Embedding
-
-log = logging.getLogger(__name__)
 
 FIDELITY = 0.995  # the least mean cosine to fp32
 SAME_MODEL = 0.9  # a graph of the user's that agrees less than this is another model
 FEW_FRAMES = 32  # fp32 finishes these before a check would
-_JUDGED_FRAMES = 8
+JUDGED_FRAMES = 8
 _CPU_VARIANTS = {
     "openvino": ("int8-static", "int8", "bf16"),
     "onnxruntime": ("int8-static", "int8"),
@@ -52,11 +45,12 @@ _CPU_VARIANTS = {
 @dataclass(frozen=True, eq=False)
 class Choice:
     spec: EngineSpec
-    calibration: tuple[Pixels, ...] = ()  # pictures, so that it can travel to other machines
+    calibration: Pictures = ()  # pictures, so that it can travel to other machines
+    safer: tuple[EngineSpec, ...] = ()  # if it must be checked: what to step back to, fp32 last
 
     def open(self, model: ModelSpec, threads: int | None = None) -> Engine:
-        wanted = self.calibration and _store_calibration(self.calibration)[1]
-        return Engine(model, self.spec, wanted or None, threads=threads)
+        wanted = calibration.as_files(self.calibration) if self.calibration else None
+        return Engine(model, self.spec, wanted, threads=threads)
 
 
 @dataclass(frozen=True)
@@ -74,8 +68,8 @@ class Tuner:
     ) -> None:
         """`reference` is the fp32 engine on the device that will do the work."""
         self._model, self._info, self._sets, self._reference = model, info, sets, reference
-        self._judged: list[Pixels] = []
-        self._own_calibration: tuple[Pixels, ...] = ()
+        self._judged: Pictures = ()
+        self._own_calibration: Pictures = ()
         self._truth: Sequence[Embedding] = ()
 
     def named(self, spec: EngineSpec) -> Choice:
@@ -91,78 +85,67 @@ class Tuner:
             )
         return choice
 
-    def fastest(self) -> Choice:
-        safest = Choice(self._reference)
-        file = file_to_run(self._model)
-        is_ready = file is not None and file.suffix.lower() != ".onnx"  # it has no variants
-        if is_ready or count_frames(self._sets) <= FEW_FRAMES:
-            return safest
-        self._read_frames()
-        if not self._judged:
-            return safest
-        remembered = self._recall()
-        ranking, calibration = remembered or (self._trial(), self._own_calibration)
-        for result in sorted(ranking, key=lambda result: result.ms):
-            spec = replace(EngineSpec.parse(result.engine), batch_size=self._reference.batch_size)
-            choice = Choice(spec, calibration if spec.variant.endswith("static") else ())
-            if result.cosine < FIDELITY:
-                continue
-            if spec.variant == "fp32" or not remembered or self._holds(choice):
-                return choice
-        return safest
+    def fastest(self, *, try_engines: bool = False) -> Choice:
+        file, exact = file_to_run(self._model), self._reference
+        if file and (file.suffix.lower() != ".onnx" or users_file(file).stored_as != "fp32"):
+            if try_engines:
+                report(Notice(f"{file.name} has no variants to try. It runs as it is."))
+            return Choice(exact)
+        ranking = self._trial() if try_engines else self._recall()
+        specs = self._known_good()
+        if ranking:
+            faithful = sorted((c for c in ranking if c.cosine >= FIDELITY), key=lambda c: c.ms)
+            specs = [
+                replace(EngineSpec.parse(c.engine), batch_size=exact.batch_size) for c in faithful
+            ]
+        end = next((n for n, spec in enumerate(specs) if spec.variant == "fp32"), len(specs))
+        exact = [*specs, exact][end]
+        if not end or count_frames(self._sets) <= FEW_FRAMES:
+            return Choice(exact)
+        return Choice(specs[0], safer=(*specs[1:end], exact))
 
-    def _holds(self, choice: Choice) -> bool:
-        report(Progress(f"Checking {choice.spec} against fp32"))
-        try:
-            cosine = self._check(choice)
-        except EngineError as error:
-            report(Notice(f"{choice.spec} failed, so the next best engine runs: {error.message}"))
-            return False
-        if cosine < FIDELITY:
-            report(
-                Notice(
-                    f"On this footage {choice.spec} has a mean cosine of {cosine:.4f} to fp32, "
-                    f"short of {FIDELITY}. Stepping back to a safer precision."
-                )
-            )
-        return cosine >= FIDELITY
+    def _known_good(self) -> list[EngineSpec]:
+        exact = self._reference
+        if exact.device != "cpu":
+            return [spec for spec in self._candidates() if spec.backend == exact.backend]
+        if exact.backend == "openvino" and cpu.has("avx512_vnni", "avx_vnni", "amx_int8"):
+            return [replace(exact, variant=variant) for variant in ("int8-static", "int8")]
+        static = replace(exact, backend="onnxruntime", variant="int8-static")
+        return [static] if static in self._candidates() else []
 
     def _check(self, choice: Choice) -> float:
-        if not self._truth:
-            self._truth = self._run(Choice(self._reference), 1)[0]
+        self._truth = self._run(Choice(self._reference), 1)[0]
         return self._cosine(self._run(choice, 1)[0])
 
     def _trial(self) -> list[Candidate]:
-        candidates = [self._reference, *self._candidates()]
-        report(Notice("Looking for the fastest faithful engine. This is done once on a machine."))
-        ranking = []
+        self._read_frames()
+        if not self._judged:
+            raise UsageError("The engines cannot be tried: none of the frames can be read.")
+        candidates, ranking = [self._reference, *self._candidates()], []
         for done, spec in enumerate(candidates):
             report(Progress(f"Trying {spec}", done, len(candidates), "engines"))
-            calibration = self._own_calibration if spec.variant.endswith("static") else ()
+            pictures = self._own_calibration if spec.variant.endswith("static") else ()
             try:
-                vectors, ms = self._run(Choice(spec, calibration), 3)
+                vectors, ms = self._run(Choice(spec, pictures), 3)
             except EngineError as error:
                 if spec is self._reference:
                     raise
-                log.info("%s is out of the trial: %s", spec, error)
+                report(Notice(f"{spec} is out of the trial: {error.message}"))
                 continue
             self._truth = vectors if spec is self._reference else self._truth
-            ranking.append(Candidate(str(spec), ms, self._cosine(vectors)))
-        log.info("The trial of %s: %s", self._model.name, ranking)
-        with suppress(StorageError):
-            name = _store_calibration(self._own_calibration)[0]
-            write_json(self._memory(), {"calibration": name, "ranking": [*map(asdict, ranking)]})
+            ranking.append(found := Candidate(str(spec), ms, self._cosine(vectors)))
+            short = "" if found.cosine >= FIDELITY else f", short of {FIDELITY}"
+            report(
+                Notice(f"{spec}: {ms:,.1f} ms a frame, at a cosine of {found.cosine:.4f}{short}.")
+            )
+        calibration.remember(self._info, self._own_calibration)
+        write_json(self._memory(), {"ranking": [*map(asdict, ranking)]})
         return ranking
 
-    def _recall(self) -> tuple[list[Candidate], tuple[Pixels, ...]] | None:
-        """The trial's outcome, and its calibration frames: with them, its graphs are reused."""
-        with suppress(OSError, ValueError, KeyError, TypeError, InputError):
-            saved = json.loads(self._memory().read_bytes())
-            folder = _calibration_folder(saved["calibration"])
-            pictures = tuple(map(read_image, sorted(folder.glob("[0-9]*.png"))))
-            if _calibration_name(pictures) == saved["calibration"]:
-                return [Candidate(**result) for result in saved["ranking"]], pictures
-        return None
+    def _recall(self) -> list[Candidate]:
+        with suppress(OSError, *MALFORMED):
+            return [Candidate(**c) for c in json.loads(self._memory().read_bytes())["ranking"]]
+        return []
 
     def _memory(self) -> Path:
         device: object = (cpu.name(), cpu.int8_traits(), os.cpu_count())
@@ -203,8 +186,9 @@ class Tuner:
 
     def _read_frames(self) -> None:
         """Frames from all over the footage: one in three is judged, and the others calibrate."""
-        frames = read_frames(frame_sets(spread(self._sets, CALIBRATION_FRAMES + _JUDGED_FRAMES)))
-        pictures = [model_input(f.pixels, self._info) for f in frames if isinstance(f, Frame)]
+        pictures = calibration.read_pictures(
+            self._sets, CALIBRATION_FRAMES + JUDGED_FRAMES, self._info
+        )
         self._judged = pictures[1::3] or pictures
         self._own_calibration = tuple(p for at, p in enumerate(pictures) if at % 3 != 1)
 
@@ -214,22 +198,3 @@ def _version(package: str) -> str:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return ""
-
-
-def _calibration_name(pictures: Sequence[Pixels]) -> str:
-    return content_key([hashlib.sha256(picture.tobytes()).hexdigest() for picture in pictures])
-
-
-def _calibration_folder(name: str) -> Path:
-    return graph_cache_dir() / f"index-calibration-{name}"
-
-
-def _store_calibration(pictures: Sequence[Pixels]) -> tuple[str, Calibration]:
-    name = _calibration_name(pictures)
-    files = [_calibration_folder(name) / f"{number:02}.png" for number in range(len(pictures))]
-    for file, picture in zip(files, pictures, strict=True):
-        with suppress(InputError):
-            if np.array_equal(read_image(file), picture):
-                continue
-        write_png(file, picture)
-    return name, Calibration(tuple(FrameRef(open_source(file), 0) for file in files))
