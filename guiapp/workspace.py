@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ from guiapp.state.engines import EngineList
 from guiapp.state.folder import FolderWatcher
 from guiapp.state.index_state import IndexState
 from guiapp.state.jobs import Jobs
-from guiapp.state.places import Place, place_in, remember
+from guiapp.state.memory import FolderMemory
+from guiapp.state.places import Place, place_in, read_spots, remember
 from guiapp.state.player import Player
 from guiapp.state.selection import Selection
 from guiapp.state.thumbnails import Thumbnails
@@ -39,12 +41,14 @@ class Workspace(QObject):
     """One window's state and services. Everything here belongs to the GUI thread."""
 
     closing = Signal()  # dialogs close their workers on this
+    grid_requested = Signal(str)  # "hits", "photographs" or "bookmarks"; "" for the frame
 
     def __init__(self, window: QWidget, settings: Settings, find_panel: Callable[..., Any]) -> None:
         super().__init__(window)
         self.window = window  # the parent for dialogs
         self.settings = settings
         self.selection = selection = Selection(self)
+        self.memory = FolderMemory(selection, self)
         self.jobs = Jobs(self)
         self.engines = EngineList(self)
         self.thumbnails = Thumbnails(self)
@@ -72,6 +76,7 @@ class Workspace(QObject):
         self.watcher.failed.connect(self._scan_failed)
         self.watcher.noticed.connect(self.report)
         self.index.noticed.connect(self.report)
+        self.memory.noticed.connect(self.report)
         self.bookmarks.noticed.connect(self.report)
         self.bookmarks.unsaved.connect(self.centre.banner.show_error)
 
@@ -89,10 +94,16 @@ class Workspace(QObject):
             return FrameRef(resolve_input(path)[0][0].source, index)
 
         def found(ref: FrameRef) -> None:
-            self.show(ref)
-            if play:
-                self.player.play()
+            if unmoved():
+                self.show(ref)
+                if play:
+                    self.player.play()
+            else:
+                self.say(f"{path.name} was not shown, since you went to another frame")
 
+        self.player.pause()
+        self._worker.cancel_all()
+        unmoved = self.selection.unmoved()
         self._worker.submit(find, found, on_error=self.report)
 
     def open_folder(self, folder: Path | None, source: str = "") -> None:
@@ -101,6 +112,8 @@ class Workspace(QObject):
             self.report(InputError(f"{folder} is not there.", "Is its disk plugged in?"))
             return
         self.remember_place()
+        with suppress(FramescopeError):  # the window's own saving reports it
+            self.save_memory()
         self.jobs.cancel_all()
         self._worker.cancel_all()
         self.player.show(None)
@@ -112,6 +125,8 @@ class Workspace(QObject):
             self._wanted = Place(str(folder), source) if source else place_in(self.settings, folder)
             remember(self.settings, self._wanted)
         self.selection.set_folder(folder)
+        self.memory.open(folder)
+        self.selection.spots = read_spots(self.memory.get("sources", {}))
 
     def open_path(self, path: Path) -> None:
         """Whatever was dropped or named: a folder, a video, an image or a model file."""
@@ -123,7 +138,7 @@ class Workspace(QObject):
         elif folder is None and kind_of(path.name) == "video":
             self.open_folder(path.parent, path.name)
         elif source := next((s for s in self.selection.sources if s.location == path), None):
-            self.show(FrameRef(source, 0))
+            self.show(self.selection.left_at(source))
         else:
             self.show_file(path)
 
@@ -183,9 +198,21 @@ class Workspace(QObject):
         folder, position = self.selection.folder, self.selection.position
         if folder and position and self.selection.holds(position.source):
             remember(self.settings, Place(str(folder), position.source.path, position.index))
+        self.selection.note_spot()
+        spots = {
+            path: {**spot._asdict(), "range": spot.range and list(spot.range)}
+            for path, spot in self.selection.spots.items()
+        }
+        self.memory.set("sources", spots or None)
+        self.memory.collect()
+
+    def save_memory(self) -> None:
+        if (state := self.memory.state) is not None:
+            state.save()
 
     def close(self) -> None:
         self.closing.emit()
+        self.memory.close()
         viewing = self.watcher, self.player, self.thumbnails, self.index, self.engines
         for service in (self.bookmarks, self.jobs, self._worker, self._chores, *viewing):
             service.close()
@@ -217,9 +244,9 @@ class Workspace(QObject):
         if position is None:
             wanted = self._wanted or Place("")
             if source := selection.source_at(wanted.source):
-                self.show(FrameRef(source, wanted.index))
+                self.show(FrameRef(source, wanted.index or selection.left_at(source).index))
             elif selection.sources and not (wanted.source and selection.scanning):
-                self.show(FrameRef(selection.sources[0], 0))
+                self.show(selection.left_at(selection.sources[0]))
             elif selection.scanning:
                 self.view.set_message("Looking for videos and images…")
             else:

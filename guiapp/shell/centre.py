@@ -29,11 +29,22 @@ class Centre(QWidget):
     def page(self) -> QWidget:
         return self._pages.currentWidget() or self._view
 
+    @property
+    def shows_grid(self) -> bool:
+        return self.page is self._guests.get(self)
+
     def set_welcome(self, page: QWidget) -> None:
         self._welcome = page
         self._refresh()
 
+    def set_grid(self, grid: QWidget | None) -> None:
+        """It also takes the timeline's room."""
+        self._guests.pop(self, None)
+        self.set_guest(self, grid)
+
     def set_guest(self, panel: QObject, widget: QWidget | None) -> None:
+        if widget is not None and self._guests.get(panel) is widget:
+            return
         self._guests.pop(panel, None)
         if widget is not None:
             self._guests[panel] = widget
@@ -51,4 +62,4 @@ class Centre(QWidget):
         if self._pages.indexOf(page) < 0:
             self._pages.addWidget(page)
         self._pages.setCurrentWidget(page)
-        self._timeline.setVisible(self._selection.source is not None)
+        self._timeline.setVisible(self._selection.source is not None and not self.shows_grid)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMainWindow
 
@@ -13,6 +15,9 @@ from guiapp.shell.focus import focus_list
 from guiapp.widgets.engine_picker import EnginePicker
 from guiapp.workspace import Workspace
 from workers.core.settings import Settings
+
+if TYPE_CHECKING:
+    from guiapp.grid.page import GridPage
 
 _AREAS = {
     "left": (Qt.DockWidgetArea.LeftDockWidgetArea, 250),
@@ -36,6 +41,11 @@ class DockedWindow(QMainWindow):
         self.docks["left"].widget().setMinimumWidth(_LEAST_LIBRARY_WIDTH)
         self._short_height = _AREAS["bottom"][1]
         self._bottom_is_tall = False
+        self._unmoved = self.workspace.selection.unmoved()  # since the folder was opened
+        self.grid: GridPage | None = None  # built when it is first shown
+        self.workspace.grid_requested.connect(self.show_grid)
+        self.workspace.selection.folder_changed.connect(self._folder_changed)
+        self.workspace.memory.keep("grid", self._save_grid, self._restore_grid)
 
     def panel(self, name: str) -> Panel | None:
         """Built if need be, but left where it is."""
@@ -51,6 +61,27 @@ class DockedWindow(QMainWindow):
             dock.hide()
         elif (panel := dock.bring_up(name)) is not None:
             focus_list(panel)
+
+    def show_grid(self, name: str) -> None:
+        """A tab of the centre's grid; or with no name, the frame again."""
+        centre = self.workspace.centre
+        if not name:
+            if centre.shows_grid:
+                centre.setFocus()
+            centre.set_grid(None)
+            return
+        from guiapp.grid.page import GridPage
+
+        search: Any = self.panel("search")
+        if self.grid is None and search is not None:
+            self.grid = GridPage(self.workspace, search.results.collection)
+        if self.grid is not None:
+            self.workspace.player.pause()
+            centre.set_grid(self.grid)
+            self.grid.choose(name)
+
+    def toggle_grid(self) -> None:
+        self.show_grid("" if self.workspace.centre.shows_grid else "last")
 
     def open_demo(self) -> None:
         self.workspace.call("shell.demo:open_demo")
@@ -68,6 +99,17 @@ class DockedWindow(QMainWindow):
             dock.show()
             along = Qt.Orientation.Vertical if area == "bottom" else Qt.Orientation.Horizontal
             self.resizeDocks([dock], [size], along)
+
+    def _folder_changed(self) -> None:
+        self._unmoved = self.workspace.selection.unmoved()
+        self.show_grid("")
+
+    def _save_grid(self) -> dict[str, str] | None:
+        return {"tab": self.grid.name} if self.grid and self.workspace.centre.shows_grid else None
+
+    def _restore_grid(self, state: dict[str, str]) -> None:
+        if self._unmoved():
+            self.show_grid(state["tab"])
 
     def _dock_of(self, name: str) -> PanelDock:
         return self.docks[next(entry.area for entry in registry.PANELS if entry.name == name)]

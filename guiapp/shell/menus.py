@@ -19,7 +19,6 @@ from guiapp.state.places import recent_places
 from guiapp.state.thumbnails import to_image
 from guiapp.widgets.files import PICTURES, ask_folder, ask_open_file, ask_save_file
 from guiapp.widgets.picker import add_choice
-from workers.core.frames import FrameRef
 from workers.core.text import file_stem
 
 
@@ -45,7 +44,13 @@ class Menus:
             window.menuBar().addMenu(menu)
             fill(menu)
         transport = ("Previous frame", "Play or pause", "Next frame")
-        marks = ("Mark range start", "Mark range end", "Clear range", "Fit to window")
+        marks: tuple[str, ...] = (
+            "Mark range start",
+            "Mark range end",
+            "Clear range",
+            "Fit to window",
+        )
+        marks += ("Grid, or the frame",)
         workspace.timeline.set_buttons(
             *([self.actions[t] for t in ts] for ts in (transport, marks))
         )
@@ -111,6 +116,10 @@ class Menus:
         def zoom(change: Callable[[FrameView], object]) -> Callable[[], object]:
             return lambda: [change(view) for view in self._workspace.centre.visible_views()[:1]]
 
+        tip = "Hits, photographs and bookmarks in a grid"
+        grid = self._window.toggle_grid
+        self._add(menu, "Grid, or the frame", grid, "G", icon="view-grid-outline", tip=tip)
+        menu.addSeparator()
         closer = self._add(menu, "Zoom in", zoom(lambda view: view.zoom_by(1.5)), "Ctrl++")
         closer.setShortcuts([QKeySequence("Ctrl++"), QKeySequence("Ctrl+=")])
         self._add(menu, "Zoom out", zoom(lambda view: view.zoom_by(1 / 1.5)), "Ctrl+-")
@@ -192,7 +201,7 @@ class Menus:
     def _enable(self) -> None:
         for action in self._need_frame:
             action.setEnabled(self._selection.source is not None)
-        for text in ("Scan folder again", "Close folder"):
+        for text in ("Scan folder again", "Close folder", "Grid, or the frame"):
             self.actions[text].setEnabled(self._selection.folder is not None)
         for text in ("Next search hit", "Previous search hit"):
             self.actions[text].setEnabled(bool(self._selection.hits))
@@ -217,7 +226,7 @@ class Menus:
         sources, current = self._selection.sources, self._selection.source
         at = next((n + by for n, source in enumerate(sources) if source == current), 0)
         if 0 <= at < len(sources):
-            self._workspace.show(FrameRef(sources[at], 0))
+            self._workspace.show(self._selection.left_at(sources[at]))
 
     def _step_hit(self, by: int) -> None:
         hits, at = self._selection.hits, self._selection.hit_rank

@@ -49,6 +49,7 @@ class MainWindow(DockedWindow):
         self._restore()
         self.docks["bottom"].panel_shown.connect(self._fit_bottom)
         workspace.selection.folder_changed.connect(self._show_folder)
+        workspace.memory.opened.connect(self._recall_search)
         workspace.jobs.changed.connect(self._count_jobs)
         self._show_folder()
 
@@ -90,7 +91,7 @@ class MainWindow(DockedWindow):
         self._saver.close()
         try:
             self._remember()
-            self.workspace.settings.save()
+            self._save()
         except FramescopeError as error:
             log.warning("%s", error)
         finally:
@@ -137,6 +138,11 @@ class MainWindow(DockedWindow):
         if (panel := self.workspace.show_panel("search")) is not None:
             panel.text_changed(now=now)
 
+    def _recall_search(self) -> None:
+        """Other panels can run on its hits, so it is built even if it is not in front."""
+        if self.workspace.memory.get("search", {}):
+            self.panel("search")
+
     def _show_folder(self) -> None:
         folder = self.workspace.selection.folder
         name = folder.name.replace("[*]", "[*][*]") if folder else ""
@@ -173,6 +179,13 @@ class MainWindow(DockedWindow):
         for name, panel in self._panels().items():
             settings.set(f"panel.{name}", panel.save_state())
 
+    def _save(self) -> None:
+        """Any thread may call it. If one of the two cannot be written, the other still is."""
+        try:
+            self.workspace.settings.save()
+        finally:
+            self.workspace.save_memory()
+
     def _save_soon(self) -> None:
         def failed(error: FramescopeError) -> None:
             if not self._save_failed:  # once is enough
@@ -183,5 +196,6 @@ class MainWindow(DockedWindow):
                 )
 
         self._remember()
-        if self.workspace.settings.unsaved:
-            self._saver.submit(self.workspace.settings.save, on_error=failed)
+        state = self.workspace.memory.state
+        if self.workspace.settings.unsaved or (state is not None and state.unsaved):
+            self._saver.submit(self._save, on_error=failed)

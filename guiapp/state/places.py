@@ -1,9 +1,10 @@
-"""The folders that were opened lately, and the frame at which each was left."""
+"""The folders that were opened lately, and where each of them, and each source, was left."""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from workers.core.settings import Settings, like
 
@@ -15,6 +16,25 @@ class Place:
     folder: str
     source: str = ""
     index: int = 0
+
+
+class Spot(NamedTuple):
+    """Where a source was left."""
+
+    fingerprint: str
+    frame: int
+    range: tuple[int, int] | None
+
+
+def read_spots(stored: dict[str, Any]) -> dict[str, Spot]:
+    """By path, from what `Spot._asdict` gave."""
+    spots = {}
+    for path, item in stored.items():
+        if isinstance(item, dict):
+            ends = [end for end in like(item.get("range"), list[Any]()) if type(end) is int]
+            span = (ends[0], ends[1]) if len(ends) == 2 else None
+            spots[path] = Spot(like(item.get("fingerprint"), ""), like(item.get("frame"), 0), span)
+    return spots
 
 
 def recent_places(settings: Settings) -> list[Place]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from PySide6.QtCore import QObject, Signal
 
+from guiapp.state.places import Spot
 from workers.core.frames import (
     Frame,
     FrameRange,
@@ -38,7 +40,7 @@ class Scope:
     span: tuple[int, int] | None = None
     sampling: Sampling = field(default_factory=Sampling)
     skipped: tuple[Skipped, ...] = ()  # what it would hold, if that could be read
-    ranges: tuple[FrameRange, ...] = ()  # its clips, where they are not just its frames
+    ranges: Sequence[FrameRange] = ()  # its clips, where they are not just its frames
 
     def frame_sets(self) -> list[FrameSet]:
         """Sampling reads each video's timestamps, so call this inside the job."""
@@ -89,9 +91,14 @@ class Selection(QObject):
         self.range: tuple[int, int] | None = None  # first and last frame, in `source`
         self.engine: EngineSpec | None = None  # the toolbar's; None is "Automatic"
         self.hits: tuple[FrameRef, ...] = ()  # best first
-        self.picked: tuple[FrameSet, ...] = ()  # such as a lasso on the map
+        self.picked: tuple[FrameSet, ...] = ()  # by a lasso on the map, or in a grid
+        self.spots: dict[str, Spot] = {}  # by path: where the folder's sources were left
+        self._moves = 0
+        self._hit_ranges: Sequence[FrameRange] = ()
+        self._hit_sets: tuple[FrameSet, ...] | None = None
+        self._picked_ranges: Sequence[FrameRange] = ()
         self._by_path: dict[str, Source] = {}
-        self._ranks: dict[FrameRef, int] = {}
+        self._ranks: dict[tuple[str, int], int] = {}
         self._last_hit: FrameRef | None = None
 
     @property
@@ -102,7 +109,29 @@ class Selection(QObject):
     @property
     def hit_rank(self) -> int | None:
         """The place in `hits` of the one that was shown last."""
-        return self._ranks.get(self._last_hit) if self._last_hit else None
+        return self.rank_of(self._last_hit) if self._last_hit else None
+
+    def rank_of(self, ref: FrameRef) -> int | None:
+        rank = self._ranks.get((ref.source.path, ref.index))
+        return rank if rank is not None and self.hits[rank] == ref else None
+
+    def left_at(self, source: Source) -> FrameRef:
+        """The frame at which one of the folder's sources was left."""
+        spot = self.spots.get(source.path)
+        return FrameRef(source, spot.frame if spot else 0)
+
+    def unmoved(self) -> Callable[[], bool]:
+        """Ask it when a result comes: only if the user has not moved since may that move them."""
+        moves = self._moves
+        return lambda: moves == self._moves
+
+    def note_spot(self) -> None:
+        """Enter the current source in `spots`."""
+        if (at := self.position) is not None and self._is_inside(at.source):
+            if at.index or self.range:
+                self.spots[at.source.path] = Spot(at.source.fingerprint, at.index, self.range)
+            else:
+                self.spots.pop(at.source.path, None)
 
     def source_at(self, path: str) -> Source | None:
         """The folder's source with this relative path."""
@@ -114,12 +143,12 @@ class Selection(QObject):
 
     def has_lost(self, source: Source) -> bool:
         """Whether it was one of the folder's sources, but has changed or gone."""
-        inside = source.root == self.folder and source.kind != "image"
-        return inside and not self.scanning and not self.holds(source)
+        return self._is_inside(source) and not self.scanning and not self.holds(source)
 
     def set_folder(self, folder: Path | None) -> None:
         self.folder = folder
         self.set_position(None)
+        self.spots = {}
         self.set_frame(None)
         self.set_hits(())
         self.set_picked(())
@@ -132,16 +161,26 @@ class Selection(QObject):
         self.sources, self.skipped, self.scanning = tuple(sources), tuple(skipped), scanning
         self._by_path = {source.path: source for source in sources}
         if not scanning:
-            self.set_hits([ref for ref in self.hits if self.holds(ref.source)])
-            self.set_picked([part for part in self.picked if self.holds(part.source)])
+            if not all(self.holds(part.source) for part in self._hits_by_source()):
+                self.set_hits(
+                    [ref for ref in self.hits if self.holds(ref.source)],
+                    [one for one in self._hit_ranges if self.holds(one.source)],
+                )
+            if not all(self.holds(part.source) for part in self.picked):
+                self.set_picked(
+                    [part for part in self.picked if self.holds(part.source)],
+                    [one for one in self._picked_ranges if self.holds(one.source)],
+                )
         self.sources_changed.emit()
 
     def set_position(self, ref: FrameRef | None) -> None:
+        self.note_spot()
+        self._moves += self.position is not None and ref != self.position
         before, self.position = self.source, ref
-        if ref in self._ranks:
+        if ref is not None and self.rank_of(ref) is not None:
             self._last_hit = ref
         if self.source != before:
-            self.set_range(None)
+            self.set_range(self._range_left_in(ref.source) if ref else None)
             self.source_changed.emit()
         self.position_changed.emit()
 
@@ -161,14 +200,17 @@ class Selection(QObject):
             self.engine = engine
             self.engine_changed.emit()
 
-    def set_hits(self, hits: Sequence[FrameRef]) -> None:
+    def set_hits(self, hits: Sequence[FrameRef], ranges: Sequence[FrameRange] = ()) -> None:
+        """`ranges` are the moments that they stand for."""
+        self._hit_ranges = ranges
         if tuple(hits) != self.hits:
-            self.hits = tuple(hits)
-            self._ranks = {ref: rank for rank, ref in enumerate(hits)}
+            self.hits, self._hit_sets = tuple(hits), None
+            self._ranks = {(ref.source.path, ref.index): rank for rank, ref in enumerate(hits)}
             self._last_hit = self.position
             self.hits_changed.emit()
 
-    def set_picked(self, sets: Sequence[FrameSet]) -> None:
+    def set_picked(self, sets: Sequence[FrameSet], ranges: Sequence[FrameRange] = ()) -> None:
+        self._picked_ranges = ranges
         if tuple(sets) != self.picked:
             self.picked = tuple(sets)
             self.picked_changed.emit()
@@ -178,22 +220,42 @@ class Selection(QObject):
         sampling, source = sampling or Sampling(), self.source
         if kind == "frame" and self.position is not None:
             title = f"frame {self.position.index} of {self.position.source.name}"
-            return Scope(kind, title, _grouped([self.position]))
+            return Scope(kind, title, grouped([self.position]))
         if kind == "range" and source is not None and self.range is not None:
             title = f"frames {self.range[0]}–{self.range[1]} of {source.name}"
             return Scope(kind, title, (), (source,), self.range, sampling)
         if kind == "source" and source is not None:
             return Scope(kind, source.name, (), (source,), None, sampling)
         if kind == "hits" and self.hits:
-            return Scope(kind, counted(len(self.hits), "search hit"), _grouped(self.hits))
+            title = counted(len(self.hits), "search hit")
+            return Scope(kind, title, self._hits_by_source(), ranges=self._hit_ranges)
         if kind == "picked" and self.picked:
-            return Scope(kind, counted(count_frames(self.picked), "picked frame"), self.picked)
+            title = counted(count_frames(self.picked), "picked frame")
+            return Scope(kind, title, self.picked, ranges=self._picked_ranges)
         if kind == "folder" and self.folder is not None and self.sources:
             return Scope(kind, self.folder.name, (), self.sources, None, sampling, self.skipped)
         return None
 
+    def _is_inside(self, source: Source) -> bool:
+        return source.root == self.folder and source.kind != "image"
 
-def _grouped(refs: Sequence[FrameRef]) -> tuple[FrameSet, ...]:
-    from workers.media.inputs import frame_sets
+    def _range_left_in(self, source: Source) -> tuple[int, int] | None:
+        """None if the source has changed since: its frames may have other numbers."""
+        spot = self.spots.get(source.path) if self._is_inside(source) else None
+        span = spot.range if spot and spot.fingerprint == source.fingerprint else None
+        return span if span and 0 <= min(span) <= max(span) < source.frames else None
 
-    return tuple(frame_sets(refs))
+    def _hits_by_source(self) -> tuple[FrameSet, ...]:
+        if self._hit_sets is None:
+            self._hit_sets = grouped(self.hits)
+        return self._hit_sets
+
+
+def grouped(refs: Iterable[FrameRef]) -> tuple[FrameSet, ...]:
+    """Frames of one folder, by source. A path is much quicker to look up than a source."""
+    found: dict[str, tuple[Source, list[int]]] = {}
+    for ref in refs:
+        if ref.source.path not in found:
+            found[ref.source.path] = ref.source, []
+        found[ref.source.path][1].append(ref.index)
+    return tuple(FrameSet(s, np.unique(np.array(own, np.int64))) for s, own in found.values())

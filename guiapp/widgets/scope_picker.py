@@ -27,7 +27,7 @@ _TITLES: dict[ScopeKind, str] = {
 _NONE: dict[ScopeKind, str] = {
     "range": "No range is marked here. Mark one with I and O.",
     "hits": "There are no search hits.",
-    "picked": "No frames are picked on the map.",
+    "picked": "No frames are picked in a grid or on the map.",
     "bookmarks": "There are no such bookmarks. B makes one.",
 }
 _SAMPLINGS = {
@@ -38,7 +38,7 @@ _SAMPLINGS = {
 _SCOPE_TIP = (
     "The frames to work on.\n"
     "Mark a range with I and O, or by dragging along the timeline with Shift.\n"
-    "Pick frames with the lasso of the Search panel's map.\n"
+    "Pick frames by selecting tiles in a grid, or with the lasso of the Search panel's map.\n"
     "Under Bookmarks are also the tags and the saved searches."
 )
 

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import (
-    QAbstractListModel,
+    QItemSelection,
+    QItemSelectionModel,
     QModelIndex,
     QPersistentModelIndex,
     QRectF,
     QSize,
+    QStringListModel,
     Qt,
     Signal,
 )
-from PySide6.QtGui import QColor, QPainter, QPen, QResizeEvent
+from PySide6.QtGui import QColor, QPainter, QPen, QRegion, QResizeEvent
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from guiapp import theme
@@ -38,13 +40,14 @@ class Tile:
     tip: str = ""
 
 
-class _Tiles(QAbstractListModel):
+class _Tiles(QStringListModel):
+    """Blank strings, so that Qt counts the rows itself: it asks once a row in each layout."""
+
     tiles: Sequence[Tile] = ()
 
-    def rowCount(self, parent: Index | None = None) -> int:
-        return len(self.tiles)
-
     def data(self, index: Index, role: int = 0) -> Any:
+        if not 0 <= index.row() < len(self.tiles):
+            return None
         tile = self.tiles[index.row()]
         if role == Qt.ItemDataRole.ToolTipRole:
             return plain_tip(tile.tip or f"{tile.ref.source.name}, frame {tile.ref.index}")
@@ -70,6 +73,8 @@ class _TilePainter(QStyledItemDelegate):
         if selected or option.state & QStyle.StateFlag.State_MouseOver:
             painter.setPen(QPen(theme.colour("accent" if selected else "faint"), 2))
             painter.drawRoundedRect(picture.adjusted(-1, -1, 1, 1), 6, 6)
+        if selected and self._grid.selects_several:
+            self._paint_tick(painter, picture)
         for text, left in ((tile.badge, True), (tile.note, False)):
             if text:
                 tag = QRectF(0, 0, metrics.horizontalAdvance(text) + 10, metrics.height() + 2)
@@ -88,23 +93,31 @@ class _TilePainter(QStyledItemDelegate):
         painter.drawText(cell, bottom | Qt.TextFlag.TextSingleLine, title)
         painter.restore()
 
+    def _paint_tick(self, painter: QPainter, picture: QRectF) -> None:
+        mark = QRectF(picture.right() - 22, picture.top() + 4, 18, 18)
+        painter.setBrush(theme.colour("accent"))
+        painter.drawEllipse(mark)
+        theme.icon("check-bold", "white").paint(painter, mark.toRect().adjusted(2, 2, -2, -2))
+
 
 class ThumbnailGrid(QListView):
     """`chosen` fires on a click or an arrow key. Most owners connect it to `Workspace.show`."""
 
     chosen = Signal(object)  # the tile's FrameRef
 
-    def __init__(self, thumbnails: Thumbnails, least_width: int = 136) -> None:
+    def __init__(
+        self, thumbnails: Thumbnails, least_width: int = 136, aspect: float = 16 / 9
+    ) -> None:
         super().__init__()
-        self._least_width = least_width
+        self._least_width, self._aspect = least_width, aspect
         self._tiles = _Tiles(self)
         self._quiet = False
         self.setModel(self._tiles)
         self.setItemDelegate(_TilePainter(self, thumbnails))
-        self.setViewMode(QListView.ViewMode.IconMode)
-        self.setMovement(QListView.Movement.Static)
+        self.setFlow(QListView.Flow.LeftToRight)
+        self.setWrapping(True)
+        self.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
         self.setResizeMode(QListView.ResizeMode.Adjust)
-        self.setLayoutMode(QListView.LayoutMode.Batched)
         self.setUniformItemSizes(True)
         self.setMouseTracking(True)
         self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
@@ -124,15 +137,21 @@ class ThumbnailGrid(QListView):
     def tiles(self) -> Sequence[Tile]:
         return self._tiles.tiles
 
-    def set_tiles(self, tiles: Sequence[Tile]) -> None:
-        self._tiles.beginResetModel()
-        self._tiles.tiles = tiles
-        self._tiles.endResetModel()
+    @property
+    def selects_several(self) -> bool:
+        spans = self.selectionModel().selection()
+        return spans.count() > 1 or any(span.height() > 1 for span in spans)
 
-    def select(self, row: int) -> None:
-        """Mark a tile, without `chosen`."""
+    def set_tiles(self, tiles: Sequence[Tile]) -> None:
+        self._tiles.tiles = tiles
+        self._tiles.setStringList([""] * len(tiles))
+
+    def select(self, row: int, *, alone: bool = True) -> None:
+        """Mark a tile, without `chosen`. Unless `alone`, it only becomes the current one."""
+        flags = QItemSelectionModel.SelectionFlag
         self._quiet = True
-        self.setCurrentIndex(self._tiles.index(row))
+        how = flags.ClearAndSelect if alone else flags.NoUpdate
+        self.selectionModel().setCurrentIndex(self._tiles.index(row), how)
         self._quiet = False
 
     def choose(self, row: int) -> None:
@@ -144,6 +163,10 @@ class ThumbnailGrid(QListView):
         """Choose the next (1) or the previous (-1) tile."""
         self.choose(max(self.currentIndex().row() + by, 0))
 
+    def visualRegionForSelection(self, selection: QItemSelection) -> QRegion:
+        """Qt's own adds up the cells of all that are selected."""
+        return QRegion(self.viewport().rect())
+
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._fit_cells()
         super().resizeEvent(event)
@@ -151,8 +174,9 @@ class ThumbnailGrid(QListView):
     def _fit_cells(self) -> None:
         room = max(self.viewport().width() - 2, self._least_width)
         width = room // (room // self._least_width)
-        height = (width - 2 * _PAD) * 9 // 16 + self.fontMetrics().height() + 3 + 2 * _PAD
-        self.setGridSize(QSize(width, height))
+        height = int((width - 2 * _PAD) / self._aspect) + self.fontMetrics().height() + 3 + 2 * _PAD
+        if QSize(width, height) != self.gridSize():
+            self.setGridSize(QSize(width, height))
 
     def _range_changed(self, least: int, most: int) -> None:
         self.verticalScrollBar().setEnabled(most > least)

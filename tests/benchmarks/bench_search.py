@@ -115,6 +115,31 @@ def search_figures(matrix, nearest, kinds):
         yield Figure(f"Recall, {kind} queries", np.mean(recalls), "", at_least=0.99, detail=detail)
 
 
+def moment_figures(matrix, scratch, queries):
+    """With the automatic cut-off. Only the check that each video is still there is left out."""
+    from workers.search import scope as scopes
+    from workers.search.cutoff import levels
+    from workers.search.status import FolderIndex
+
+    sources = [made_up_source(number, FRAMES, scratch) for number in range(SOURCES)]
+    scope = scopes.Scope(index := FolderIndex(scratch), index.open_store("large"))
+    scope.select(sources)
+
+    def moments(query):
+        hits = scope.best(query, sources, 100)
+        own, everywhere = scope.sample_of(hits[0].ref.source, len(query)), scope.sample(len(query))
+        bounds = levels(hits[0].score, own @ query, everywhere @ query)
+        return scope.moments(query, sources, hits, bounds, 30)
+
+    plain = statistics.median(timed(np.matmul, matrix, query)[1] for query in queries[:5])
+    time.sleep(0.3)
+    with mock.patch.object(scopes, "_look_at", lambda refs: ({}, [], set())):
+        ours = [timed(moments, query)[1] for query in queries][1:]
+    detail = f"median {statistics.median(ours):.0f} ms, slowest {max(ours):.0f}; NumPy {plain:.0f}"
+    name = f"Top 30 moments of {len(matrix):,}, against only scoring every frame"
+    yield Figure(name, plain / statistics.median(ours), detail=detail)
+
+
 def map_figures(scratch, query):
     """In the real window: the index's state and a query, then the map and its gestures."""
     from PySide6.QtCore import QPoint, QPointF, Qt
@@ -189,6 +214,7 @@ def run():
 
         images = np.concatenate([photographs[:10], footage.video(30, scene_frames=1)])
         yield from search_figures(matrix, open_index("large"), {"text": texts, "image": images})
+        yield from moment_figures(matrix, Path(folder), texts)
         size = matrix.nbytes
         del matrix, vectors
 

@@ -110,6 +110,47 @@ def many_sources(app, folder):
     return Figure(name, stall.ms, "ms", at_most=100, detail=f"listed in {listed:.1f} s")
 
 
+def large_grid(app, folder):
+    from tests.support.media import write_images
+    from workers.core.frames import FrameRef
+    from workers.search.hits import Hit
+
+    count = 2000 if QUICK else 100_000
+    for number in range(count):  # a file takes only so many links
+        part = folder / "photographs" / str(number // 10_000)
+        if number % 10_000:
+            os.link(part / "frame_0.png", part / f"frame_{number}.png")
+        else:
+            write_images(part, 1)
+    app.open(folder / "photographs").wait(lambda: app.workspace.index.status)
+    refs = [FrameRef(s, index) for s in app.selection.sources for index in range(s.frames)]
+    hits = [Hit(ref, 0.1, None, "photograph.png", ref.index) for ref in refs]
+    app.panel("search")
+    for name in ("photographs", "hits"):
+        app.pause(0.6)  # the collector looks at all that was made here
+        with LongestStall() as stall:
+            if name == "hits":
+                app.window.panel("search").results.collection.show_hits(hits)
+                app.pause(0.05)
+            app.workspace.grid_requested.emit(name)
+            app.pause(0.05)
+            view = app.window.grid.view
+            bar = view.verticalScrollBar()
+            for step in range(51):
+                bar.setValue(bar.maximum() * step // 50)
+                app.pause(0.016)
+            for keys in ("End", "Ctrl+A", "Home", "Shift+End"):
+                app.keys(keys)
+                app.pause(0.05)
+            for width in (1100, 1280):
+                app.window.resize(width, 720)
+                app.pause(0.2)
+        assert sum(map(len, app.selection.picked)) == len(view.tiles) == count
+        title = f"Longest stall in a grid of {count:,} {name}"
+        detail = "filled, scrolled, all selected, resized"
+        yield Figure(title, stall.ms, "ms", at_most=100, detail=detail)
+
+
 def run():
     from PySide6.QtWidgets import QApplication
 
@@ -124,6 +165,9 @@ def run():
     try:
         with tempfile.TemporaryDirectory() as folder:
             yield many_sources(app, Path(folder))
+            app.workspace.open_folder(None)
+        with tempfile.TemporaryDirectory() as folder:
+            yield from large_grid(app, Path(folder))
             app.workspace.open_folder(None)
         yield scrub_while_indexing(app)
     finally:

@@ -6,7 +6,7 @@ from PIL import Image
 from tests.support.indexing import noise, tiny
 from tests.support.media import write_images, write_video
 from workers.media.images import read_image
-from workers.media.inputs import parse_frame, read_frame
+from workers.media.inputs import open_source, parse_frame, read_frame
 
 
 @pytest.fixture
@@ -65,6 +65,8 @@ def test_query_lists_and_negative_terms(search, tmp_path):
         (("--text", "a" * 5000), "limit"),
         (("--text", "a", "--top", "0"), "from 1"),
         (("--image", "missing.png"), "missing.png"),
+        (("--text", "a", "--cutoff", "nan"), "from -1 to 1"),
+        (("--text", "a", "--saved", "b"), "whole query"),
         (("--text", "a"), "not indexed yet"),
     ],
 )
@@ -92,18 +94,24 @@ def test_map_lists_a_copied_picture(cli, folder, tmp_path):
 
 
 @pytest.mark.verify
-def test_the_default_engine_finds_the_coco_categories(cli, data, tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "model", "least"),
+    [((), "siglip2-base", 0.75), (("--model", "siglip-base"), "siglip-base", 0.70)],
+)
+def test_the_default_engine_finds_the_coco_categories(cli, data, tmp_path, flags, model, least):
     labels = json.loads((data / "coco" / "instances.json").read_text())
     files = {image["id"]: image["file_name"].rpartition("/")[2] for image in labels["images"]}
     truth = {(a["category_id"], files[a["image_id"]]) for a in labels["annotations"]}
     queries = tmp_path / "queries.txt"
     queries.write_text("\n".join(f"a photo of a {c['name']}" for c in labels["categories"]))
-    engine = cli("index", data / "coco" / "images", "--json").json["engine"]
+    summary = cli("index", data / "coco" / "images", *flags, "--json").json
+    engine = summary["engine"]
+    assert summary["model"] == model
     lines = cli("search", data / "coco" / "images", "--queries", queries, "--top", 1, "--json").out
     best = [json.loads(line)["hits"][0]["file"] for line in lines.splitlines()]
     right = [(c["id"], file) in truth for c, file in zip(labels["categories"], best, strict=True)]
     print(f"Top hit right for {sum(right)} of 80 categories, with {engine}")
-    assert sum(right) / 80 >= 0.70
+    assert sum(right) / 80 >= least
 
 
 def test_moments_give_one_hit_for_a_run_of_like_frames(cli, tmp_path):
@@ -121,3 +129,50 @@ def test_moments_give_one_hit_for_a_run_of_like_frames(cli, tmp_path):
     grouped = search("--moments")
     assert [hit["source"] for hit in grouped["hits"]] == ["scene"]
     assert [(m["source"], m["start"], m["end"]) for m in grouped["moments"]] == [("scene", 0, 3)]
+
+
+def test_moments_are_cut_off_saved_and_clipped(cli, tmp_path):
+    root, (thing, *others) = tmp_path / "footage", noise(4)
+    pictures = [others[0]] * 4 + [thing] * 4 + [others[1]] * 4 + [thing] * 2 + [others[2]] * 6
+    write_video(root / "a.mp4", pictures, fps=2)
+    cli("index", root, *tiny())
+
+    def search(*flags, **more):
+        return cli("search", root, *tiny(), *flags, **more)
+
+    keep = "--save", "things", "--clips", tmp_path / "clips", "--csv", tmp_path / "a.csv"
+    found = search("--image", f"{root}/a.mp4#5", "--cutoff", 0.99, *keep, "--json").json
+    assert sorted((m["start"], m["end"]) for m in found["moments"]) == [(4, 7), (12, 13)]
+    assert {"source", "start", "end", "index", "score"} < set(found["moments"][0])
+    assert [open_source(f).frames for f in sorted((tmp_path / "clips").glob("*.mp4"))] == [4, 2]
+    assert (tmp_path / "a.csv").read_text().startswith("source,index,file,time,score,start,end")
+    assert search("--saved", "things", "--json").json == found
+    assert "no saved search" in search("--saved", "other", expect=2).err
+
+    nothing = search("--text", "a car", "--cutoff", 0.9, "--clips", tmp_path / "none", "--json")
+    assert nothing.json == {"hits": [], "moments": [], "cutoff": 0.9} and "No match" in nothing.err
+    assert not (tmp_path / "none").exists()
+    assert list(search("--text", "a car", "--top", 3, "--json").json) == ["hits"]
+
+
+@pytest.mark.verify
+@pytest.mark.parametrize("model", ["siglip-base", "siglip2-base"])
+def test_moments_on_real_footage(cli, data, model):
+    """The visits are model-labelled, by YOLOv8n."""
+    visits = [(62, 194), (230, 444), (504, 696), (748, 862), (928, 1196), (1240, 1358)]
+    cli("index", data / "clips", "--model", model)
+
+    def moments(text, top=20, *more):
+        flags = "--text", text, "--top", top, "--moments", "--json", *more
+        found = cli("search", data / "clips", *flags).json["moments"]
+        return [(moment["source"], moment["start"], moment["end"]) for moment in found]
+
+    six = moments("a person", 6)
+    assert six == moments("a person", 7) == moments("a person", 1000)
+    for (source, *ends), visit in zip(sorted(six), visits, strict=True):
+        assert source == "one-by-one-person-detection.mp4" and ends == pytest.approx(visit, abs=20)
+    ((source, start, end),) = moments("a red car")
+    assert source == "car-detection.mp4" and 180 < start < 210 and 220 < end < 255
+    assert moments("a red car", 1, "--not", "a truck")[0][0] == source
+    assert moments("a bottle") == [("bottle-detection.mp4", 0, 1179)]
+    assert moments("a giraffe") == moments("a beach") == []

@@ -131,6 +131,8 @@ def test_open_index_type_click_and_export(app, footage, tmp_path, answer_dialog)
     against = search(app, panel, "a <b>red</b> car -truck")
     assert [hit.score for hit in against] != [hit.score for hit in hits]
     app.keys("Esc")
+    assert app.selection.hits
+    app.keys("Shift+Esc")
     assert app.selection.hits == () and not app.workspace.timeline.curves
     assert before == {file: file.stat().st_mtime_ns for file in footage.rglob("*")}
 
@@ -179,8 +181,8 @@ def test_the_picture_holds_still_while_a_region_is_drawn(app, footage):
 
 def test_a_crashed_engine_is_reported_and_restarts(app, footage):
     panel = prepare(app, footage)
-    index(app, panel)
     others = set(psutil.Process().children())
+    index(app, panel)
     search(app, panel, "a car")
     (engine,) = set(psutil.Process().children()) - others
     engine.suspend()

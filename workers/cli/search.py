@@ -14,13 +14,27 @@ from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core.errors import InputError, UsageError
 from workers.core.frames import Pixels, Sampling, Skipped
 from workers.core.specs import ModelSpec
-from workers.core.text import clock, first_few, read_text
+from workers.core.text import clock, counted, first_few, read_text
+from workers.media.bookmarks import searches
+from workers.media.bookmarks.values import SavedSearch, checked_name
 from workers.media.inputs import parse_frame, read_frame
 from workers.media.scan import absolute, scan_all
 from workers.models.catalog import model_spec
-from workers.search.export import hit_fields, moment_fields, save_hit_images, write_hits_csv
-from workers.search.hits import hits_for_moments
-from workers.search.indexing.requests import DEFAULT_FPS, EmbedSetup, IndexRequest, IndexSummary
+from workers.search.export import (
+    hit_fields,
+    moment_fields,
+    save_hit_images,
+    write_hits_csv,
+    write_moments_csv,
+)
+from workers.search.hits import Hit
+from workers.search.indexing.requests import (
+    DEFAULT_FPS,
+    FOLDERS_MODEL,
+    EmbedSetup,
+    IndexRequest,
+    IndexSummary,
+)
 from workers.search.queries import Found, Query, Searcher
 from workers.search.status import IndexStatus
 
@@ -55,6 +69,9 @@ def index(
     prune: Annotated[
         bool, typer.Option("--prune", help="Delete the vectors of what has gone or changed.")
     ] = False,
+    try_engines: Annotated[
+        bool, typer.Option("--try-engines", help="Time every engine first, and keep the best.")
+    ] = False,
     fps: options.Fps = None,
     every: options.Every = None,
     model: options.ModelName = None,
@@ -71,7 +88,10 @@ def index(
 
     sampling = Sampling(DEFAULT_FPS if fps is None and every is None else fps, every)
     spec = options.engine_spec(engine, batch_size, engine_option)
-    setup = EmbedSetup(model_spec("embed", model, weights), spec, device_names(devices), ray)
+    if try_engines and engine not in (None, "auto"):
+        raise UsageError("A trial chooses the engine.", "Give --try-engines or --engine, not both.")
+    named = named_model(model, weights) or FOLDERS_MODEL
+    setup = EmbedSetup(named, spec, device_names(devices), ray, try_engines)
     request = IndexRequest(folder, setup, sampling, keep_duplicates, prune)
     with Reporter() as reporter:
         events = reporter.follow(index_folder(request))
@@ -83,7 +103,8 @@ def index(
         if summary.sampled:
             say(
                 f"Embedded {summary.embedded:,} of {summary.sampled:,} sampled frames in "
-                f"{summary.seconds:.1f} s{summary.engine and ', with '}{summary.engine}."
+                f"{summary.seconds:.1f} s, with {summary.model}"
+                f"{summary.engine and ' on '}{summary.engine}."
             )
         elif not reporter.failed:
             say("The index is up to date.")
@@ -106,8 +127,21 @@ def search(
     ] = None,
     top: Annotated[int, typer.Option("--top", help="How many hits.")] = 20,
     moments: Annotated[
-        bool, typer.Option("--moments", help="Give only the best of neighbouring hits.")
+        bool, typer.Option("--moments", help="Give stretches that match, with start and end.")
     ] = False,
+    cutoff: Annotated[
+        float | None,
+        typer.Option("--cutoff", help="Give the moments whose best score is at least this."),
+    ] = None,
+    clips: Annotated[
+        Path | None, typer.Option("--clips", metavar="DIR", help="Save the moments as videos.")
+    ] = None,
+    save: Annotated[
+        str | None, typer.Option("--save", metavar="NAME", help="Keep the search and its moments.")
+    ] = None,
+    saved: Annotated[
+        str | None, typer.Option("--saved", metavar="NAME", help="Give a saved search's moments.")
+    ] = None,
     csv: Annotated[Path | None, typer.Option("--csv", help="Save the hits as CSV.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the hits' frames in this folder.")
@@ -118,33 +152,50 @@ def search(
     json: options.Json = False,
 ) -> None:
     """Find frames by text or by image, best first."""
-    if queries and (text or csv or output):
-        raise UsageError("--queries goes with none of --text, --csv and --output.")
-    if not (queries or text or image):
+    if queries and (text or csv or output or clips or save is not None):
+        raise UsageError("--queries goes with none of --text, --csv, --output, --clips and --save.")
+    if saved is not None and (queries or text or image or unwanted or not_image):
+        raise UsageError("--saved is the whole query, so it takes no other terms.")
+    if not (queries or text or image or saved is not None):
         raise UsageError("There is nothing to look for.", "Give --text, --image or --queries.")
     if region and not image:
         raise UsageError("--region is a part of --image, which is not given.")
-    texts = [(line,) for line in _read_queries(queries)] if queries else [tuple(text or ())]
+    if save is not None:
+        checked_name(save, "A search's name")
+    moments = moments or any(given is not None for given in (cutoff, clips, save, saved))
+    lines = _read_queries(queries) if queries else [None]
     root, spec = absolute(folder), named_model(model, weights)
     with Reporter() as reporter, Searcher(root, spec, options.engine_spec(engine)) as searcher:
-        images = tuple(_crop(_picture(name), region) for name in image or ())
-        not_images = tuple(map(_picture, not_image or ()))
+        if saved is None:
+            images = tuple(_crop(_picture(name), region) for name in image or ())
+            not_images = tuple(map(_picture, not_image or ()))
+            query = Query(tuple(text or ()), images, tuple(unwanted or ()), not_images, cutoff)
+        else:
+            kept = searches.load_search(saved)
+            cutoff = kept.cutoff if cutoff is None else cutoff
+            query = Query(kept.texts, kept.images, kept.not_texts, kept.not_images, cutoff)
         sources, skipped = scan_all(root)
-        asked = top
-        if moments:
-            asked = hits_for_moments(top, searcher.index.refresh(sources).frames)
-        for wanted in texts:
-            query = Query(wanted, images, tuple(unwanted or ()), not_images)
-            found = searcher.search(query, sources, asked)
-            if moments:
-                best = found.moments[:top]
-                found = replace(found, hits=tuple(moment.best for moment in best), moments=best)
+        for line in lines:
+            asked = query if line is None else replace(query, texts=(line,))
+            found = searcher.search(asked, sources, top, moments=moments)
             reporter.clear()
-            _print(found, wanted[0] if queries else None, json, moments)
-        if csv:
+            _print(found, line, json)
+        ranges = [moment.frames for moment in found.moments]
+        if csv and moments:
+            write_moments_csv(csv, found.moments)
+        elif csv:
             write_hits_csv(csv, found.hits)
         if output:
-            list(reporter.follow(save_hit_images(output, found.hits)))
+            list(reporter.follow(save_hit_images(output, _shown(found))))
+        if save is not None:
+            terms = query.texts, query.images, query.not_texts, query.not_images
+            searches.save_search(SavedSearch(save, *terms, cutoff), ranges, sources)
+            say(f"Saved the search and its {counted(len(ranges), 'moment')} as {save!r}.")
+        if clips and ranges:
+            from workers.media.clips import Clips, save_clips
+
+            list(reporter.follow(save_clips(written := Clips.folder(clips, ranges))))
+            say(f"Saved {counted(len(written.saved), 'clip')} to {clips}.")
         say_left_out(searcher.index.refresh(sources), skipped)
         say(f"Searched {found.searched:,} frames, with {found.actual}.")
 
@@ -159,19 +210,38 @@ def say_left_out(status: IndexStatus, skipped: Sequence[Skipped]) -> None:
         say(f"Unreadable, and left out: {first_few([item.path for item in skipped])}.")
 
 
-def _print(found: Found, query: str | None, json: bool, moments: bool) -> None:
+def _shown(found: Found) -> Sequence[Hit]:
+    return found.hits if found.cutoff is None else [moment.best for moment in found.moments]
+
+
+def _print(found: Found, query: str | None, json: bool) -> None:
     if json:
         named = {} if query is None else {"query": query}
-        spans = {"moments": [*map(moment_fields, found.moments)]} if moments else {}
-        print_json({**named, "hits": [hit_fields(hit) for hit in found.hits], **spans})
-        return
-    if query is not None:
-        print(f"\n{query}")
+        spans = {"moments": [*map(moment_fields, found.moments)], "cutoff": found.cutoff}
+        hits = [hit_fields(hit) for hit in _shown(found)]
+        print_json({**named, "hits": hits, **({} if found.cutoff is None else spans)})
+    else:
+        if query is not None:
+            print(f"\n{query}")
+        _print_table(found)
+    if found.cutoff is not None and not found.moments:
+        about = "" if query is None else f" for {query!r}"
+        say(f"No match{about}. {found.no_match()} --cutoff sets another.")
+    elif found.cutoff is not None and not json:
+        say(f"The cut-off is {found.cutoff:.3f}. --cutoff sets another.")
+
+
+def _print_table(found: Found) -> None:
+    headings = "score", "source", "frame", "time or file"
     rows = [
         (f"{h.score:.4f}", h.ref.source.path, h.ref.index, h.file or clock(h.time or 0))
-        for h in found.hits
+        for h in _shown(found)
     ]
-    print_table(("score", "source", "frame", "time or file"), rows)
+    if found.cutoff is None:
+        print_table(headings, rows)
+    elif rows:
+        spans = [(*row, m.start, m.end) for row, m in zip(rows, found.moments, strict=True)]
+        print_table((*headings, "start", "end"), spans)
 
 
 def _read_queries(path: Path) -> list[str]:

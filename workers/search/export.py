@@ -30,14 +30,19 @@ def hit_fields(hit: Hit) -> dict[str, Any]:
 
 def moment_fields(moment: Moment) -> dict[str, Any]:
     """Its best hit, and its first and last frame."""
-    start, end = moment.hits[0].ref.index, max(hit.last for hit in moment.hits)
-    return {**hit_fields(moment.best), "start": start, "end": end}
+    return {**hit_fields(moment.best), "start": moment.start, "end": moment.end}
 
 
 def write_hits_csv(path: Path, hits: Sequence[Hit]) -> None:
     with csv_table(path, _COLUMNS) as add:
         for hit in hits:
             add(hit_fields(hit).values())
+
+
+def write_moments_csv(path: Path, moments: Sequence[Moment]) -> None:
+    with csv_table(path, (*_COLUMNS, "start", "end")) as add:
+        for moment in moments:
+            add(moment_fields(moment).values())
 
 
 def save_hit_images(folder: Path, hits: Sequence[Hit]) -> Iterator[Progress | Notice]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,17 +22,21 @@ from workers.core.storage import Closing
 from workers.core.text import check_prompt
 from workers.engine.client import Engine
 from workers.engine.session import Reply
+from workers.models.catalog import needs_download
 from workers.rpc.job import run_in_child
 from workers.search.chunks import unit
-from workers.search.hits import Hit, Moment, group_moments
+from workers.search.cutoff import LEAST_LOGIT, levels
+from workers.search.focus import point_at
+from workers.search.hits import Hit, Moment
 from workers.search.scope import Scope
 from workers.search.status import FolderIndex, not_indexed
 from workers.search.store import Store, stored_models
-from workers.tasks.embed.requests import EmbedTexts
+from workers.tasks.embed.requests import EmbedTexts, ScoreAtLogit
 
 NEGATIVE_WEIGHT = 0.6
 PICTURE_WEIGHT = 0.3  # beside text, whose scores spread about a third as widely
 MAX_HITS = 100_000
+_FIRST_SEEDS = 100  # hits, from which moments are followed
 _NEGATIVE = re.compile(r'(?<!\S)-(?:"([^"]*)"?|([^\W\d]\S*))')
 
 
@@ -42,6 +46,7 @@ class Query:
     images: tuple[Pixels, ...] = ()
     not_texts: tuple[str, ...] = ()
     not_images: tuple[Pixels, ...] = ()
+    cutoff: float | None = None  # for moments; None is the automatic one
 
     @classmethod
     def parse(cls, typed: str) -> Self:
@@ -49,6 +54,14 @@ class Query:
         unwanted = [(a or b).strip() for a, b in _NEGATIVE.findall(check_prompt(typed))]
         wanted = " ".join(_NEGATIVE.sub("", typed).split())
         return cls(texts=(wanted,) if wanted else (), not_texts=tuple(filter(None, unwanted)))
+
+    def has_terms_of(self, other: Query) -> bool:
+        """Pictures count as the same only if they are the same objects."""
+
+        def terms(q: Query) -> object:
+            return q.texts, q.not_texts, [*map(id, q.images)], [*map(id, q.not_images)]
+
+        return terms(self) == terms(other)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +72,20 @@ class Found:
     searched: int  # vectors
     actual: RuntimeInfo  # what embedded the query
     ms: float  # without loading the model
-    cutoff: float | None = None  # that of the moments
+    cutoff: float | None = None  # that of the moments, if they were asked for
+    lowest: float = -1  # about the lowest score that a frame has
+
+    def no_match(self) -> str:
+        """Why there is no moment."""
+        if not self.hits:
+            return "No indexed frame is still there."
+        return f"The best score is {self.hits[0].score:.3f}, and the cut-off {self.cutoff:.3f}."
+
+
+class _Embedded(NamedTuple):
+    vector: Floats
+    wanted: Floats | None  # of the wanted texts alone; None if a picture is wanted
+    replies: list[Reply[Any]]
 
 
 class Searcher(Closing):
@@ -77,15 +103,26 @@ class Searcher(Closing):
         self.index = FolderIndex(root, model)
         self._engine: Engine | None = None
         self._scope: Scope | None = None
+        self._last: tuple[Engine, Query, _Embedded] | None = None
         self._closed = False
 
     def warm_up(self, sources: Sequence[Source]) -> None:
         """Do ahead of time what the first text query would wait for."""
         with suppress(UsageError):  # the query itself will say what is wrong
-            self.search(Query(texts=("a photo",)), sources, 1)
+            self._find(Query(texts=("a photo",)), sources, 1, moments=True)
 
-    def search(self, query: Query, sources: Sequence[Source], top: int = 300) -> Found:
-        """The best frames of `sources`, among all that is indexed by now."""
+    def search(
+        self, query: Query, sources: Sequence[Source], top: int = 300, *, moments: bool = True
+    ) -> Found:
+        """The best frames and the best moments of `sources`, among all that is indexed by now."""
+        found = self._find(query, sources, top, moments)
+        if self._scope is not None:
+            point_at(self._scope.store, (hit.ref for hit in found.hits))
+        return found
+
+    def _find(self, query: Query, sources: Sequence[Source], top: int, moments: bool) -> Found:
+        if query.cutoff is not None and not -1 <= query.cutoff <= 1:
+            raise UsageError(f"The cut-off is a score, from -1 to 1, not {query.cutoff}.")
         if not 1 <= top <= MAX_HITS:
             raise UsageError(f"The number of hits must be from 1 to {MAX_HITS:,}, not {top}.")
         if not (any(text.strip() for text in query.texts) or query.images):
@@ -94,13 +131,32 @@ class Searcher(Closing):
             check_prompt(text)
         engine, scope = self._open(sources)
         if not scope.rows:
-            raise not_indexed(self.root, f" with {engine.model.name}" if self._model else "")
-        vector, replies = _embed(engine, query)
+            raise not_indexed(self.root, self._model)
+        if (
+            self._last is None
+            or self._last[0] is not engine
+            or not query.has_terms_of(self._last[1])
+        ):
+            self._last = engine, query, _embed(engine, query)  # a moved cut-off needs no model
+        vector, wanted, replies = self._last[2]
         started = time.perf_counter()
-        hits, vectors = scope.best(vector, sources, top)
+        hits = scope.best(vector, sources, max(top, _FIRST_SEEDS) if moments else top)
+        found = Found(tuple(hits[:top]), (), vector, scope.rows, replies[-1].actual, 0)
+        if moments and not hits:
+            found = replace(found, cutoff=1.0 if query.cutoff is None else query.cutoff)
+        elif moments:
+            best, size, least = hits[0], len(vector), -1.0
+            if wanted is not None and query.cutoff is None:
+                least = engine.send(ScoreAtLogit(LEAST_LOGIT)).value
+                # Terms that rule out shift the scores off the model's scale.
+                least += best.score - float(scope.vector_of(best.ref, size) @ wanted)
+            own, everywhere = scope.sample_of(best.ref.source, size), scope.sample(size) @ vector
+            bounds = levels(best.score, own @ vector, everywhere, query.cutoff, least)
+            spans = tuple(scope.moments(vector, sources, hits, bounds, top))
+            lowest = float(everywhere.min(initial=best.score))
+            found = replace(found, moments=spans, cutoff=bounds.cutoff, lowest=lowest)
         ms = (time.perf_counter() - started) * 1000 + sum(r.timing.total_ms for r in replies)
-        actual = replies[-1].actual
-        return Found(tuple(hits), group_moments(hits, vectors), vector, scope.rows, actual, ms)
+        return replace(found, ms=ms)
 
     def curve(self, vector: Floats, source: Source) -> tuple[NDArray[np.int64], Floats]:
         """The score of each sampled frame. A skipped duplicate has that of its stand-in."""
@@ -124,8 +180,8 @@ class Searcher(Closing):
             model = used.model()
             if model is None:
                 raise UsageError("The index has lost its model's name.", "Index the folder again.")
-        elif not stored_models():
-            raise not_indexed(self.root)  # and no download begins
+        elif not stored_models() or (needs_download(model) and not self.index.store(sources)):
+            raise not_indexed(self.root, model)  # and no download begins
         if self._engine is None or self._engine.model != model:
             if self._engine is not None:
                 self._engine.close()
@@ -156,7 +212,7 @@ class Searcher(Closing):
         return any(holding.entries for holding in self.index.holdings(store, sources).values())
 
 
-def _embed(engine: Engine, query: Query) -> tuple[Floats, list[Reply[Any]]]:
+def _embed(engine: Engine, query: Query) -> _Embedded:
     """One unit vector, so that a frame's score is a weighted sum of its cosines with the terms."""
     replies: list[Reply[Any]] = []
     weights = []
@@ -167,7 +223,8 @@ def _embed(engine: Engine, query: Query) -> tuple[Floats, list[Reply[Any]]]:
         replies.append(engine.predict([*query.images, *query.not_images]))
         weights += _weights(len(query.images), len(query.not_images), PICTURE_WEIGHT)
     terms = np.stack([term.vector for reply in replies for term in reply.value])
-    return unit(np.array(weights) @ unit(terms)), replies
+    wanted = None if query.images else unit(unit(terms[: len(query.texts)]).sum(axis=0))
+    return _Embedded(unit(np.array(weights) @ unit(terms)), wanted, replies)
 
 
 def _weights(wanted: int, unwanted: int, scale: float) -> list[float]:

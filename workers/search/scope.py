@@ -14,14 +14,18 @@ from workers.core.frames import FrameRef, Source
 from workers.core.progress import Notice, report
 from workers.core.results import Floats
 from workers.core.text import counted
-from workers.search.hits import Hit
+from workers.search.cutoff import Levels
+from workers.search.hits import Hit, Moment
 from workers.search.holdings import Holding, used_rows
 from workers.search.layout import Layout
+from workers.search.moments import Sampled, ScoreTrack
 from workers.search.nearest import Match, Nearest
 from workers.search.status import FolderIndex
 from workers.search.store import Store
 
 _MOST_CHANGED_IMAGES = 200  # with more, the whole folder has probably gone
+_MOST_SEEDS = 50_000  # hits that are followed for moments, unless more moments are asked for
+_SAMPLE = 512
 
 
 class Scope:
@@ -34,6 +38,8 @@ class Scope:
         self._held: dict[str, Holding] | None = None
         self._sources: dict[str, list[Source]] = {}  # by fingerprint: copies share their vectors
         self._borrowers: dict[str, list[tuple[str, Layout, int]]] = {}  # by the chunk's name
+        self._sampled: dict[str, Sampled] = {}
+        self._sample: Floats | None = None
 
     @property
     def rows(self) -> int:
@@ -44,6 +50,7 @@ class Scope:
         if held is self._held:
             return
         self._held, self._sources, self._borrowers = None, {}, {}
+        self._sampled, self._sample = {}, None
         for source in sources:
             self._sources.setdefault(source.fingerprint, []).append(source)
         for fingerprint, holding in held.items():
@@ -54,20 +61,18 @@ class Scope:
         self._nearest.select(list(used), {e: rows for e, rows in used.items() if rows is not None})
         self._held = held
 
-    def best(
-        self, query: Floats, sources: Sequence[Source], top: int
-    ) -> tuple[list[Hit], list[Floats]]:
-        """Hits and their vectors. Footage that has changed since it was listed gives none."""
+    def best(self, query: Floats, sources: Sequence[Source], top: int) -> list[Hit]:
+        """Footage that has changed since it was listed gives none."""
         stale: dict[Source, set[int]] = {}  # frames
         while True:
             revision, extra = self.store.revision, 2 * sum(map(len, stale.values()))
             found = [
-                (hit, match.vector)
+                hit
                 for match in self._nearest.top(query, top + extra)
                 for hit in self._hits(match)
                 if hit.ref.index not in stale.get(hit.ref.source, ())
             ][:top]
-            files, changed, gone = _look_at(hit.ref for hit, _ in found)
+            files, changed, gone = _look_at(hit.ref for hit in found)
             if not (changed or gone) and self.store.revision == revision:
                 break
             for ref in changed:
@@ -83,13 +88,81 @@ class Scope:
         for source, frames in stale.items():
             images = counted(len(frames), "image")
             report(Notice(f"Left out of the search: {images} of {source.name}, changed or gone."))
-        hits = [replace(hit, file=files[hit.ref]) if hit.ref in files else hit for hit, _ in found]
-        return hits, [vector for _, vector in found]
+        return [replace(hit, file=files[hit.ref]) if hit.ref in files else hit for hit in found]
+
+    def moments(
+        self, query: Floats, sources: Sequence[Source], hits: list[Hit], levels: Levels, top: int
+    ) -> list[Moment]:
+        """The `top` with the highest peaks. `hits` are the best frames, `top` or more if there are.
+
+        Long moments use up many hits, so more are fetched until there are enough moments.
+        """
+        tracks: dict[str, ScoreTrack] = {}
+        found: list[Moment] = []
+        asked, most = max(len(hits), top), max(_MOST_SEEDS, 2 * top)
+        while True:
+            for hit in hits:
+                if hit.score < levels.cutoff or len(found) == top:
+                    return found
+                source = hit.ref.source
+                if source.path not in tracks:
+                    sampled = self._sampled_of(source)
+                    tracks[source.path] = ScoreTrack(
+                        self.store, source, sampled, query, levels.edge
+                    )
+                if (ends := tracks[source.path].take(hit.ref.index)) is not None:
+                    found.append(Moment(hit, *ends))
+            if len(hits) < asked or len(found) == top:
+                return found
+            if asked >= most:
+                why = f"They hold all of the best {asked:,} frames. Raise the cut-off to part them."
+                report(Notice(f"There may be more than these {len(found):,} moments. {why}"))
+                return found
+            asked = min(max(2 * top // max(len(found), 1), 4) * asked, 10 * asked, most)
+            hits = self.best(query, sources, asked)
+
+    def vector_of(self, ref: FrameRef, dimensions: int) -> Floats:
+        """Of a hit."""
+        sampled = self._sampled_of(ref.source)
+        at = int(sampled.frames.searchsorted(ref.index))
+        found: Floats = sampled.vectors(self.store, slice(at, at + 1), dimensions).sum(axis=0)
+        return found
+
+    def sample_of(self, source: Source, dimensions: int) -> Floats:
+        """Vectors at even steps along one source."""
+        sampled = self._sampled_of(source)
+        step = -(-len(sampled.frames) // _SAMPLE) or 1
+        vectors = sampled.vectors(self.store, slice(None, None, step), dimensions)
+        return vectors[vectors.any(axis=1)]
+
+    def sample(self, dimensions: int) -> Floats:
+        """Vectors from all over what is searched, evenly spaced. The same index gives the same."""
+        if self._sample is None:
+            held = self._held or {}
+            used = used_rows(held[fingerprint] for fingerprint in sorted(held))
+            sizes = [e.rows if rows is None else int(rows.sum()) for e, rows in used.items()]
+            starts, chunks = np.cumsum([0, *sizes]), list(used.items())
+            count = min(int(starts[-1]), _SAMPLE)
+            parts = [np.zeros((0, dimensions), np.float32)]
+            for number in ((np.arange(count) + 0.5) * starts[-1] / max(count, 1)).astype(int):
+                at = int(starts.searchsorted(number, "right")) - 1
+                (entry, rows), row = chunks[at], int(number - starts[at])
+                row = row if rows is None else int(np.flatnonzero(rows)[row])
+                parts.append(self.store.read_rows(entry, row, 1, dimensions))
+            vectors = np.concatenate(parts)
+            self._sample = vectors[(np.abs(vectors) <= 1.001).all(axis=1)]  # not the damaged
+        return self._sample
 
     def curve(self, query: Floats, source: Source) -> tuple[NDArray[np.int64], Floats]:
         """As of the last search."""
         holding = (self._held or {}).get(source.fingerprint, Holding((), 0))
         return holding.layout(self.store).scores(self.store, query)
+
+    def _sampled_of(self, source: Source) -> Sampled:
+        if source.fingerprint not in self._sampled:
+            holding = (self._held or {}).get(source.fingerprint, Holding((), 0))
+            self._sampled[source.fingerprint] = Sampled.of(holding.layout(self.store))
+        return self._sampled[source.fingerprint]
 
     def _hits(self, match: Match) -> Iterator[Hit]:
         assert self._held is not None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QLineEdit, QMenu
@@ -45,7 +46,8 @@ class BookmarksPanel(Panel):
         self.export = tool_button("tray-arrow-down", "Export those that are listed")
         self.export.setMenu(QMenu(self))
         self.export.menu().aboutToShow.connect(self._fill_exports)
-        foot = row(Grow(self.summary), self.undo, self.export, gap=0)
+        self.enlarge = tool_button("view-grid-outline", "Show them in the centre", self._enlarge)
+        foot = row(Grow(self.summary), self.undo, self.enlarge, self.export, gap=0)
         parts = self.groups, self._search_bar, self.filter, self.list, self.empty, foot
         self.setLayout(column(*parts, margin=8, gap=6))
         self.list.keys = {"Del": self._remove, "Backspace": self._remove, "F2": self._edit}
@@ -75,6 +77,7 @@ class BookmarksPanel(Panel):
         self._search_bar.setVisible(group.kind == "search")
         self.undo.setVisible(bool(self._bookmarks.removed))
         self.export.setVisible(bool(rows))
+        self.enlarge.setVisible(bool(rows))
         if everything:
             self.empty.set_text("Nothing matches", "Change or clear the filter.")
         elif group.kind == "search":
@@ -90,6 +93,12 @@ class BookmarksPanel(Panel):
     def _open(self) -> None:
         if not self._filling and len(chosen := self._chosen()) == 1:
             bookmarking.show(self.workspace, chosen[0].frames)
+
+    def _enlarge(self) -> None:
+        self.workspace.grid_requested.emit("bookmarks")
+        grid: Any = self.workspace.centre.page
+        if self.workspace.centre.shows_grid:
+            grid.show_group(self.groups.group)
 
     def _edit(self) -> None:
         bookmarking.edit(self.workspace, self._chosen())

@@ -61,6 +61,7 @@ class ClassifyPanel(LivePanel):
         self.truth.changed.connect(self._truth_changed)
         self.truth.failed.connect(self.runs.banner.show_error)
         self.selection.folder_changed.connect(self.truth.clear)
+        self.truth.keep_in(self.workspace.memory, self.task)
         self.selection.folder_changed.connect(self.outdated)
         results = holding(
             column(self.verdict, self.classes, row(self.plot_note, self.unplot), gap=6)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,12 @@ from guiapp.panels.compare.graph_view import GraphView, titles
 from guiapp.panels.compare.job_page import JobPage
 from guiapp.panels.compare.node_view import NodeView, percent
 from guiapp.panels.compare.state import CompareState
+from guiapp.state.memory import attachment_name, stored_ref
 from guiapp.widgets.controls import ElidedLabel, button, column, combo, plain_tip, row
 from guiapp.widgets.files import ask_folder
 from guiapp.widgets.messages import EmptyState
 from workers.compare.live import LiveEngines
+from workers.compare.plan import Contender, Plan
 from workers.compare.tracing import stored
 from workers.compare.tracing.job import NODE_JOB, TRACE_JOB, NodeRequest, TraceRequest
 from workers.compare.tracing.results import NodeDetail, NodeError, Trace
@@ -49,6 +53,7 @@ class LayersPage(JobPage):
         super().__init__(panel, state, engines)
         self.found: Trace | None = None
         self._request: TraceRequest | None = None
+        self._kept: dict[str, Any] | None = None  # what `save_trace` gave for this trace
         self._rows: list[Row] = []  # in the graph's order
         self._details: dict[str, NodeDetail] = {}
         self.run = button(
@@ -111,6 +116,7 @@ class LayersPage(JobPage):
         ):
             signal.connect(self._recall)
         theme.signals.changed.connect(self._draw)
+        self.selection.folder_changed.connect(partial(self._show, None, None))
         self._show(None, None)
 
     @property
@@ -172,6 +178,36 @@ class LayersPage(JobPage):
 
         self.start("trace", f"Inspect {node.name}", lambda: run_in_child(NODE_JOB, request), found)
 
+    def save_trace(self) -> dict[str, Any] | None:
+        """The one on show, for the folder's memory. It may belong to no comparison."""
+        asked, trace = self._request, self.found
+        if self._kept is None and asked is not None and trace is not None:
+            sides = (asked.model, asked.reference), (asked.other_model or asked.model, asked.other)
+            contenders = tuple(Contender(*side) for side in sides)
+            plan = Plan(asked.model.task, contenders, (), asked.settings, asked.threshold)
+            plan = replace(plan, calibration=asked.calibration.frames if asked.calibration else ())
+            write = partial(stored.write_trace, trace=trace)
+            self._kept = {
+                "file": self.workspace.memory.attach(attachment_name(".json"), write),
+                "plan": plan.to_json(),
+                "frames": [*map(stored_ref, asked.frames)],
+                "swept_key": asked.swept_key,
+                "when": time.strftime("%Y-%m-%d %H:%M"),
+            }
+        return self._kept
+
+    def restore_trace(self, kept: dict[str, Any]) -> None:
+        memory = self.workspace.memory
+        frames = [ref for ref in map(memory.find, kept["frames"]) if ref is not None]
+        if self.found is not None or len(frames) < len(kept["frames"]):
+            return
+        if (trace := stored.read_trace(memory.attachment(kept["file"]))) is not None:
+            asked = stored.request_for(Plan.from_json(kept["plan"]), 1, frames)
+            self._show(replace(asked, graph=trace.graph, swept_key=kept["swept_key"]), trace)
+            self._kept = kept
+            self._ran.setText(f"{trace.other} · kept from {kept['when']}")
+            self._setup_changed()
+
     def _view_chosen(self) -> None:
         is_inspected = self.current is None or self.current.name in self._details
         if self._views.currentWidget() is self.node.plot and not is_inspected:
@@ -206,7 +242,7 @@ class LayersPage(JobPage):
             widget.setEnabled(not self.state.busy)
 
     def _show(self, request: TraceRequest | None, trace: Trace | None) -> None:
-        self._request = request
+        self._request, self._kept = request, None
         self.causes.show_trace(trace)
         self.view.setCurrentIndex(0)
         self.table.setSortingEnabled(False)

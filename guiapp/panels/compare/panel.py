@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt
@@ -73,14 +74,17 @@ class ComparePanel(Panel):
         self.sweeps.started.connect(self.progress.follow)
         self.sweeps.failed.connect(self.banner.show_error)
         self.sweeps.opened.connect(self._opened)
-        self.sweeps.finished.connect(lambda: self.show_page(self.results))
+        self.sweeps.started.connect(self._note_place)
+        self.sweeps.finished.connect(self._finished)
         for signal in (state.setup_changed, state.inspected_changed, theme.signals.changed):
             signal.connect(self._show_engines)
         for signal in (state.results_changed, state.busy_changed, self.scopes.changed):
             signal.connect(self._enable)
         self._show_engines()
         self._enable()
+        self._note_place()
         self.set_centre(self.pages)
+        workspace.memory.keep("compare", self._save_work, self._restore_work)
 
     def sweep(self) -> None:
         if (scope := self.scopes.scope()) is not None:
@@ -193,14 +197,47 @@ class ComparePanel(Panel):
         self.trace.setEnabled(idle)
         self.form.setEnabled(self.state.busy != "sweep")
 
-    def _opened(self) -> None:
+    def _save_work(self) -> dict[str, Any] | None:
+        folder, trace = self.sweeps.folder, self.layers.save_trace()
+        if folder is None and trace is None:
+            return None
+        return {
+            "comparison": folder and str(folder),
+            "trace": trace,
+            "engine": self.state.inspected,
+            "keep_fp32": list(self.state.kept),
+            "page": self.pages.tabText(self.pages.currentIndex()),
+        }
+
+    def _restore_work(self, work: dict[str, Any]) -> None:
+        if self.state.busy or self.sweeps.folder or self.layers.found:
+            return
+        self.state.set_inspected(int(work["engine"]))
+        self.state.set_kept(tuple(map(str, work["keep_fp32"])))
+        if work["comparison"]:
+            self.sweeps.reopen(Path(work["comparison"]))
+        if work["trace"]:
+            self.layers.restore_trace(work["trace"])
+        for at in range(self.pages.count()):
+            if self.pages.tabText(at) == work["page"] and self.pages.isTabVisible(at):
+                self.pages.setCurrentIndex(at)
+
+    def _note_place(self) -> None:
+        self._unmoved = self.selection.unmoved()
+
+    def _finished(self) -> None:
+        """Someone who is looking through frames stays with them."""
+        if self._unmoved():
+            self.show_page(self.results)
+
+    def _opened(self, unmoved: bool) -> None:
         if (results := self.state.results) is not None:
             plan = results.comparison.plan
             if len(plan.contenders) > 1:
                 self.form.show_plan(plan)
             self.banner.clear()
             self.show_page(self.results)
-            if self.selection.source not in [frames.source for frames in plan.sets]:
+            if unmoved and self.selection.source not in [frames.source for frames in plan.sets]:
                 self.workspace.show(plan.refs(0)[0])
 
     def _open_stretch(self, first: FrameRef, last: FrameRef) -> None:

@@ -34,7 +34,7 @@ _RELOAD_MS = 700  # at least; a long journal is read less often
 
 class Sweeps(QObject):
     started = Signal(object)  # the Job
-    opened = Signal()  # a saved comparison, by the user
+    opened = Signal(bool)  # a saved comparison, by the user; whether they have not moved since
     finished = Signal()
     failed = Signal(object)
     listed = Signal()
@@ -75,8 +75,19 @@ class Sweeps(QObject):
             self._start("Continue a comparison", partial(run_in_child, RESUME_JOB, request))
 
     def open(self, folder: Path) -> None:
-        self._folder = folder
-        self._load(self.opened.emit)
+        self._folder, unmoved = folder, self._panel.selection.unmoved()
+        self._load(lambda: self.opened.emit(unmoved()))
+
+    @property
+    def folder(self) -> Path | None:
+        """Of the comparison that is open."""
+        return self._folder
+
+    def reopen(self, folder: Path) -> None:
+        """As `open`, but nothing else changes. One that has been deleted stays closed."""
+        if self._folder is None and not self._state.busy and folder.is_dir():
+            self._folder = folder
+            self._load()
 
     def close(self) -> None:
         self._folder = None

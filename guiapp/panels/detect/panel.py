@@ -211,6 +211,7 @@ class DetectPanel(LivePanel):
         self.workspace.view.clicked.connect(self._clicked)
         self.workspace.view.hovered.connect(self._hovered)
         self.selection.folder_changed.connect(self.truth.clear)
+        self.truth.keep_in(self.workspace.memory, self.task)
 
     def _apply_prompt(self) -> None:
         if (phrases := split_phrases(self.prompt.text())) != self._phrases:

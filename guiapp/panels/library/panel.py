@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from PySide6.QtCore import QModelIndex, Qt
-from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableView
+from functools import partial
+
+from PySide6.QtCore import QModelIndex, QPoint, Qt
+from PySide6.QtWidgets import QApplication, QHeaderView, QLineEdit, QMenu, QTableView
 
 from guiapp import theme
 from guiapp.panel import Panel
@@ -11,8 +13,9 @@ from guiapp.panels.library.levels import LevelsEditor
 from guiapp.panels.library.rows import Offline, Row, RowPainter, Rows
 from guiapp.widgets.controls import ElidedLabel, column, set_role
 from guiapp.widgets.messages import EmptyState
+from guiapp.widgets.picker import add_choice
 from guiapp.workspace import Workspace
-from workers.core.frames import FrameRef, Skipped, Source
+from workers.core.frames import Skipped, Source
 from workers.core.text import counted
 
 
@@ -56,6 +59,8 @@ class LibraryPanel(Panel):
         view.verticalHeader().setDefaultSectionSize(3 * self.fontMetrics().height() + 15)
         view.verticalHeader().hide()
         set_role(view, "bare")
+        view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        view.customContextMenuRequested.connect(self._open_menu)
         view.clicked.connect(self._open)
         view.selectionModel().selectionChanged.connect(self._selected)
         return view
@@ -112,9 +117,39 @@ class LibraryPanel(Panel):
             for index in self.list.selectedIndexes():
                 self._open(index)
 
+    def _open_menu(self, point: QPoint) -> None:
+        at = self.list.indexAt(point).row()
+        if at < 0 or not isinstance(source := self.model.rows[at], Source):
+            return
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        add_choice(menu, "Search only this source", partial(self._search_alone, source))
+        add_choice(menu, "Index only this source", partial(self._index_alone, source))
+        if source.kind != "video":
+            add_choice(menu, "Show its images in the grid", partial(self._show_images, source))
+        menu.addSeparator()
+        add_choice(
+            menu, "Copy path", partial(QApplication.clipboard().setText, str(source.location))
+        )
+        menu.popup(self.list.viewport().mapToGlobal(point))
+
+    def _search_alone(self, source: Source) -> None:
+        if (panel := self.workspace.show_panel("search")) is not None:
+            panel.search_only(source.path)
+            self.workspace.search_field.setFocus()
+
+    def _index_alone(self, source: Source) -> None:
+        if (panel := self.workspace.show_panel("search")) is not None:
+            panel.index_only(source)
+
+    def _show_images(self, source: Source) -> None:
+        if source != self.selection.source:
+            self.workspace.show(self.selection.left_at(source))
+        self.workspace.grid_requested.emit("photographs")
+
     def _open(self, index: QModelIndex) -> None:
         row = self.model.rows[index.row()]
         if isinstance(row, Source) and row != self.selection.source:
-            self.workspace.show(FrameRef(row, 0))
+            self.workspace.show(self.selection.left_at(row))
         elif isinstance(row, Skipped):
             self.workspace.say(f"{row.path}: {row.reason}")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QIcon, QPixmap
 from PySide6.QtWidgets import QMenu, QPushButton, QWidget
 
+from guiapp.state.memory import attachment_name
 from guiapp.state.thumbnails import to_image
 from guiapp.widgets.controls import button, row
 from guiapp.widgets.picker import add_choice
@@ -23,6 +24,7 @@ class Example:
     name: str
     pixels: Pixels
     wanted: bool = True
+    file: str = field(default_factory=lambda: attachment_name(".png"))  # in the folder's memory
 
 
 class ExampleBar(QWidget):
@@ -40,7 +42,7 @@ class ExampleBar(QWidget):
         self.hide()
 
     def set_examples(self, *examples: Example) -> None:
-        self.examples = examples[-MOST:]
+        self.examples = examples
         for chip in self.chips:
             chip.hide()
             chip.deleteLater()

@@ -56,6 +56,7 @@ class CollectionTabs(QWidget):
         self._made_from: object = None
         self._query: Floats | None = None
         self._picked: NDArray[np.bool_] | None = None
+        self._lassoed_sets: list[FrameSet] = []
         self._shading_worker = panel.make_worker("map colours", newest_wins=True)
         self._lasso_worker = panel.make_worker("map lasso", newest_wins=True)
 
@@ -225,12 +226,13 @@ class CollectionTabs(QWidget):
 
     def _lassoed(self, picked: Picked) -> None:
         self._picked, sets = picked
+        self._lassoed_sets = sets
         self.canvas.set_picked(self._picked if sets else None)
         self._selection.set_picked(sets)
         self._picked_changed()
 
     def _picked_changed(self) -> None:
-        if not self._selection.picked:
+        if not any(part in self._lassoed_sets for part in self._selection.picked[:1]):
             self._picked = None
             self.canvas.set_picked(None)
         self._refresh()

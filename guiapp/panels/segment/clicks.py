@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Any
 
 import pyqtgraph as pg
@@ -9,6 +10,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QWidget
 
 from guiapp.panel import Panel
+from guiapp.state.memory import stored_ref
 from guiapp.widgets.controls import Grow, action_button, label, row
 from workers.core.text import counted
 from workers.tasks.segment.clicks import Click
@@ -27,6 +29,8 @@ class ClickBar(QWidget):
         super().__init__()
         self.clicks: Clicks = ()
         self.armed = False
+        self._away: list[Any] = []  # stored clicks whose source has changed or gone; it may return
+        self._memory = panel.workspace.memory
         self._view, self._selection = panel.workspace.view, panel.selection
         self._markers = pg.ScatterPlotItem(size=11, pen=pg.mkPen("w", width=2))
         self._markers.setZValue(10)
@@ -41,6 +45,7 @@ class ClickBar(QWidget):
         self._selection.frame_changed.connect(self._refresh)
         self._selection.folder_changed.connect(self._clear)
         self._selection.sources_changed.connect(self._drop_lost)
+        self._memory.keep("clicks", self._save, self._restore)
 
     @property
     def has_object(self) -> bool:
@@ -60,11 +65,27 @@ class ClickBar(QWidget):
         self._set(self.clicks[:-1])
 
     def _clear(self) -> None:
+        self._away = []
         self._set(())
 
     def _drop_lost(self) -> None:
         lost = self._selection.has_lost
+        self._away += _stored(tuple(pair for pair in self.clicks if lost(pair[0].source)))
         self._set(tuple((ref, click) for ref, click in self.clicks if not lost(ref.source)))
+
+    def _save(self) -> dict[str, Any] | None:
+        own = tuple(pair for pair in self.clicks if self._selection.holds(pair[0].source))
+        return {"clicks": self._away + _stored(own)} if own or self._away else None
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        found = []
+        for item in state["clicks"]:
+            if (ref := self._memory.find(item["frame"])) is None:
+                self._away.append(item)
+            else:
+                click = Click(float(item["x"]), float(item["y"]), bool(item["on_object"]))
+                found.append((ref, click))
+        self._set((*found, *self.clicks))
 
     def _set(self, clicks: Clicks) -> None:
         if clicks != self.clicks:
@@ -87,3 +108,7 @@ class ClickBar(QWidget):
         self._text.setText(tally if self.clicks else _HINT)
         for action in (self.undo, self.clear):
             action.setEnabled(self.armed and bool(self.clicks))
+
+
+def _stored(clicks: Clicks) -> list[dict[str, Any]]:
+    return [{"frame": stored_ref(ref), **asdict(click)} for ref, click in clicks]

@@ -46,7 +46,7 @@ class SegmentPanel(LivePanel):
         self.outlines.setChecked(True)
         self.outlines.setToolTip("Outline each class")
         self.click_bar = ClickBar(self)
-        self.truth = MaskTruthPicker(self.make_worker("ground truth"), self.selection)
+        self.truth = MaskTruthPicker(self.make_worker("ground truth"), workspace)
         self.errors = QCheckBox("Error map")
         self.errors.setToolTip("Paint where the mask and the truth differ")
         self.errors.setEnabled(False)
@@ -154,6 +154,7 @@ class SegmentPanel(LivePanel):
         self.truth.changed.connect(self._truth_changed)
         self.truth.failed.connect(self.runs.banner.show_error)
         self.selection.folder_changed.connect(self.truth.clear)
+        self.truth.keep_in(self.workspace.memory, self.task)
         self.click_bar.changed.connect(self.refresh)
         self.legend.toggled.connect(self._toggle_class)
 

@@ -43,13 +43,17 @@ class InstanceViewer(QObject):
     def open(self, find: Callable[[], Preview], *, generated: bool) -> None:
         """A generated clip plays, with outlines only: a tint would hide its colours."""
         self._opener.cancel_all()
-        self._opener.submit(find, partial(self._opened, generated), on_error=self.failed.emit)
+        self._workspace.player.pause()
+        opened = partial(self._opened, generated, self._workspace.selection.unmoved())
+        self._opener.submit(find, opened, on_error=self.failed.emit)
 
     def set_visible(self, visible: bool) -> None:
         self._visible = visible
         self._follow()
 
-    def _opened(self, generated: bool, preview: Preview) -> None:
+    def _opened(self, generated: bool, unmoved: Callable[[], bool], preview: Preview) -> None:
+        if not unmoved():
+            return
         self._drawer.cancel_all()
         self.preview, self._drawn = preview, {}
         self.mask.set_style(0 if generated else 0.4, outlines=True)

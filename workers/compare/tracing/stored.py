@@ -40,14 +40,22 @@ def request_for(
 
 def save_trace(entry: saved.Entry, engine: int, frames: Sequence[FrameRef], trace: Trace) -> None:
     """It replaces any earlier trace of that engine on that sample."""
+    write_trace(trace_path(entry, engine, frames), trace)
+
+
+def write_trace(path: Path, trace: Trace) -> None:
     fields = asdict(trace)
     fields["nodes"] = [_converted(node, _FIGURES, repr) for node in fields["nodes"]]
     fields = _converted(fields, _OUTPUT_FIGURES, repr)  # JSON has no infinity or NaN
-    write_versioned(trace_path(entry, engine, frames), FORMAT_VERSION, {"trace": fields})
+    write_versioned(path, FORMAT_VERSION, {"trace": fields})
 
 
 def load_trace(entry: saved.Entry, engine: int, frames: Sequence[FrameRef]) -> Trace | None:
-    return read_record(trace_path(entry, engine, frames), FORMAT_VERSION, _parse)
+    return read_trace(trace_path(entry, engine, frames))
+
+
+def read_trace(path: Path) -> Trace | None:
+    return read_record(path, FORMAT_VERSION, _parse)
 
 
 def with_calibration_note(request: TraceRequest, trace: Trace, how: str) -> Trace:

@@ -23,3 +23,14 @@ class EmbedTexts(Request[list[Embedding]]):
                 "Search by an image, a frame or a region.",
             )
         return list(model.embed_texts(run, self.texts))
+
+
+@dataclass(frozen=True)
+class ScoreAtLogit(Request[float]):
+    """The cosine of a text and an image that the model gives this logit; -1 if it does not say."""
+
+    logit: float
+
+    def answer(self, model: Any, run: RunGraph) -> float:
+        terms = getattr(model, "logit_terms", None)
+        return -1.0 if terms is None else max((self.logit - terms[1]) / terms[0], -1.0)

@@ -1,0 +1,1 @@
+"""The grid in the centre: search hits, photographs and bookmarks."""
