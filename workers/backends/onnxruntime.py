@@ -5,8 +5,11 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, ClassVar
+
+import numpy as np
 
 from workers.backends import base, checks, cpu
 from workers.backends.base import AS_IS, Arrays, Backend, BuildRequest, Probe, Session
@@ -34,6 +37,7 @@ class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
     option_help: ClassVar[dict[str, str]] = {
         "threads": "threads within an operator",
+        "streams": "samples of a batch that run side by side, for a graph that keeps them apart",
         "optimisation": "none, basic, extended or all",
         "order": "default, or graph: run the nodes as listed, in the least memory",
         "arena": "on or off (default): with order=graph, keep its memory for the next run",
@@ -81,12 +85,24 @@ class OnnxRuntimeSession(Session):
         self.notes = _placement(self._session, request) if provider == _CUDA else {}
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.precision = request.precision
+        streams = checks.number_option(request, "streams", most=4096) or 1
+        self._streams = ThreadPoolExecutor(streams) if streams > 1 else None
 
     def run(self, inputs: Arrays) -> Arrays:
         with checks.failing_as("ONNX Runtime failed"):
-            return dict(zip(self._outputs, self._session.run(self._outputs, inputs)))
+            sizes = {len(array) if array.ndim else 0 for array in inputs.values()}
+            if self._streams is None or len(sizes) != 1 or max(sizes) < 2:
+                return dict(zip(self._outputs, self._run(inputs)))
+            samples = [{k: v[n : n + 1] for k, v in inputs.items()} for n in range(max(sizes))]
+            parts = zip(*self._streams.map(self._run, samples))
+            return dict(zip(self._outputs, map(np.concatenate, parts)))
+
+    def _run(self, inputs: Arrays) -> Any:
+        return self._session.run(self._outputs, inputs)
 
     def close(self) -> None:
+        if self._streams is not None:
+            self._streams.shutdown()
         self._session = None
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ from workers.search.indexing import calibration
 from workers.search.indexing.forecast import Forecast
 from workers.search.indexing.pool import Pool
 from workers.search.indexing.previews import Previews, Vectors
-from workers.search.indexing.tuning import FIDELITY, Choice
+from workers.search.indexing.tuning import FIDELITY, JUDGED_FRAMES, Choice
 
 CALIBRATION_FRAMES = 8
+_FRAMES_BEFORE_A_BUILD = 12
 FIRST_FRAMES = "Embedding the first frames"
 
 
@@ -34,12 +36,14 @@ def settle(
 ) -> Generator[Any, None, tuple[Vectors, float]]:
     """Leave the pool on the first engine that holds. Gives its vectors, and when it was ready."""
     *faster, exact = pool.choice.spec, *pool.choice.safer
-    judged = previews.judged()
-    pool.use(Choice(exact))
+    # While a graph is built, these are all that can be searched.
+    judged = previews.judged(JUDGED_FRAMES if calibration.recall(model) else _FRAMES_BEFORE_A_BUILD)
+    on_cpu = exact.device == "cpu"  # there, ONNX Runtime is the quickest to start
+    pool.use(Choice(replace(exact, backend="onnxruntime") if on_cpu else exact))
     truth = yield from previews.embed(pool, judged, FIRST_FRAMES)
     forecast.next_step()
     if not truth:  # nothing can be held to it
-        return truth, time.perf_counter()
+        faster = []
     for choice in _choices(faster, model, sets):
         try:
             pool.use(choice)

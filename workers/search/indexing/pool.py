@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import queue
 import threading
 from collections.abc import Generator, Iterator, Sequence
@@ -22,6 +23,7 @@ from workers.search.indexing.requests import EmbedSetup
 from workers.search.indexing.tuning import Choice
 
 _POLL_SECONDS = 0.1
+_MOST_STREAMS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ def open_pool(
             pool = stack.enter_context(open_cluster(setup, info, sets, exact=exact))
         else:
             pool = stack.enter_context(
-                LocalPool(setup.model, place(setup, info, sets, exact=exact))
+                LocalPool(setup.model, info, place(setup, info, sets, exact=exact))
             )
         if not pool.choice.safer:
             pool.use(pool.choice)
@@ -61,8 +63,12 @@ def open_pool(
 
 
 class LocalPool(Closing):
-    def __init__(self, model: ModelSpec, placed: Sequence[Choice]) -> None:
-        self.choice = placed[0]
+    def __init__(self, model: ModelSpec, info: ModelInfo, placed: Sequence[Choice]) -> None:
+        self.choice = first = placed[0]
+        # On a few cores, a frame for each is faster than all of them on every frame.
+        is_free = first.safer and not first.spec.options and "FRAMESCOPE_THREADS" not in os.environ
+        is_small = first.spec.device == "cpu" and 1 < cores() <= _MOST_STREAMS
+        self._in_streams = is_free and is_small and "side" in info.details
         self._model, self._places = model, [choice.spec for choice in placed]
         self._engines = ExitStack()
         self._devices: DevicePool
@@ -72,6 +78,9 @@ class LocalPool(Closing):
         specs = [replace(choice.spec, host=p.host, device=p.device) for p in self._places]
         on_cpu = sum(spec.device in ("", "cpu") and not spec.host for spec in specs)
         threads = max(cores() // on_cpu, 1) if on_cpu > 1 else None
+        is_int8 = (specs[0].backend, specs[0].variant) == ("onnxruntime", "int8-static")
+        if len(specs) == 1 and self._in_streams and is_int8:
+            specs = [replace(specs[0], options={"streams": str(cores()), "threads": "1"})]
         opened = (replace(choice, spec=spec).open(self._model, threads) for spec in specs)
         engines = [*map(self._engines.enter_context, opened)]
         report(Progress(f"Starting {specs[0]}"))

@@ -21,7 +21,6 @@ from workers.search.store import Store
 
 LEAST_FRAMES = 3  # of a source
 MOST_CHUNKS = 32  # of a source. Those of a longer one are themselves made coarse to fine.
-_MOST_JUDGED = 12
 
 Vectors = dict[Task, Embedded]  # each has a chunk
 
@@ -32,14 +31,12 @@ class Previews:
         count = max(LEAST_FRAMES, math.ceil(JUDGED_FRAMES / len(work)))
         self._tasks = in_turns(list(_coarse(left.tasks, count)) for left in work.values())
 
-    def judged(self) -> list[Task]:
+    def judged(self, most: int) -> list[Task]:
         """The first few, from as many sources as they can reach, and from all over the folder."""
         tasks, sources = self._tasks, len(self._work)
         tasks = [*halving(tasks[:sources]), *tasks[sources:]]
         ends = np.cumsum([len(task.piece.indices) for task in tasks])
-        return tasks[
-            : max(ends.searchsorted(_MOST_JUDGED, "right"), ends.searchsorted(JUDGED_FRAMES) + 1)
-        ]
+        return tasks[: max(ends.searchsorted(most, "right"), ends.searchsorted(JUDGED_FRAMES) + 1)]
 
     def lacking(self) -> list[Task]:
         """Those that a search would gain from. A short run is over too soon for that."""
