@@ -24,11 +24,17 @@ class Tally:
     judged: NDArray[np.float64]  # the agreement on each frame that showed something
     empty: int = 0
     failed: int = 0
+    unread: int = 0  # no fault of the engine's
     unjudged: int = 0
     pending: int = 0
     error: str = ""  # why the engine stopped
     worst_frame: str = ""
     is_reference: bool = False
+
+    @property
+    def total(self) -> int:
+        unscored = self.failed + self.unread + self.unjudged + self.pending
+        return len(self.judged) + self.empty + unscored
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,11 @@ class Gate:
         found = [f"{engine.label} {why}" for engine in engines for why in self._reasons(engine)]
         if self.is_set and all(engine.is_reference for engine in engines):
             found.append("No engine was compared with the reference.")
+        found += dict.fromkeys(
+            f"{engine.unread:,} of {counted(engine.total, 'frame')} could not be read."
+            for engine in engines
+            if engine.unread
+        )
         found += [f"Skipped {item.path}: {item.reason.rstrip('.')}." for item in skipped[:_NAMED]]
         if more := skipped[_NAMED:]:
             found.append(f"Skipped {counted(len(more), 'more input')}.")
@@ -54,13 +65,12 @@ class Gate:
 
     def _reasons(self, engine: Tally) -> Iterator[str]:
         judged = engine.judged
-        total = len(judged) + engine.empty + engine.failed + engine.unjudged + engine.pending
         if engine.error:
             yield f"failed: {engine.error}"
         elif engine.pending:
             yield f"has {counted(engine.pending, 'frame')} still to run."
         if engine.failed:
-            yield f"failed on {engine.failed:,} of {counted(total, 'frame')}."
+            yield f"failed on {engine.failed:,} of {counted(engine.total, 'frame')}."
         if engine.unjudged:
             yield f"had no reference to be judged by on {counted(engine.unjudged, 'frame')}."
         if not self.is_set or engine.is_reference:

@@ -65,13 +65,14 @@ def tallies(comparison: Comparison) -> list[Tally]:
     for index, label in enumerate(comparison.entry.labels):
         counts = np.bincount(comparison.status[:, index], minlength=len(Status)).tolist()
         judged = np.flatnonzero(comparison.status[:, index] == Status.JUDGED)
-        values = comparison.values[judged, index]
+        values, unread = comparison.values[judged, index], int(comparison.unread[:, index].sum())
         found.append(
             Tally(
                 label,
                 values,
                 empty=counts[Status.EMPTY],
-                failed=counts[Status.FAILED],
+                failed=counts[Status.FAILED] - unread,
+                unread=unread,
                 unjudged=counts[Status.UNJUDGED],
                 pending=counts[Status.PENDING],
                 error=comparison.engines[index].error,

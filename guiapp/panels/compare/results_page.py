@@ -32,7 +32,7 @@ class ResultsPage(QWidget):
         )
         self.stretch = ElidedLabel()
         self.go = button("Show", self._show_stretch, tip="Go there, and mark it on the timeline")
-        self.plot = make_plot("ms a frame: median to p95", "mean agreement")
+        self.plot = make_plot("ms a frame: median to p95", "agreement")
         self.classes, self.sizes = Table(), Table()
         self.times = Table("Stage", "Median", "p95")
         self.facts = Table("What really ran", "")
