@@ -63,7 +63,8 @@ def for_each_file(
     place = entry("footage", f"{content_key(folder, names if len(names) == 1 else '')}.{topic}")
     data = load(place) or b""
     known = json.loads(data[4:]) if data[4:] and data[:4] == _checksum(data[4:]) else {}
-    found, answers, learnt = {}, [], 0
+    answers: list[Any] = []
+    found, learnt = {}, 0
     try:
         for name in names:
             check_cancelled()

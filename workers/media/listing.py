@@ -124,8 +124,8 @@ def remembered(fingerprint: str) -> Listing | None:
         if fields := cache.load_fields(entry, names=list, digests=list):
             listing = Listing(**fields)
         elif fields := cache.load_fields(entry, names=list, digests=list, scaled=list, levels=list):
-            scale = {"scaled": frozenset(fields["scaled"]), "levels": tuple(fields["levels"])}
-            listing = Listing(**fields | scale)
+            scale = frozenset(fields["scaled"]), tuple(fields["levels"])
+            listing = Listing(fields["names"], fields["digests"], *scale)
         else:
             return None
         return listing if listing.fingerprint == fingerprint else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import av
 import numpy as np
 from PIL import Image
@@ -32,5 +34,6 @@ def _floats(picture: av.VideoFrame, number: int) -> np.ndarray:
     name = picture.format.name
     if not (name.startswith(("gbr", "gray")) and ("f16" in name or "f32" in name)):
         raise ValueError(f"its pixel format, {name}, is not read")
-    values = np.frombuffer(picture.planes[number], np.float16 if "f16" in name else np.float32)
+    plane: Any = picture.planes[number]  # its stub does not say that it is a buffer
+    values = np.frombuffer(plane, np.float16 if "f16" in name else np.float32)
     return values.reshape(picture.height, -1)[:, : picture.width].astype(np.float32)
