@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from workers.core.errors import EngineError, FramescopeError, InputError, UsageError
 from workers.core.frames import Frame, FrameSet, Pixels
 from workers.core.paths import data_dir
-from workers.core.progress import Progress
+from workers.core.progress import Notice, Progress, report
 from workers.core.specs import ModelInfo
 from workers.core.storage import content_key, write_bytes
 from workers.core.text import file_stem
@@ -63,8 +63,13 @@ def trial_frames(sets: Sequence[FrameSet]) -> list[Pixels]:
     from workers.engine.calibration import spread
     from workers.media.inputs import frame_sets, read_frames
 
-    found = read_frames(frame_sets(spread(sets, _TRIAL_FRAMES)))
-    if not (frames := [frame.pixels for frame in found if isinstance(frame, Frame)]):
+    frames = []
+    for frame in read_frames(frame_sets(spread(sets, _TRIAL_FRAMES))):
+        if isinstance(frame, Frame):
+            frames.append(frame.pixels)
+        else:
+            report(Notice(f"Left out: {frame.reason}"))
+    if not frames:
         raise InputError("None of the frames to try the card on can be read.")
     return frames
 
