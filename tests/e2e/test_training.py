@@ -23,6 +23,7 @@ from tests.training.helpers import (
     write_iground,
     write_weights,
 )
+from tests.training.logs import ULTRALYTICS_CSV
 from workers.core.frames import FrameRef
 from workers.training import recipes, runs
 from workers.training.instancev import squares
@@ -102,7 +103,8 @@ def test_launch_leave_come_back_stop_resume_and_view_a_sample(start_app, tmp_pat
     app.wait(
         lambda: "left" in panel.details.progress.text() and "CPU" in panel.details.usage.text()
     )
-    assert list(panel.details.curves.plots) == ["loss", "lr"]
+    assert list(panel.details.curves.plots) == ["loss"]
+    assert panel.details.curves.rate.text() == "lr is constant at 0.001"
     folder = runs.find_run("<b>first").entry
     work = read_pid(folder / "pid")
     app.window.close()
@@ -112,8 +114,15 @@ def test_launch_leave_come_back_stop_resume_and_view_a_sample(start_app, tmp_pat
     app.wait(lambda: details.state.text() == "Running")
     assert not is_gone(work)
     app.click(panel.stop_button)
+    asking = small_dialog(app)
+    assert asking.windowTitle() == "Stop with no checkpoint?" and not is_gone(work)
+    confirm(app, asking)
     app.wait(lambda: details.state.text() == "Stopped")
     assert is_gone(work)
+    app.click(panel.resume_button)
+    asking = small_dialog(app)
+    assert asking.windowTitle() == "Start from the beginning?"
+    asking.reject()
 
     write_weights(folder / "step-2.safetensors")
     details.show_page(details.checkpoints)
@@ -160,12 +169,14 @@ def test_resuming_a_finished_run_asks_what_to_change(app):
 
 def test_the_form_checks_its_fields_and_saves_a_recipe(app, tmp_path):
     form = open_form(app, app.panel("training"), "instancev")
-    app.wait(lambda: "required" in form.field("dataset_base_path").problem.text())
+    app.wait(
+        lambda: form.field("dataset_base_path").problem.text() == "Dataset folder is required."
+    )
     (tmp_path / "metadata.jsonl").touch()
     fill(form, dataset_base_path=tmp_path, dataset_metadata_path=tmp_path / "metadata.jsonl")
     fill(form, num_frames=80, gpus=99, min_free_gb=0)
     app.wait(lambda: "4n+1" in form.field("num_frames").problem.text())
-    assert form.status.text() == "Check num_frames, under Model."
+    assert form.status.text() == "Check Frames, under Model."
     fill(form, num_frames=17)
     app.wait(lambda: "no GPU 99" in form.field("gpus").problem.text())
     assert not form.start.isEnabled()
@@ -216,7 +227,7 @@ def test_attached_runs_are_overlaid_smoothed_zoomed_and_nan_is_marked(app, tmp_p
     noisy = [{"step": s, "loss": "nan" if s == 4000 else 10.0 ** (s % 2)} for s in range(5000)]
     (tmp_path / "noisy.jsonl").write_text("".join(json.dumps(record) + "\n" for record in noisy))
     (tmp_path / "flat.csv").write_text(
-        "step,key,value\n1,train/loss,100\n2,train/loss,100\n2,f1,1\n"
+        "step,key,value\n1,train/loss,100\n2,train/loss,100\n2,norm,1\n"
     )
     for name in ("noisy.jsonl", "flat.csv"):
         panel.attach.trigger()
@@ -241,10 +252,21 @@ def test_attached_runs_are_overlaid_smoothed_zoomed_and_nan_is_marked(app, tmp_p
     curves.log_scale.setChecked(True)
     assert set(loss_line(panel, "flat")[1]) == {2}
     curves.menu.aboutToShow.emit()
-    next(action for action in curves.menu.actions() if action.text() == "f1").trigger()
-    app.wait(lambda: "flat" in curves.plots["f1"].items)
+    next(action for action in curves.menu.actions() if action.text() == "norm").trigger()
+    app.wait(lambda: "flat" in curves.plots["norm"].items)
     curves.show_everything()
-    app.wait(lambda: curves.plots["f1"].view.viewRange()[0][1] > 4990)  # as the loss beside it
+    app.wait(lambda: curves.plots["norm"].view.viewRange()[0][1] > 4990)  # as the loss beside it
+
+    yolo = tmp_path / "yolo"
+    yolo.mkdir()
+    (yolo / "results.csv").write_text(f"{ULTRALYTICS_CSV}oops\n")
+    panel.list.items["noisy"].setCheckState(0, Qt.CheckState.Unchecked)
+    curves.chosen = []
+    panel.controller.attached.emit(runs.attach(str(yolo)))
+    titles = ["train/box_loss", "val/box_loss", "metrics/mAP50-95(B)"]
+    app.wait(lambda: [plot.title.text() for plot in curves.plots.values()] == titles)
+    assert curves.plots["loss"].axis.unit == "epoch"
+    assert "'oops'" in curves.notes.text() and panel.details.progress.text() == "epoch 2"
 
     docked = curves.height()
     panel.enlarge.trigger()
@@ -290,6 +312,7 @@ def test_a_run_on_a_host_is_watched_through_a_dropped_link(app, tmp_path):
             lambda: panel.current.step > before + 30 and panel.details.state.text() == "Running"
         )
         app.click(panel.stop_button)
+        confirm(app, small_dialog(app))
         app.wait(lambda: panel.details.state.text() == "Stopped")
 
 

@@ -14,6 +14,7 @@ from workers.core.errors import FramescopeError
 from workers.media.writer import VideoWriter
 from workers.training import runs
 from workers.training.machines import Machine
+from workers.training.reading.series import Metrics
 from workers.training.reading.watcher import Watcher
 
 
@@ -43,6 +44,20 @@ def snapshot(name):
 
 def wait_for_end(name):
     return wait_for(lambda: (now := snapshot(name)).standing.state != "running" and now)
+
+
+def parse(kind, data, piece=1 << 20):
+    data = data.encode() if isinstance(data, str) else data
+    parser = kind(Metrics())
+    for at in range(0, len(data), piece):
+        parser.feed(data[at : at + piece])
+    parser.catch_up(ended=True)
+    return parser.metrics
+
+
+def points(metrics):
+    curves = {name: series.curve() for name, series in metrics.series.items()}
+    return {n: list(zip(c.steps.tolist(), c.mean.tolist(), strict=True)) for n, c in curves.items()}
 
 
 def script(path, source):

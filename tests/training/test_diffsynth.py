@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
 
-from tests.training.helpers import program, script, sets, write_weights
+from tests.support import REPOSITORY
+from tests.training.helpers import program, script, sets, snapshot, write_weights
 
 SCRIPTS = "examples/wanvideo/model_training"
 RECORD = """
@@ -28,8 +30,13 @@ def checkout(tmp_path, monkeypatch):
     script(root / SCRIPTS / "prepare_instancev_iground.py", RECORD + prepare)
     script(root / SCRIPTS / "train_instancev.py", "")
     loss = """
-    with open(sys.argv[sys.argv.index("--output_path") + 1] + "/loss.csv", "w") as file:
-        file.write("step,key,value\\n1,loss,0.5\\n2,loss,0.25\\n")
+    out = sys.argv[sys.argv.index("--output_path") + 1]
+    os.makedirs(out, exist_ok=True)
+    share = 0.5 if "--resume_from_checkpoint" in sys.argv else 1
+    with open(out + "/loss.csv", "a") as file:
+        file.write(f"step,key,value\\n1,loss,{0.5 * share}\\n2,loss,{0.25 * share}\\n")
+    if os.path.exists("weights"):  # as its logger does: numbered from 1, over whatever is there
+        os.replace("weights", out + "/step-2.safetensors")
     """
     program(root / "env" / "bin" / "accelerate", RECORD + loss)
     (root / "env" / "bin" / "python").symlink_to(sys.executable)
@@ -89,6 +96,61 @@ def test_the_same_command_again_skips_preparation_and_resumes(cli, checkout):
     assert "--save_steps" not in arguments
     _, calls = start(cli, checkout, "--no-resume", rebuild=True)
     assert len(calls) == 2 and "--resume_from_checkpoint" not in calls[1][0]
+
+
+def test_no_attempt_overwrites_the_checkpoints_of_another(cli, checkout):
+    out = checkout / "models" / "train"
+
+    def attempt(*flags):
+        inode = write_weights(checkout / "weights").stat().st_ino
+        outcome, calls = start(cli, checkout, *flags)
+        given = dict(zip(calls[-1][0], calls[-1][0][1:], strict=False))
+        return inode, outcome, given.get("--resume_from_checkpoint")
+
+    first, _, _ = attempt()
+    second, outcome, source = attempt()
+    assert source == str(out / "step-2.safetensors") and "attempt-2/" in outcome.err
+    assert (outcome.json["loss"], list(outcome.json["metrics"])) == (0.125, ["loss"])
+    third, _, source = attempt()
+    assert source == str(out / "attempt-2" / "step-2.safetensors")
+    listed = snapshot("train").standing.checkpoints
+    assert [(one.name, os.stat(one.path).st_ino) for one in listed] == [
+        ("step-2.safetensors", first),
+        ("attempt-2/step-2.safetensors", second),
+        ("attempt-3/step-2.safetensors", third),
+    ]
+    fourth, _, source = attempt("--resume-from", "attempt-2/step-2.safetensors")
+    assert source == str(out / "attempt-2" / "step-2.safetensors")
+    fifth, _, source = attempt("--no-resume")
+    assert source is None and len(snapshot("train").standing.checkpoints) == 1
+    kept = {path.stat().st_ino for path in out.rglob("*.safetensors")}
+    assert kept == {first, second, third, fourth, fifth}
+
+
+def test_a_run_of_version_1_resumes_into_a_folder_of_its_own(cli, checkout):
+    out = checkout / "models" / "train"
+    start(cli, checkout)
+    record = json.loads((out / "run.json").read_text())
+    del record["lightning_folder"], record["settings"]["extra_arguments"]
+    (out / "run.json").write_text(json.dumps(record | {"version": 1}))
+    shutil.copy(REPOSITORY / "tests/samples/training-v1/runs/fit/status.json", out)  # two attempts
+    old = write_weights(out / "step-2.safetensors").stat().st_ino
+    write_weights(checkout / "weights")
+    saved = cli("train", "resume", "train", "--json").json["checkpoints"]
+    assert saved == [str(out / "step-2.safetensors"), str(out / "attempt-3/step-2.safetensors")]
+    assert os.stat(saved[0]).st_ino == old
+
+
+def test_the_loss_is_asked_for_where_the_script_knows_how_and_more_can_be_passed(cli, checkout):
+    def planned(extra, expect=0):
+        return start(cli, checkout, "--dry-run", extra_arguments=extra, expect=expect)[0]
+
+    assert "no --enable_csv_log" in planned("").err
+    script(checkout / SCRIPTS / "train_instancev.py", "Logger(enable_csv_log=args.enable_csv_log)")
+    command = planned("--lora_rank 32 --tag 'a b'").json["stages"][-1]["command"]
+    assert command[-5:] == ["--enable_csv_log", "--lora_rank", "32", "--tag", "a b"]
+    assert "cannot hold --output_path" in planned("--output_path=x", expect=2).err
+    assert "No closing quotation" in planned("'", expect=2).err
 
 
 def test_a_failed_preparation_stops_the_run_and_a_missing_script_is_refused(cli, checkout):

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from tests.training.helpers import sets, write_iground
 from tests.training.tiny_wan import save_both
-from workers.core.errors import WeightsError
-from workers.training.instancev import sample
+from workers.core.errors import UsageError, WeightsError
+from workers.training.instancev import memory, sample
 from workers.training.instancev.layouts import find_layout
 from workers.training.instancev.pipeline import WanPipeline, to_signal
 from workers.training.instancev.prepare import Preparation, prepare
@@ -94,6 +94,40 @@ def test_a_pth_file_that_holds_code_is_never_run(models, tmp_path):
     with pytest.raises(WeightsError, match="holds more than weights"):
         find_layout(models["original"].replace(original, str(copy))).vae()
     assert not (tmp_path / "ran").exists()
+
+
+def test_weights_are_used_where_diffsynth_put_them(models, tmp_path):
+    original = Path(models["original"].partition(":")[0])
+    wan = shutil.copytree(original, tmp_path / "models" / "Wan-AI" / "Wan2.1-T2V-1.3B")
+    converted = tmp_path / "models" / "DiffSynth-Studio" / "Wan-Series-Converted-Safetensors"
+    converted.mkdir(parents=True)
+    for file in wan.glob("*.pth"):
+        save_file(torch.load(file), converted / f"{file.stem}.safetensors")
+        file.unlink()
+    expected = find_layout(str(original))
+    named = f"{wan}:diffusion*,{converted}:*t5*,{converted}:Wan2.1_VAE.safetensors"
+    spelled = models["original"].replace(str(original), str(wan))
+    found = [find_layout(str(one)) for one in (tmp_path, tmp_path / "models", wan, named, spelled)]
+    assert all(layout == found[0] for layout in found) and found[0].tokenizer()
+    torch.testing.assert_close(found[0].vae().state_dict(), expected.vae().state_dict())
+    torch.testing.assert_close(
+        *(layout.text_encoder(torch.float32).state_dict() for layout in (found[0], expected))
+    )
+
+
+def test_what_cannot_fit_is_refused_before_any_encoding(models, train, tmp_path, monkeypatch):
+    metadata = tmp_path / "metadata.jsonl"
+    prepare(Preparation(**write_iground(tmp_path), output_metadata=metadata))
+    monkeypatch.setattr(memory, "room_on", lambda *_: 100e6)
+    with pytest.raises(UsageError, match="needs at least") as refusal:
+        train(
+            dataset_base_path=tmp_path,
+            dataset_metadata_path=metadata,
+            output_path=tmp_path / "run",
+            model_id_with_origin_paths=models["diffusers"],
+        )
+    assert "use_gradient_checkpointing=true" in refusal.value.remedy
+    assert not (tmp_path / "run" / "cache").exists()
 
 
 def test_a_missing_part_is_named(models):

@@ -11,27 +11,15 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
+from tests.training.helpers import parse, points
 from workers.training import runs
 from workers.training.machines import Machine
 from workers.training.reading import log_text
-from workers.training.reading.formats import Csv, Events, JsonLines
+from workers.training.reading.formats import Events, JsonLines
 from workers.training.reading.log_metrics import LogMetrics
 from workers.training.reading.series import DRAWN_POINTS, Metrics, smoothed
+from workers.training.reading.table import Csv
 from workers.training.reading.watcher import Watcher
-
-
-def parse(kind, data, piece=1 << 20):
-    data = data.encode() if isinstance(data, str) else data
-    parser = kind(Metrics())
-    for at in range(0, len(data), piece):
-        parser.feed(data[at : at + piece])
-    parser.catch_up(ended=True)
-    return parser.metrics
-
-
-def points(metrics):
-    curves = {name: series.curve() for name, series in metrics.series.items()}
-    return {n: list(zip(c.steps.tolist(), c.mean.tolist(), strict=True)) for n, c in curves.items()}
 
 
 def events(*scalars, as_tensors=False):
@@ -61,6 +49,9 @@ def watch(path):
         ("12:30:01 INFO Step 20/100 - loss: tensor(0.25)", {"loss": [(20, 0.25)]}),
         ("\x1b[32mloss\x1b[0m=\x1b[1m0.5\x1b[0m.", {"loss": [(1, 0.5)]}),
         ("batch_size=8 lr=0.1 loss_scale=128 max_steps=10 accumulate=4", {}),
+        ("task=detect, save=True, cache=False, device=None, iou=0.7, pos_iou_thr=0.5", {}),
+        (" Average Precision  (AP) @[ IoU=0.50      | area=   all | maxDets=100 ] = 0.3", {}),
+        ("val mAP=0.25", {"mAP": [(1, 0.25)]}),
         ("Loading: 100%|##| 2/2 [00:01<00:00]\nloss=3\nloss=2", {"loss": [(1, 3), (2, 2)]}),
         (
             "| 9/9 [00:01]\n| 0/2 [00:00]\r\x1b[A{'eval_loss': 4}\n| 9/9 [00:01]\n| 2/2 [00:00]",
@@ -202,6 +193,13 @@ def test_smoothing_has_no_bias_and_steps_over_nan():
 
 WORDS = ["loss", "step", "=", ": ", " ", "\n", "\r", "nan", "1e999", "9" * 40, "-3", "| 1/2 [", "]"]
 WORDS += ["{", "}", '"step"', '"restart"', '"total_steps"', ",", '"', "\x1b[", "é", "[framescope]"]
+WORDS += ["epoch", ";", "1.000", "Epoch 1/2\n", "1/2 ━", "Epoch GPU_mem loss\n", "1/2 0G 1: 5% 1/2"]
+WORDS += [
+    "Train: 1 [1/2 ( 5%)]",
+    "Epoch 0/1 ━ 1/2 1 • ",
+    "Iter(train) [1/2]",
+    "Epoch(val) [1][1/1]",
+]
 
 
 @given(st.lists(st.sampled_from(WORDS), max_size=40).map("".join).map(str.encode) | st.binary())

@@ -182,6 +182,28 @@ def test_resume_takes_the_newest_complete_checkpoint_a_chosen_one_or_none(cli, t
     assert list(listed(cli)) == ["my run"]
 
 
+def test_stop_and_resume_tell_when_there_is_no_checkpoint(cli, monkeypatch):
+    cli("train", "start", "--background", "--name", "fit", "--", "sleep", "600")
+    with monkeypatch.context() as terminal:
+        terminal.setattr(sys.stdin, "isatty", lambda: True)
+        terminal.setattr("typer.confirm", lambda *_, **__: False)
+        assert "fit goes on" in cli("train", "stop", "fit", expect=130).err
+        assert listed(cli)["fit"]["state"] == "running"
+        assert "no checkpoint" in cli("train", "stop", "fit", "--yes").err
+    resumed = cli("train", "resume", "fit", "--background", "--json")
+    assert "starts from the beginning" in resumed.err and "beginning" in resumed.json["notes"][0]
+    write_weights(runs.find_run("fit").entry / "step-2.safetensors")
+    assert cli("train", "stop", "fit").err == "fit: stopped\n"
+    assert "resume_arguments is empty" in cli("train", "resume", "fit", "--background").err
+
+
+def test_a_run_that_saved_nothing_resumes_from_what_it_began_with(cli, tmp_path):
+    first = write_weights(tmp_path / "step-9.safetensors")
+    settings = sets(resume_arguments="from {checkpoint}")
+    cli("train", "start", "--resume-from", first, *settings, "--", "echo")
+    assert f"\nfrom {first}\n" in cli("train", "resume", "echo").out
+
+
 def test_a_resumed_run_has_no_rate_until_it_takes_steps_again(cli, tmp_path):
     source = """
         import json, os, sys, time

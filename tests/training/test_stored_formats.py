@@ -6,7 +6,7 @@ import torch
 
 from tests.support import REPOSITORY
 from tests.training.helpers import write_clip
-from workers.training import recipes, runs
+from workers.training import launch, recipes, runs
 from workers.training.instancev import checkpoint
 from workers.training.instancev.loop import Position
 from workers.training.instancev.masks import boxes_at
@@ -22,6 +22,18 @@ def test_runs_are_listed_and_resumed(cli):
     assert (far["host"], far["folder"]) == ("lab", "/srv/runs/far")
     assert (fit["state"], fit["step"], fit["total_steps"], fit["loss"]) == ("stopped", 8, 16, 0.25)
     assert "\nfit\n" in cli("train", "resume", "fit").out
+
+
+def test_a_run_of_version_2_has_its_attempts(cli):
+    shutil.copytree(SAMPLES.with_name("training-v2") / "runs", runs.runs_dir())
+    (fit,) = cli("train", "list", "--json").json
+    assert (fit["state"], fit["step"], fit["metrics"]) == ("finished", 1, {"loss": 0.125})
+
+
+def test_a_resumed_run_of_version_1_keeps_all_its_checkpoints():
+    record = {"recipe": "instancev", "trainer": "instancev", "settings": {"num_frames": 17}}
+    assert launch.recipe_of(runs.Standing(record=record)).values["keep_checkpoints"] == 0
+    assert recipes.find_recipe("instancev").values["keep_checkpoints"] == 3
 
 
 def test_a_recipe_and_metadata_are_read():

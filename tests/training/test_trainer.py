@@ -11,9 +11,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.support import REPOSITORY
 from workers.core.errors import InputError
 from workers.core.progress import listening
-from workers.training.instancev import checkpoint, encoded, placement, sample, squares, tiny
+from workers.training.instancev import checkpoint, encoded, loop, placement, sample, squares, tiny
+from workers.training.instancev.flow import flow_loss
 from workers.training.instancev.preview import preview_sample
 from workers.training.node.folder import list_checkpoints
 from workers.training.reading.formats import Events, JsonLines
@@ -117,6 +119,25 @@ def test_a_death_in_mid_save_leaves_nothing_that_resume_would_pick(
     with pytest.raises(KeyboardInterrupt):
         checkpoint.save_checkpoint(path, model.adapter, checkpoint.read_settings(path), {})
     assert names(tmp_path / "run") == ["step-5"]
+
+
+def test_only_checkpoints_saved_under_a_limit_are_pruned_and_never_the_last(run, tmp_path):
+    folder = tmp_path / "run"
+    folder.mkdir()
+    for old in (REPOSITORY / "tests" / "samples" / "training-v1").glob("step-4.s*"):
+        shutil.copy(old, folder / f"step-1{old.suffix}")
+    run(save_steps=2, keep_checkpoints=2)
+    assert names(folder) == ["step-1", "step-8", "step-10"]
+    assert {path.stem for path in folder.glob("*.state")} == set(names(folder))
+    # The last that was saved stays, though an abandoned one has a higher number.
+    assert checkpoint.prune(folder / "step-8.safetensors", 1) == [folder / "step-10.safetensors"]
+
+
+def test_a_run_that_diverged_keeps_its_good_checkpoints(run, tmp_path, monkeypatch):
+    losses = iter([1] * 5 + [np.nan] * 5)
+    monkeypatch.setattr(loop, "flow_loss", lambda *given: flow_loss(*given) * next(losses))
+    run(save_steps=5, keep_checkpoints=1)
+    assert names(tmp_path / "run") == ["step-5", "step-10"]
 
 
 def test_mixed_precision_keeps_the_adapter_in_fp32(run, tmp_path, monkeypatch):

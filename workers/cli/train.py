@@ -11,8 +11,8 @@ import typer
 
 from workers.cli.options import Json, key_values
 from workers.cli.output import Reporter, print_json, print_table, say
-from workers.cli.train_output import follow_log, print_log, print_runs, see_through
-from workers.core.errors import UsageError
+from workers.cli.train_output import follow_log, print_attached, print_log, print_runs, see_through
+from workers.core.errors import CancelledError, UsageError
 from workers.training import launch, recipes, runs
 from workers.training.instancev import flags
 from workers.training.launch import Request, Resume
@@ -141,19 +141,32 @@ def logs(
 
 
 @train.command()
-def stop(name: Name) -> None:
-    """End a run's whole process tree: politely, and after 10 s by force."""
-    say(f"{name}: {runs.stop(runs.find_run(name))}")
+def stop(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", help="Even with no checkpoint.")] = False,
+) -> None:
+    """End a run's whole process tree: politely, and after 10 s by force.
+
+    In a terminal it asks first, if the run has no checkpoint.
+    """
+    run = runs.find_run(name)
+    with Machine(run.host) as machine:
+        unsaved = not run.attached and runs.standing_of(run, machine).stop_loses_all
+    if unsaved:
+        say(runs.NO_CHECKPOINT.format(name))
+        if not yes and sys.stdin.isatty() and not typer.confirm("Stop it?", err=True):
+            raise CancelledError(f"{name} goes on.")
+    say(f"{name}: {runs.stop(run)}")
 
 
 @train.command()
 def attach(
-    path: Annotated[str, typer.Argument(help="A log, or a TensorBoard or run folder.")],
+    path: Annotated[str, typer.Argument(help="A log, a file of metrics, or a trainer's folder.")],
     name: NewName = "",
     host: Host = "",
 ) -> None:
     """Watch a run that was started elsewhere."""
-    print(runs.attach(path, name, host).name)
+    print_attached(runs.attach(path, name, host))
 
 
 @train.command()

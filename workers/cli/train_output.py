@@ -18,6 +18,7 @@ from workers.core.errors import CancelledError, UsageError
 from workers.training.launch import LaunchPlan
 from workers.training.machines import Machine
 from workers.training.reading import log_text
+from workers.training.reading.series import EPOCH
 from workers.training.reading.watcher import Snapshot, Watcher
 from workers.training.runs import Run
 
@@ -34,6 +35,7 @@ def print_runs(known: Sequence[Run], as_json: bool) -> None:
     for snapshot in snapshots:
         if snapshot.problem is not None:
             say(f"{snapshot.run.name} is shown as it was last seen. {snapshot.problem.message}")
+        _say_notes(snapshot)
     if as_json:
         print_json([_summary(snapshot) for snapshot in snapshots])
     elif snapshots:
@@ -51,8 +53,10 @@ def see_through(plan: LaunchPlan, background: bool, as_json: bool) -> None:
     if not background:
         follow_log(run, sys.stderr if as_json else sys.stdout, log_text.attempt_start)
     snapshot = _snapshot(run, LISTED_BYTES)
+    _say_notes(snapshot)
     if as_json:
-        print_json(_summary(snapshot))
+        notes = [*plan.notes, *snapshot.notes]
+        print_json(_summary(snapshot) | {"notes": notes})
     elif background:
         print(run.name)
     state = snapshot.standing.state
@@ -60,6 +64,15 @@ def see_through(plan: LaunchPlan, background: bool, as_json: bool) -> None:
         cause = f": {log_text.exit_words(snapshot.standing.exit_status)}" * (state == "failed")
         say("\n  ".join([f"{run.name} {state}{cause}", *snapshot.explanation]))
         raise typer.Exit(1)
+
+
+def print_attached(run: Run) -> None:
+    if not run.host:  # a host's files would have to be copied first
+        snapshot = _snapshot(run, LISTED_BYTES)
+        _say_notes(snapshot)
+        if not snapshot.metrics:
+            say(f"{run.folder} has no metrics so far.")
+    print(run.name)
 
 
 def print_log(run: Run, search: str, tail: int) -> None:
@@ -112,6 +125,11 @@ def _snapshot(run: Run, last_bytes: int) -> Snapshot:
         return Watcher(run, machine, last_bytes).catch_up()
 
 
+def _say_notes(snapshot: Snapshot) -> None:
+    for note in snapshot.notes:
+        say(f"{snapshot.run.name}: {note}")
+
+
 def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
@@ -126,6 +144,7 @@ def _summary(snapshot: Snapshot) -> dict[str, Any]:
         "metrics": {name: _finite(value) for name, value in snapshot.metrics.items()},
         "not_finite": [name for name, value in snapshot.metrics.items() if _finite(value) is None],
         "total_steps": snapshot.total,
+        "step_unit": snapshot.unit,
         "seconds_left": snapshot.seconds_left,
         "exit_status": standing.exit_status,
         "explanation": snapshot.explanation,
@@ -135,9 +154,11 @@ def _summary(snapshot: Snapshot) -> dict[str, Any]:
         "usage": standing.usage,
         "checkpoints": [one.path for one in standing.checkpoints if one.complete],
         "problem": snapshot.problem and snapshot.problem.message,
+        "notes": list(snapshot.notes),
     }
 
 
 def _row(snapshot: Snapshot) -> tuple[str, ...]:
     loss = "" if snapshot.loss is None else f"{snapshot.loss:.4g}"
-    return snapshot.run.name, snapshot.standing.state, snapshot.position, loss, snapshot.run.host
+    position = snapshot.position and "epoch " * (snapshot.unit == EPOCH) + snapshot.position
+    return snapshot.run.name, snapshot.standing.state, position, loss, snapshot.run.host

@@ -12,13 +12,14 @@ from typing import Any
 
 from workers.core.errors import UsageError
 from workers.training import runs
+from workers.training.draft import PlanDraft
 from workers.training.instancev import flags
 from workers.training.machines import Machine
 from workers.training.node.folder import RUN
 from workers.training.recipes import TRAINERS, Recipe
 from workers.training.runs import Run, Standing
 from workers.training.settings import unknown_key
-from workers.training.trainers import PlanDraft, sampling_draft, split_command, watched_folders
+from workers.training.trainers import add_stages, sampling_draft, split_command, watched_folders
 
 OUR_TRAINERS = ("instancev", "instancev-tiny")
 
@@ -65,9 +66,11 @@ def make_plan(request: Request, machine: Machine) -> LaunchPlan:
     before = Standing.from_look(machine.ask("look", folder=run.folder, also=watched), False)
     _check_folder(request, draft, run, before)
     checkpoint = _choose_checkpoint(request, draft, run, before)
-    draft.complete(run.folder, checkpoint)
+    if before.record or before.checkpoints:
+        draft.attempt = before.attempts + 1
+    add_stages(draft, run.folder, checkpoint)
     afresh = not checkpoint and any(
-        PurePath(c.path).parent == PurePath(run.folder) for c in before.checkpoints
+        runs.run_folder_of(c.path) == PurePath(run.folder) for c in before.checkpoints
     )
     if afresh:
         draft.notes.append("The folder's checkpoints will be moved to a subfolder, earlier-DATE.")
@@ -85,6 +88,7 @@ def _record(run: Run, draft: PlanDraft, checkpoint: str) -> dict[str, Any]:
         "environment": draft.environment,  # only what we add: the rest may hold secrets
         "path_first": draft.path_first,
         "watch": draft.watch,
+        "lightning_folder": draft.lightning_folder,
         "data": draft.data,
         "resume_from": checkpoint,
     }
@@ -101,7 +105,7 @@ def _choose_run(request: Request, draft: PlanDraft) -> Run:
         if Run(name, "").entry.exists():
             draft.problems["name"] = f"Another run is named {name!r}. Choose another name."
     if not (name or folder) and isinstance(request.resume, str):
-        parent = str(PurePath(draft.examine(request.resume)["path"]).parent)
+        parent = str(runs.run_folder_of(draft.examine(request.resume)["path"]))
         folder = parent if any(run.folder == parent for run in here) else ""
     if not (name or folder) and request.resume is Resume.NEWEST:
         standings = {run: runs.standing_of(run, draft.machine) for run in here}
@@ -163,6 +167,10 @@ def _choose_checkpoint(request: Request, draft: PlanDraft, run: Run, before: Sta
     if newest := before.newest_checkpoint:
         draft.notes.append(f"It resumes from {newest.name}.")
         return newest.path
+    first = before.record.get("resume_from")  # it was given one, and has saved none since
+    if first and (found := draft.examine(first))["kind"] and found["complete"]:
+        draft.notes.append(f"It has saved no checkpoint, so it starts from {first} again.")
+        return first
     if request.resume is Resume.NEWEST:
         draft.problems["resume"] = (
             f"There is no complete checkpoint in {run.folder} to resume from."

@@ -49,11 +49,13 @@ TRAINERS: dict[str, Sequence[Setting]] = {
     "instancev": (
         *_without(flags.TRAIN[:2], *_PLANNED),
         *_without(flags.PREPARE, "output_metadata", "dataset_base_path"),
-        _OUTPUT, *_without(flags.TRAIN[2:], *_PLANNED, "backbone_steps"), _GPUS, *_ACCELERATE,
+        _OUTPUT, *_without(flags.TRAIN[2:], *_PLANNED, "backbone_steps", "skip_memory_check"),
+        _GPUS, *_ACCELERATE, flags.SKIP_MEMORY_CHECK,
     ),
     "instancev-tiny": (
         *_without(flags.SQUARES, "output_metadata"), _OUTPUT,
-        *_without(flags.TRAIN[2:], *_PLANNED, *TINY_FIXED, "data_file_keys"), _GPUS, *_ACCELERATE,
+        *_without(flags.TRAIN[2:], *_PLANNED, *TINY_FIXED, "data_file_keys", "skip_memory_check"),
+        _GPUS, *_ACCELERATE,
     ),
     "diffsynth": (
         Setting("checkout", "", "The root of your DiffSynth-Studio checkout. Other relative "
@@ -61,7 +63,9 @@ TRAINERS: dict[str, Sequence[Setting]] = {
         Setting("python", "python", "The interpreter of its environment.", "Checkout", path="file"),
         *flags.TRAIN_SHARED[:2],
         *_without(flags.PREPARE_SHARED, "output_metadata", "dataset_base_path"), flags.REBUILD,
-        _OUTPUT, *_without(flags.TRAIN_SHARED[2:], *_PLANNED), _ANY_GPUS, *_ACCELERATE,
+        _OUTPUT, *_without(flags.TRAIN_SHARED[2:], *_PLANNED),
+        Setting("extra_arguments", "", "Added to the training script's, such as --lora_rank 32."),
+        _ANY_GPUS, *_ACCELERATE,
     ),
     "command": (
         Setting("command", "", "As you would type it in a shell.", "Command", required=True),
@@ -69,7 +73,7 @@ TRAINERS: dict[str, Sequence[Setting]] = {
                 "login's.", "Command", path="folder"),
         Setting("resume_arguments", "", "Added on resume, such as --resume_from_checkpoint "
                 "{checkpoint}.", "Command"),
-        Setting("watch", "", "Where it writes TensorBoard events, loss.csv or checkpoints. Empty: "
+        Setting("watch", "", "Where it writes TensorBoard events, CSV files or checkpoints. Empty: "
                 "taken from --output_dir and the like.", "Command", path="folder"),
         replace(_OUTPUT, group="Command"), replace(_ANY_GPUS, group="Command"),
         replace(_DISK, group="Command"),

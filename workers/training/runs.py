@@ -17,12 +17,13 @@ from workers.core.progress import Notice, check_cancelled, report
 from workers.core.storage import content_key, locked, read_versioned, write_versioned
 from workers.core.text import file_stem
 from workers.training.machines import Machine
-from workers.training.node.folder import RUN, STATUS
+from workers.training.node.folder import ATTEMPT, RUN, STATUS
 
 LINK_VERSION = 1
 MAX_NAME_CHARACTERS = 100
 QUIET_SECONDS = 300  # an attached run counts as running while its files are fresher than this
 _LINK = "link.json"
+NO_CHECKPOINT = "{} has no checkpoint that Framescope knows, so a resume starts from the beginning."
 _STOP_SECONDS = 90
 
 
@@ -58,7 +59,13 @@ class Checkpoint:
 
     @property
     def name(self) -> str:
-        return PurePath(self.path).name
+        """With its attempt's folder, if it has one: attempts repeat each other's names."""
+        return PurePath(self.path).relative_to(run_folder_of(self.path)).as_posix()
+
+
+def run_folder_of(checkpoint: str) -> PurePath:
+    folder = PurePath(checkpoint).parent
+    return folder.parent if ATTEMPT.fullmatch(folder.name) else folder
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +82,7 @@ class Standing:
     checkpoints: tuple[Checkpoint, ...] = ()  # oldest first
     files: tuple[tuple[str, int, float], ...] = ()  # path, size, modified
     exists: bool = False
+    attempts: int = 1
 
     @classmethod
     def from_look(cls, look: dict[str, Any], attached: bool) -> Standing:
@@ -96,11 +104,22 @@ class Standing:
             tuple(Checkpoint(**fields) for fields in look["checkpoints"]),
             files,
             look["exists"],
+            look.get("attempts", 1),
         )
 
     @property
     def newest_checkpoint(self) -> Checkpoint | None:
         return next((one for one in reversed(self.checkpoints) if one.complete), None)
+
+    @property
+    def can_continue(self) -> bool:
+        """Whether a resume has a checkpoint: one of the run's, or the one that it began with."""
+        return bool(self.newest_checkpoint or self.record.get("resume_from"))
+
+    @property
+    def stop_loses_all(self) -> bool:
+        training = self.state == "running" and self.record.get("trainer") != "sampling"
+        return training and not self.can_continue
 
 
 def command_text(record: dict[str, Any]) -> str:
@@ -182,7 +201,8 @@ def attach(path: str, name: str = "", host: str = "") -> Run:
         if not standing_of(run, machine).files:
             raise InputError(
                 f"{found['path']} holds no log and no metrics.",
-                "Give a log file, or a folder with TensorBoard events, loss.csv or metrics.jsonl.",
+                "Give a log file, or a folder with TensorBoard events, metrics.jsonl, or a CSV "
+                "file that has a step or epoch column.",
             )
         register(run)
     return run

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
 from workers.core.errors import UsageError
+from workers.training.draft import PlanDraft
 from workers.training.instancev import flags
 from workers.training.machines import Machine
 from workers.training.recipes import TINY_FIXED, Recipe
-from workers.training.settings import Setting, Value, as_flags
+from workers.training.settings import Value
 
 DIFFSYNTH_SCRIPTS = "examples/wanvideo/model_training"
+_CSV_LOG = "enable_csv_log"
 _PROGRAMS = "workers.training.instancev"
 _TRAINER_MODULES = (
     "accelerate av diffusers filelock ftfy PIL platformdirs safetensors tensorboard torch "
@@ -22,97 +25,10 @@ _TRAINER_MODULES = (
 )
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`]*"|\\.""", re.DOTALL)
 _NEEDS_SHELL = re.compile(r"[|&;<>$`*?(){}~#\n]|^\w+=|^(source|\.|cd|exec|export) ")
-_OUTPUT_FLAG = re.compile(r"--(?:out(?:put)?|log(?:ging)?|save|work)[_-]?(?:dir|path|folder)")
-
-
-class PlanDraft:
-    """A launch plan in the making. `problems` maps a setting, or "", to what is wrong with it."""
-
-    def __init__(self, recipe: Recipe, machine: Machine) -> None:
-        self.recipe, self.machine = recipe, machine
-        self.values: dict[str, Any] = dict(recipe.values)
-        self.problems: dict[str, str] = {}
-        self.notes: list[str] = []
-        self.stages: list[dict[str, Any]] = []
-        self.environment: dict[str, str] = {}
-        self.path_first = ""
-        self.watch: list[str] = []
-        self.data: dict[str, str] = {}  # where our trainer's metadata is, for the viewer
-        self.directory = ""
-        for setting in recipe.settings.values():
-            if setting.required and not self.values[setting.key]:
-                self.problems[setting.key] = f"{setting.key} is required."
-        self._resolve_paths()
-
-    @property
-    def where(self) -> str:
-        return f" on {self.machine.host}" if self.machine.host else ""
-
-    def examine(self, path: str) -> dict[str, Any]:
-        return self.machine.ask("examine", path=path, base=self.values.get("checkout", ""))
-
-    def require(self, key: str, kind: str) -> bool:
-        """Whether the setting names a file or folder that is there."""
-        path = self.values[key]
-        if path and self.examine(path)["kind"] == kind:
-            return True
-        problem = (
-            f"{key}: there is no {kind} {path}{self.where}." if path else f"{key} is required."
-        )
-        self.problems.setdefault(key, problem)
-        return False
-
-    def add_stage(self, label: str, *command: str) -> None:
-        self.stages.append({"label": label, "command": list(command)})
-
-    def flags(self, settings: Sequence[Setting], **more: Value) -> list[str]:
-        values = {setting.key: setting.default for setting in settings} | self.values | more
-        return as_flags(settings, values)
-
-    def complete(self, folder: str, checkpoint: str) -> None:
-        """Add the stages of a run in `folder`, and check all that they need."""
-        self.check_gpus()
-        place = self.examine(folder)
-        if place["kind"] == "file" or not place["writable"]:
-            self.problems["output_path"] = (
-                f"Cannot write in {folder}{self.where}. Set output_path to another folder."
-            )
-        elif place["free"] < self.values["min_free_gb"] * 1e9:
-            self.problems["min_free_gb"] = (
-                f"{folder}{self.where} has {place['free'] / 1e9:,.2f} GB free, and min_free_gb is "
-                f"{self.values['min_free_gb']:g}. Free some space, set output_path to a folder on "
-                "another disk, or lower min_free_gb."
-            )
-        if self.values.get("min_instances", 0) > self.values.get("max_instances", 0):
-            self.problems["min_instances"] = "min_instances is above max_instances."
-        _BUILDERS[self.recipe.trainer](self, folder, checkpoint)
-
-    def _resolve_paths(self) -> None:
-        if self.values.get("checkout"):
-            found = self.machine.ask("examine", path=self.values["checkout"])
-            self.values["checkout"] = found["path"]
-        for key, setting in self.recipe.settings.items():
-            if setting.path and self.values[key] and key not in ("python", "watch"):
-                self.values[key] = self.examine(self.values[key])["path"]
-
-    def check_gpus(self) -> None:
-        wanted = [name.strip() for name in self.values["gpus"].split(",") if name.strip()]
-        if not wanted:
-            return
-        self.environment["CUDA_VISIBLE_DEVICES"] = ",".join(wanted)
-        found = self.machine.ask("list_gpus")
-        absent = [n for n in wanted if not any(n in (gpu["index"], gpu["uuid"]) for gpu in found)]
-        if not found and self.machine.ask("which", program="rocm-smi", base=""):
-            self.notes.append("AMD's GPUs are not checked.")
-        elif absent:
-            listed = ", ".join(f"{gpu['index']} ({gpu['name']})" for gpu in found)
-            advice = f"It has {listed}." if found else "Choose a host that has one, or clear gpus."
-            self.problems["gpus"] = f"There is no GPU {absent[0]}{self.where or ' here'}. {advice}"
-        elif len(set(wanted)) < self.values.get("num_processes", 1):
-            self.problems["num_processes"] = "num_processes is above the number of GPUs in gpus."
-        for gpu in found:
-            if gpu["index"] in wanted and (gpu["used_mb"] or 0) * 2 > (gpu["total_mb"] or 0):
-                self.notes.append(f"Over half of GPU {gpu['index']}'s memory is in use already.")
+_OUTPUT_FLAG = re.compile(
+    r"--(?:out(?:put)?|log(?:ging)?|save|work|(?:trainer\.)?default_root)[_-]?(?:dir|path|folder)"
+    r"|--output"
+)
 
 
 def _our_python(draft: PlanDraft, folder: str) -> list[str]:
@@ -139,6 +55,8 @@ def _add_training(draft: PlanDraft, python: list[str], **more: Value) -> None:
         "base": given["dataset_base_path"],
         "key": flags.video_key(given.get("data_file_keys", "video")),
     }
+    if kept := draft.values["keep_checkpoints"]:
+        draft.notes.append(f"Older checkpoints are deleted as it goes: keep_checkpoints is {kept}.")
     count, precision = draft.values["num_processes"], draft.values["mixed_precision"]
     if not draft.environment["CUDA_VISIBLE_DEVICES"]:
         devices, more["cpu_processes"] = ["--cpu", "--num_processes", "1"], count
@@ -154,16 +72,6 @@ def _add_training(draft: PlanDraft, python: list[str], **more: Value) -> None:
         *(f"--mixed_precision={precision}", "--dynamo_backend=no"),
         *("--module", f"{_PROGRAMS}.train", *draft.flags(flags.TRAIN, **more)),
     )
-
-
-def _check_annotations(draft: PlanDraft) -> None:
-    draft.require("iground_jsonl", "file")
-    draft.require("clips_dir", "folder")
-    if draft.values["mask_root_dir"]:
-        draft.require("mask_root_dir", "folder")
-    metadata = draft.values["dataset_metadata_path"]
-    if metadata and not draft.examine(str(PurePath(metadata).parent))["writable"]:
-        draft.problems["dataset_metadata_path"] = f"Cannot write {metadata}{draft.where}."
 
 
 def _check_model(draft: PlanDraft) -> None:
@@ -189,7 +97,7 @@ def _instancev(draft: PlanDraft, folder: str, checkpoint: str) -> None:
     draft.require("dataset_base_path", "folder")
     _check_model(draft)
     if draft.values["iground_jsonl"]:
-        _check_annotations(draft)
+        draft.check_annotations()
         try:
             check_mask_pattern(draft.values["mask_pattern"])
         except UsageError as error:
@@ -228,9 +136,16 @@ def _diffsynth(draft: PlanDraft, folder: str, checkpoint: str) -> None:
         return path
 
     if values["rebuild"] or not (metadata and draft.examine(metadata)["kind"] == "file"):
-        _check_annotations(draft)
+        draft.check_annotations()
         preparation = draft.flags(flags.PREPARE_SHARED, output_metadata=metadata)
         draft.add_stage("Preparing", python, script("prepare_instancev_iground.py"), *preparation)
+    output = folder if draft.attempt == 1 else f"{folder}/attempt-{draft.attempt}"
+    if output != folder:
+        draft.notes.append(
+            "DiffSynth-Studio counts steps and epochs from the start again, so this attempt "
+            f"saves in attempt-{draft.attempt}/."
+        )
+    training = script("train_instancev.py")
     # An `accelerate` from elsewhere on the path would bring another interpreter with it.
     beside = ask("which", program=f"{draft.path_first}/accelerate", base="")
     draft.add_stage(
@@ -238,14 +153,34 @@ def _diffsynth(draft: PlanDraft, folder: str, checkpoint: str) -> None:
         *([beside, "launch"] if beside else [python, "-m", "accelerate.commands.launch"]),
         *("--num_processes", str(values["num_processes"]), "--num_machines", "1"),
         f"--mixed_precision={values['mixed_precision']}",
-        script("train_instancev.py"),
+        training,
         *draft.flags(
             flags.TRAIN_SHARED,
-            output_path=folder,
+            output_path=output,
             resume_from_checkpoint=checkpoint,
             save_steps=values["save_steps"] or False,  # left out, it means one for each epoch
         ),
+        *_extra_arguments(draft, training),
     )
+
+
+def _extra_arguments(draft: PlanDraft, script: str) -> list[str]:
+    """The user's, and the switch without which DiffSynth-Studio tells no loss."""
+    try:
+        words = shlex.split(draft.values["extra_arguments"])
+    except ValueError as error:
+        draft.problems["extra_arguments"] = f"extra_arguments: {error}."
+        return []
+    for ours in {"--output_path", "--resume_from_checkpoint"} & {w.split("=")[0] for w in words}:
+        draft.problems["extra_arguments"] = f"extra_arguments cannot hold {ours}: the run sets it."
+    found = draft.examine(script)
+    if found["kind"] != "file" or f"--{_CSV_LOG}" in words:
+        return words
+    source = draft.machine.ask("read", path=found["path"], offset=0, size=1 << 20)
+    if _CSV_LOG.encode() in zlib.decompress(source):  # an older script would refuse the switch
+        return [f"--{_CSV_LOG}", *words]
+    draft.notes.append(f"The script has no --{_CSV_LOG}: its loss shows only if it logs it itself.")
+    return words
 
 
 def split_command(text: str) -> list[str] | None:
@@ -276,8 +211,14 @@ def _command(draft: PlanDraft, folder: str, checkpoint: str) -> None:
     draft.directory = values["directory"] = values["directory"] or draft.examine(".")["path"]
     draft.require("directory", "folder")
     draft.watch = watched_folders(draft)
+    draft.lightning_folder = ask("next_lightning_folder", directory=draft.directory)
     text = values["command"]
     if checkpoint:
+        if not values["resume_arguments"]:
+            draft.notes.append(
+                "resume_arguments is empty, so the command starts from the beginning unless it "
+                "reads FRAMESCOPE_RESUME_FROM or finds the checkpoint itself."
+            )
         draft.environment["FRAMESCOPE_RESUME_FROM"] = checkpoint
         more = values["resume_arguments"].replace("{checkpoint}", shlex.quote(checkpoint))
         text = f"{text} {more}".strip()
@@ -306,3 +247,9 @@ _BUILDERS = {
     "diffsynth": _diffsynth,
     "command": _command,
 }
+
+
+def add_stages(draft: PlanDraft, folder: str, checkpoint: str) -> None:
+    """Those of a run in `folder`, with the checks of all that they need."""
+    draft.check_place(folder)
+    _BUILDERS[draft.recipe.trainer](draft, folder, checkpoint)

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
+from PySide6.QtCore import QRectF
+from PySide6.QtGui import QPainter
+
+_MARGIN = 48  # pixels: the width of the values' axis
 
 
 def round_ticks(low: float, high: float, most: float, least_gap: float = 0) -> list[float]:
@@ -22,7 +26,18 @@ def round_ticks(low: float, high: float, most: float, least_gap: float = 0) -> l
 class StepAxis(pg.AxisItem):
     def __init__(self) -> None:
         super().__init__("bottom", maxTickLength=0)
-        self.setStyle(hideOverlappingLabels=False)  # those at the ends reach into the margins
+        self.setStyle(hideOverlappingLabels=_MARGIN)  # labels may reach into the margins
+        self.unit = ""  # is written in the left one
+
+    def set_unit(self, unit: str) -> None:
+        self.unit = unit
+        self.update()
+
+    def paint(self, painter: QPainter, *rest: Any) -> None:
+        super().paint(painter, *rest)
+        painter.setPen(self.textPen())
+        top = self.style["tickTextOffset"][1]
+        painter.drawText(QRectF(-_MARGIN, top, _MARGIN, self.height()), self.unit)
 
     def tickValues(self, low: float, high: float, size: float) -> list[Any]:
         return [(1.0, round_ticks(low, high, size / 48, least_gap=1))]
@@ -40,7 +55,7 @@ class ValueAxis(pg.AxisItem):
     def __init__(self) -> None:
         super().__init__("left", maxTickLength=0)
         self.setGrid(50)
-        self.setWidth(48)
+        self.setWidth(_MARGIN)
 
     def tickValues(self, low: float, high: float, size: float) -> list[Any]:
         most = size / 24

@@ -21,9 +21,7 @@ from workers.training.runs import Run
 from workers.training.settings import Setting
 
 _ATTACH = (
-    Setting(
-        "path", "", "A log file, or a TensorBoard or run folder.", path="folder", required=True
-    ),
+    Setting("path", "", "A trainer's folder, a log or a CSV file.", path="folder", required=True),
     Setting("name", "", "Empty: named after the path."),
     Setting("host", "", "Empty: this machine."),
 )
@@ -62,7 +60,14 @@ class Controller(QObject):
         if self._launcher is not None:
             self._launcher.close_links()
 
-    def stop(self, run: Run) -> None:
+    def stop(self, snapshot: Snapshot) -> None:
+        stop = partial(self._stop, snapshot.run)
+        if snapshot.standing.stop_loses_all:
+            self._ask_unsaved(snapshot.run, "Stop with no checkpoint?", "Stop", stop)
+        else:
+            stop()
+
+    def _stop(self, run: Run) -> None:
         def ended() -> None:
             self.stopping.discard(run.name)
             self.ended.emit()
@@ -71,11 +76,27 @@ class Controller(QObject):
         self._stopper.submit(partial(runs.stop, run), on_error=self.failed.emit, on_end=ended)
         self.began.emit()
 
-    def resume(self, run: Run, checkpoint: str = "") -> None:
-        choice = checkpoint or Resume.IF_POSSIBLE
-        self._perform(
-            lambda: launch.start(launch.resume_request(run, choice, {})), self.started.emit
-        )
+    def resume(self, snapshot: Snapshot, checkpoint: str = "") -> None:
+        def start() -> launch.LaunchPlan:
+            choice = checkpoint or Resume.IF_POSSIBLE
+            return launch.start(launch.resume_request(snapshot.run, choice, {}))
+
+        resume = partial(self._perform, start, self.started.emit)
+        if checkpoint or snapshot.standing.can_continue:
+            resume()
+        else:
+            self._ask_unsaved(snapshot.run, "Start from the beginning?", "Start again", resume)
+
+    def _ask_unsaved(self, run: Run, title: str, verb: str, then: Callable[[], None]) -> None:
+        FormDialog(
+            self._parent,
+            self._worker,
+            title=title,
+            explanation=runs.NO_CHECKPOINT.format(run.name),
+            verb=verb,
+            work=lambda _: None,
+            done=lambda _: then(),
+        ).open()
 
     def ask_changes(self, run: Run) -> None:
         def ask(request: Request) -> None:

@@ -12,15 +12,23 @@ from PySide6.QtWidgets import QCheckBox, QGridLayout, QMenu, QSlider, QWidget
 
 from guiapp import theme
 from guiapp.panels.training.plot import MetricPlot, Style
-from guiapp.widgets.controls import Grow, column, label, menu_text, plain_tip, row, tool_button
+from guiapp.widgets.controls import (
+    ElidedLabel,
+    Grow,
+    column,
+    label,
+    menu_text,
+    plain_tip,
+    row,
+    tool_button,
+)
 from guiapp.widgets.messages import EmptyState
 from workers.training.reading.monitor import Span
-from workers.training.reading.sources import loss_name
-from workers.training.reading.watcher import Drawing
+from workers.training.reading.names import constant_rate, loss_name, usual_metrics
+from workers.training.reading.watcher import Drawing, Snapshot
 
 MOST_PLOTS = 6
-_USUAL = ("placement", "lr", "learning_rate", "train/learning_rate")
-_SOURCES = "They are read from the log (loss=0.12), tqdm bars, TensorBoard events or loss.csv."
+_SOURCES = "They are read from the log (loss=0.12), tqdm bars, TensorBoard events or a CSV file."
 _TALL = 420  # pixels, from which the plots stand in two rows
 
 
@@ -38,6 +46,7 @@ class Curves(QWidget):
         self.chosen: list[str] = []  # empty: the usual ones
         self.plots: dict[str, MetricPlot] = {}
         self._available: list[str] = []
+        self._usual: list[str] = []
         self._drawings: Mapping[str, Mapping[str, Drawing]] = {}
         self._drawn: object = None
         self._columns = 0
@@ -65,12 +74,15 @@ class Curves(QWidget):
 
         self.warning = label(role="bad")
         self.warning.setAlignment(Qt.AlignmentFlag.AlignRight)
+        self.notes = ElidedLabel(role="warning")
+        self.rate = label(role="muted")  # a constant one is a figure, not a curve
         self.legend = label(wrap=True)
         self.legend.setTextFormat(Qt.TextFormat.RichText)
         self.empty = EmptyState("chart-line", "No metrics yet", _SOURCES)
         self._grid = QGridLayout()
         self._grid.setSpacing(14)
-        self.setLayout(column(self.empty, Grow(self._grid), row(self.legend, self.warning), gap=2))
+        footer = row(self.legend, self.rate, self.warning)
+        self.setLayout(column(self.empty, Grow(self._grid), footer, self.notes, gap=2))
         theme.signals.changed.connect(self._draw)
 
     @property
@@ -78,11 +90,24 @@ class Curves(QWidget):
         spans = {name: plot.span for name, plot in self.plots.items()}
         return tuple((spans or {"loss": None}).items())
 
-    def offer(self, metrics: Sequence[Sequence[str]]) -> None:
-        """The names of each shown run's metrics."""
-        names = ["loss" if n == loss_name(own) else n for own in metrics for n in own]
-        self._available = list(dict.fromkeys(names))
+    def offer(self, shown: Sequence[Snapshot]) -> None:
+        """The metrics of these runs, the current one first."""
+        varies: dict[str, bool] = {}
+        for one in shown:
+            loss, constant = loss_name(one.metrics), set(one.constant)
+            for name in one.metrics:
+                key = "loss" if name == loss else name
+                varies[key] = varies.get(key, False) or name not in constant
+        self._available = list(varies)
+        self._usual = usual_metrics(varies, {name for name in varies if not varies[name]})
         self._arrange()
+        rate = constant_rate(shown[0].constant) if len(shown) == 1 else None
+        self.rate.setText(f"{rate} is constant at {shown[0].metrics[rate]:g}" if rate else "")
+        self.rate.setVisible(bool(rate))
+        notes = shown[0].notes if shown else ()
+        self.notes.setText(" ".join(notes))
+        self.notes.setToolTip(plain_tip("\n".join(notes)))
+        self.notes.setVisible(bool(notes))
 
     def show_drawings(self, drawings: Mapping[str, Mapping[str, Drawing]]) -> None:
         """By run, then by metric."""
@@ -110,9 +135,7 @@ class Curves(QWidget):
         self._arrange()
 
     def _arrange(self) -> None:
-        usual = [name for name in ("loss", *_USUAL) if name in self._available]
-        wanted = [name for name in self.chosen if name in self._available]
-        wanted = wanted or usual[:3] or self._available[:2]
+        wanted = [name for name in self.chosen if name in self._available] or self._usual
         two_rows = len(wanted) > 3 or (len(wanted) > 1 and self.height() > _TALL)
         columns = -(-len(wanted) // (1 + two_rows))
         self.empty.setVisible(not wanted)
@@ -138,9 +161,10 @@ class Curves(QWidget):
         colours = {run: theme.series(at) for at, run in enumerate(self._drawings)}
         style = Style(self.smoothing.value() / 100, self.log_scale.isChecked())
         everything = [one for own in self._drawings.values() for one in own.values()]
-        steps = _steps_of(everything)
         for metric, plot in self.plots.items():
             drawings = {run: own[metric] for run, own in self._drawings.items() if metric in own}
+            units = {one.unit for one in drawings.values()}
+            steps = _steps_of([one for one in everything if one.unit in units])
             plot.draw(drawings, colours, style, steps)
         keys = (
             f"<span style='color:{c.name()}'>●</span>&nbsp;{html.escape(run)}"
@@ -148,8 +172,8 @@ class Curves(QWidget):
         )
         self.legend.setText(" &nbsp; ".join(keys))
         self.legend.setVisible(len(colours) > 1)
-        bad = [(step, one.name) for one in everything for step in one.curve.bad_steps[:1]]
-        self.warning.setText("{1} is NaN near step {0:,.0f}".format(*min(bad)) if bad else "")
+        bad = [(step, one.name, one.unit) for one in everything for step in one.curve.bad_steps[:1]]
+        self.warning.setText("{1} is NaN near {2} {0:,.0f}".format(*min(bad)) if bad else "")
         self.warning.setVisible(bool(bad))
 
     def _fill_menu(self) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
 from guiapp import theme
+from guiapp.panels.training.wording import label_of
 from guiapp.widgets.controls import ElidedLabel, column, combo, form, label, plain_tip, row
 from guiapp.widgets.files import ask_folder, ask_open_file
 from workers.core.errors import UsageError
@@ -23,8 +25,8 @@ class Field(QWidget):
         super().__init__()
         self.setting = setting
         self.editor = self._make_editor(value)
-        self.editor.setAccessibleName(setting.key)
-        self.editor.setToolTip(plain_tip(setting.help))
+        self.editor.setAccessibleName(label_of(setting.key))
+        self.editor.setToolTip(plain_tip(f"{setting.help}\nSetting: {setting.key}"))
         self.problem = label(role="bad", wrap=True)
         line = row(self.editor, gap=10)
         if not isinstance(value, bool) and (setting.choices or not isinstance(value, str)):
@@ -43,7 +45,8 @@ class Field(QWidget):
         return self.setting.read(self.editor.text())
 
     def show_problem(self, text: str) -> None:
-        self.problem.setText(text)
+        key = self.setting.key
+        self.problem.setText(re.sub(rf"^{key}\b", label_of(key), text))
         self.problem.setVisible(bool(text))
 
     def _make_editor(self, value: Value) -> QCheckBox | QComboBox | QLineEdit:
@@ -71,7 +74,7 @@ class Field(QWidget):
 
     def _browse(self, line: QLineEdit) -> None:
         ask = ask_folder if self.setting.path == "folder" else ask_open_file
-        if path := ask(self, self.setting.key):
+        if path := ask(self, label_of(self.setting.key)):
             line.setText(str(path))
 
 
@@ -81,7 +84,7 @@ class Form(QWidget):
     def __init__(self, settings: Sequence[Setting], values: Mapping[str, Value]) -> None:
         super().__init__()
         self.fields = {s.key: Field(s, values.get(s.key, s.default)) for s in settings}
-        layout = form(*self.fields.items())
+        layout = form(*((label_of(key), field) for key, field in self.fields.items()))
         layout.setLabelAlignment(Qt.AlignmentFlag.AlignLeft)
         for field in self.fields.values():
             field.changed.connect(self.changed)

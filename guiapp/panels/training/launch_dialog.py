@@ -13,6 +13,7 @@ from guiapp import theme
 from guiapp.panels.training.fields import Field, Form
 from guiapp.panels.training.form_dialog import FormDialog
 from guiapp.panels.training.log_view import text_box
+from guiapp.panels.training.wording import label_of
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,
@@ -233,7 +234,8 @@ class LaunchDialog(QDialog):
         for at, (group, form) in enumerate(self.forms.items()):
             form.show_problems(problems)
             own = [key for key in form.fields if loose.pop(key, None)]
-            places += [f"{key}, under {group}" for key in own]
+            under = f", under {group}" if len(self.forms) > 1 else ""
+            places += [label_of(key) + under for key in own]
             self.tabs.setTabIcon(at, theme.icon("alert-circle-outline", "bad") if own else QIcon())
         if loose:
             self.banner.show_error(UsageError("\n".join(loose.values())))

@@ -102,8 +102,8 @@ class TrainingPanel(Panel):
         self.new_run = add("New run…", lambda: control.launcher.ask(self._recipe), "Ctrl+Shift+N",
                            icon="plus", tip="Start a recipe, or any command")  # fmt: skip
         self.attach = add("Attach to a run…", control.ask_attach, "Ctrl+Shift+A",
-                          icon="link-variant", tip="Watch a log or TensorBoard folder")  # fmt: skip
-        self.stop = add("Stop", on_run(control.stop), "Ctrl+Alt+S", icon="stop",
+                          icon="link-variant", tip="Watch a folder or a log")  # fmt: skip
+        self.stop = add("Stop", self._stop, "Ctrl+Alt+S", icon="stop",
                         tip="End the run's whole process tree")  # fmt: skip
         self.resume = add("Resume", self._resume, "Ctrl+Alt+R", icon="play",
                           tip="Continue from the newest complete checkpoint")  # fmt: skip
@@ -164,7 +164,7 @@ class TrainingPanel(Panel):
         filled = bool(feed.runs) or self._browsing
         self.details.setVisible(filled)
         self.empty.setVisible(not filled)
-        curves.offer([list(feed.snapshots[n].metrics) for n in shown if n in feed.snapshots])
+        curves.offer([feed.snapshots[name] for name in shown if name in feed.snapshots])
         curves.show_drawings({name: feed.drawings.get(name, {}) for name in shown})
         feed.want(Wanted(shown, curves.wanted))
         stopping = self.list.current in self.controller.stopping
@@ -186,15 +186,20 @@ class TrainingPanel(Panel):
         elif isinstance(problem, Notice):
             self.banner.show_warning(problem.text)
 
+    def _stop(self) -> None:
+        if self.current is not None:
+            self.controller.stop(self.current)
+
     def _resume(self) -> None:
         """A run that has finished has nothing left to do, unless its settings change."""
-        if self.current is not None:
-            finished = self.current.standing.state == "finished"
-            (self.controller.ask_changes if finished else self.controller.resume)(self.current.run)
+        if self.current is not None and self.current.standing.state == "finished":
+            self.controller.ask_changes(self.current.run)
+        elif self.current is not None:
+            self.controller.resume(self.current)
 
     def _resume_from(self, checkpoint: str) -> None:
         if self.current is not None:
-            self.controller.resume(self.current.run, checkpoint)
+            self.controller.resume(self.current, checkpoint)
 
     def _sample_from(self, checkpoint: str) -> None:
         if self.current is not None:

@@ -14,9 +14,9 @@ from PySide6.QtWidgets import QWidget
 
 from guiapp import theme
 from guiapp.panels.training.axes import StepAxis, ValueAxis
-from guiapp.widgets.controls import STRETCH, ElidedLabel, column, label, plain_tip, row
+from guiapp.widgets.controls import ElidedLabel, Grow, column, label, plain_tip, row
 from workers.training.reading.monitor import Span
-from workers.training.reading.series import Numbers, smoothed
+from workers.training.reading.series import EPOCH, Numbers, smoothed
 from workers.training.reading.watcher import Drawing
 
 _FEW_POINTS = 25  # so few are drawn as dots too, and not smoothed
@@ -92,7 +92,8 @@ class MetricPlot(QWidget):
         self.span: Span | None = None  # None while it shows every step
         self.drawings: Mapping[str, Drawing] = {}
         self.items: dict[str, _RunItems] = {}
-        self.view = pg.PlotWidget(axisItems={"bottom": StepAxis(), "left": ValueAxis()})
+        self.axis = StepAxis()
+        self.view = pg.PlotWidget(axisItems={"bottom": self.axis, "left": ValueAxis()})
         self.view.setMinimumSize(120, 70)
         self.view.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.view.setAcceptDrops(False)
@@ -107,15 +108,16 @@ class MetricPlot(QWidget):
         box.disableAutoRange()
         box.sigRangeChangedManually.connect(self._zoomed)
         theme.style_plot(self.view)
+        self._metric = metric
         self.title = ElidedLabel(metric)
-        self.title.setToolTip(plain_tip(f"{metric}\n{_HELP}"))
+        self.title.setMinimumWidth(60)
         self.readout = label(role="muted")
         self.readout.setTextFormat(Qt.TextFormat.RichText)
         self.readout.setMinimumWidth(1)
         self._colours: Mapping[str, QColor] = {}
         self._cursor: float | None = None
         self._steps: Span | None = None
-        self.setLayout(column(row(self.title, STRETCH, self.readout), self.view, gap=2))
+        self.setLayout(column(row(Grow(self.title), self.readout), self.view, gap=2))
 
     def draw(
         self,
@@ -126,6 +128,7 @@ class MetricPlot(QWidget):
     ) -> None:
         """`steps` is what to show unless zoomed in, so that plots side by side line up."""
         self.drawings, self._colours, self._steps = drawings, colours, steps
+        self._show_title()
         plot = self.view.getPlotItem()
         if plot.getAxis("left").logMode != style.log_scale:
             plot.getAxis("left").setLogMode(style.log_scale)
@@ -152,6 +155,16 @@ class MetricPlot(QWidget):
             self._cursor = None
             self._show_values()
         return False
+
+    def _show_title(self) -> None:
+        """The runs' own name for it if they agree. The axis names epochs, unless runs differ."""
+        names = {one.name for one in self.drawings.values()}
+        units = sorted({one.unit for one in self.drawings.values()})
+        title = names.pop() if len(names) == 1 else self._metric
+        title += f" by {' or '.join(units)}" if len(units) > 1 else ""
+        self.axis.set_unit(EPOCH if units == [EPOCH] else "")
+        self.title.setText(title)
+        self.title.setToolTip(plain_tip(f"{title}\n{_HELP}"))
 
     def _fit(self) -> None:
         """To what is drawn. A constant stays a flat line, rather than magnified rounding."""
@@ -184,7 +197,7 @@ class MetricPlot(QWidget):
             if self._cursor is not None and len(curve.steps):
                 nearest = np.abs(curve.steps - self._cursor).argmin()
                 value = curve.mean[nearest]
-                parts += [] if parts else [f"step {curve.steps[nearest]:,.0f}"]
+                parts += [] if parts else [f"{drawing.unit} {curve.steps[nearest]:,.0f}"]
             colour = self._colours[name].name()
             parts.append(f"<span style='color:{colour}'>{value:.3g}</span>")
         self.readout.setText(" &nbsp;".join(parts))

@@ -1,4 +1,4 @@
-"""A run's state and figures, in few words."""
+"""A run's state, figures and settings, in few words."""
 
 from __future__ import annotations
 
@@ -16,6 +16,43 @@ STATES = {
     "unreachable": ("lan-disconnect", "warning"),
     "": ("timer-sand", "muted"),
 }
+# Of the settings whose keys do not read well as they are.
+_LABELS = {
+    "cache_path": "Cache folder",
+    "cfg_scale": "Prompt guidance",
+    "clips_dir": "Clips folder",
+    "data_file_keys": "Clip key",
+    "dataset_base_path": "Dataset folder",
+    "dataset_metadata_path": "Metadata file",
+    "dataset_repeat": "Repeats",
+    "gpus": "GPUs",
+    "gradient_accumulation_steps": "Accumulated batches",
+    "iground_jsonl": "iGround annotations",
+    "keep_checkpoints": "Checkpoints to keep",
+    "mask_root_dir": "Masks folder",
+    "max_instances": "Most instances",
+    "min_free_gb": "Free disk (GB)",
+    "min_instances": "Fewest instances",
+    "model_id_with_origin_paths": "Model",
+    "num_epochs": "Epochs",
+    "num_frames": "Frames",
+    "num_processes": "Processes",
+    "num_samples": "Sample clips",
+    "output_path": "Output folder",
+    "remove_prefix_in_ckpt": "Prefix to remove",
+    "saug_drop_prob": "SAUG drop share",
+    "saug_scale": "SAUG guidance",
+    "save_steps": "Save every",
+    "use_gradient_checkpointing": "Gradient checkpointing",
+    "use_wandb": "Weights & Biases",
+    "wandb_project": "W&B project",
+    "wandb_run_name": "W&B run name",
+    "watch": "Folder to watch",
+}
+
+
+def label_of(key: str) -> str:
+    return _LABELS.get(key) or key.replace("_", " ").capitalize()
 
 
 def state_of(snapshot: Snapshot | None) -> str:
@@ -33,7 +70,7 @@ def size_text(size: float) -> str:
 
 
 def step_text(snapshot: Snapshot) -> str:
-    return snapshot.position and f"step {snapshot.position}"
+    return snapshot.position and f"{snapshot.unit} {snapshot.position}"
 
 
 def progress_text(snapshot: Snapshot) -> str:
@@ -43,9 +80,8 @@ def progress_text(snapshot: Snapshot) -> str:
         if standing.stage not in ("Running", "Training"):  # the state beside it says as much
             parts.insert(0, standing.stage)
         if rate:
-            parts.append(
-                f"{rate:,.{int(rate < 100)}f} steps/s" if rate >= 1 else f"{1 / rate:.1f} s/step"
-            )
+            quick = f"{rate:,.{int(rate < 100)}f} {snapshot.unit}s/s"
+            parts.append(quick if rate >= 1 else f"{1 / rate:.1f} s/{snapshot.unit}")
         if snapshot.seconds_left is not None:
             parts.append(f"{duration(snapshot.seconds_left)} left")
     elif standing.seconds:

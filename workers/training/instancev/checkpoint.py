@@ -13,8 +13,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
-from workers.core.errors import InputError
+from workers.core.errors import FramescopeError, InputError
 from workers.core.storage import TEMPORARY_PREFIX, atomic_path, require_version, write_bytes
+from workers.training.node.folder import list_checkpoints
 
 FORMAT_VERSION = 1
 _PREFIX = "pipe.dit."  # as DiffSynth-Studio names the transformer's parameters
@@ -33,6 +34,27 @@ def save_checkpoint(
     with atomic_path(path.with_suffix(".state")) as temporary, temporary.open("wb") as file:
         torch.save({"version": FORMAT_VERSION, **state}, file)
     write_bytes(path, save(weights, {"framescope": header}))
+
+
+def prune(newest: Path, keep: int) -> list[Path]:
+    """Delete all but the `keep` last saved beside `newest`, and return the deleted.
+
+    A checkpoint that was saved with no such limit was saved to be kept: it neither goes nor counts.
+    """
+    found = list_checkpoints([str(newest.parent)], [])
+    earlier = [Path(one["path"]) for one in sorted(found, key=lambda one: one["time"])][::-1]
+    doomed = [path for path in earlier if path != newest and _is_prunable(path)][keep - 1 :]
+    for path in doomed:
+        path.unlink(missing_ok=True)  # first, so that no weights are left without their state
+        path.with_suffix(".state").unlink(missing_ok=True)
+    return doomed
+
+
+def _is_prunable(path: Path) -> bool:
+    try:
+        return bool(read_settings(path).get("keep_checkpoints"))
+    except FramescopeError:  # not ours, or of a newer release
+        return False
 
 
 def remove_unfinished(folder: Path) -> None:

@@ -6,8 +6,9 @@ from workers.training.settings import Setting
 
 TINY = "tiny"  # as a model: the small one that `tiny.py` trains from nothing
 TINY_SIZE, TINY_FRAMES = 64, 9
+WAN_REPO = "Wan-AI/Wan2.1-T2V-1.3B"
 WAN_ORIGINAL = ",".join(
-    f"Wan-AI/Wan2.1-T2V-1.3B:{pattern}"
+    f"{WAN_REPO}:{pattern}"
     for pattern in (
         "diffusion_pytorch_model*.safetensors",
         "models_t5_umt5-xxl-enc-bf16.pth",
@@ -63,7 +64,7 @@ TRAIN_SHARED = (
     Setting("width", 832, "In pixels; a multiple of 16.", "Model", least=16, most=4096, stride=16),
     Setting("num_frames", 81, "Frames in a sample; 4n+1.", "Model", least=1, most=1001, stride=4),
     Setting("model_id_with_origin_paths", WAN_ORIGINAL,
-            "repo:pattern,... of the original files, or a Diffusers id or folder.", "Model"),
+            "repo:pattern,... of the original files, a Diffusers id, or a folder.", "Model"),
     Setting("learning_rate", 1e-4, "AdamW's constant rate.", least=1e-12, most=10),
     Setting("num_epochs", 5, "Epochs in all, counting those before a resume.", least=1),
     Setting("gradient_accumulation_steps", 4, "Batches in one optimiser step.", least=1),
@@ -83,11 +84,16 @@ _SAMPLING = (
     Setting("sample_steps", 30, "Denoising steps of a sample.", "Output", least=1, most=1000),
     Setting("cfg_scale", 5.0, "Guidance by the prompt in samples. 1: none.", "Output", most=100),
 )
+SKIP_MEMORY_CHECK = Setting(
+    "skip_memory_check", False, "Start even if the estimate says that it cannot fit.", "Machine"
+)
 TRAIN = (
     *TRAIN_SHARED,
     Setting("batch_size", 1, "Samples that one process takes at a time.", least=1, most=4096),
     Setting("cache_path", "", "Cached latents and text. Empty: in the run's folder.", "Data",
             path="folder"),
+    Setting("keep_checkpoints", 0, "The newest to keep; older ones are deleted. 0: all.", "Output"),
+    SKIP_MEMORY_CHECK,
     Setting("num_samples", 1, "Clips to sample at each checkpoint.", "Output", most=64),
     *_SAMPLING,
     Setting("seed", 0, "Fixes the order, the noise and the adapter's start.", most=2**31),

@@ -25,9 +25,11 @@ from torch import Tensor, nn
 
 from workers.core.errors import WeightsError
 from workers.core.storage import content_key
+from workers.training.instancev.flags import WAN_ORIGINAL, WAN_REPO
 from workers.training.instancev.program import say
 
 TOKENIZER_FOLDER = "google/umt5-xxl"
+_DIFFSYNTH_CONVERTED = "DiffSynth-Studio/Wan-Series-Converted-Safetensors"
 _HEAD_WIDTH = 128  # of every Wan2.1 model; the weights alone do not show it
 _T5_PARTS = {
     "norm1": "0.layer_norm",
@@ -116,27 +118,42 @@ Layout = DiffusersLayout | OriginalLayout
 
 
 def find_layout(model: str) -> Layout:
-    """`repo:pattern,...`, or a Diffusers id or folder. A repo may be a local folder too."""
+    """`repo:pattern,...`, a Diffusers id, or a folder of either layout. A repo may be a folder.
+
+    So may a DiffSynth-Studio checkout, or its `models` folder.
+    """
+    items = [item.strip().rpartition(":")[::2] for item in model.split(",")]
     if Path(model).is_dir() or ":" not in model:
-        parts = ("transformer", "vae", "text_encoder", "tokenizer")
-        return DiffusersLayout(_folder(model, [f"{part}/*" for part in parts]))
+        patterns = [item.partition(":")[2] for item in WAN_ORIGINAL.split(",")]
+        places = (Path(model, place) for place in ("", WAN_REPO, f"models/{WAN_REPO}"))
+        original = next((place for place in places if any(place.glob(patterns[0]))), None)
+        if original is None:
+            parts = ("transformer", "vae", "text_encoder", "tokenizer")
+            return DiffusersLayout(_folder(model, [f"{part}/*" for part in parts]))
+        items = [(str(original), pattern) for pattern in patterns]
     found: dict[str, list[Path]] = {"transformer": [], "t5": [], "vae": []}
-    tokenizer = None
-    for item in model.split(","):
-        repo, _, pattern = item.strip().rpartition(":")
+    folders = {}
+    for repo, pattern in items:
         part = next((part for part in ("vae", "t5") if part in pattern.lower()), "transformer")
         beside = {"transformer": ["config.json"], "t5": [f"{TOKENIZER_FOLDER}/*"], "vae": []}
-        folder = _folder(repo, [pattern, *beside[part]])
-        found[part] += sorted(folder.glob(pattern))
-        if part == "t5":
-            tokenizer = folder / TOKENIZER_FOLDER
-    missing = [part for part, files in found.items() if not files]
-    if missing or tokenizer is None:
+        folders[part] = _folder(repo, [pattern, *beside[part]])
+        found[part] += _files(folders[part], pattern)
+    if missing := [part for part, files in found.items() if not files]:
         raise WeightsError(
             f"No file in {model} holds the {' or the '.join(missing)}.",
             "Give three patterns: the transformer's, umT5's (with t5 in it) and the VAE's.",
         )
+    tokenizers = [folders[part] / TOKENIZER_FOLDER for part in ("t5", "transformer")]
+    tokenizer = next(filter(Path.is_dir, tokenizers), tokenizers[0])
     return OriginalLayout(found["transformer"], found["t5"], found["vae"], tokenizer)
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    """Asked for Wan's `.pth` files, DiffSynth-Studio fetches converted ones, from another repo."""
+    converted = folder.absolute().parent.parent / _DIFFSYNTH_CONVERTED
+    return sorted(folder.glob(pattern)) or sorted(
+        converted.glob(pattern.replace(".pth", ".safetensors"))
+    )
 
 
 def _folder(repo: str, patterns: list[str]) -> Path:

@@ -148,8 +148,18 @@ class Loop:
             path = Path(self.settings.output_path) / f"{name}.safetensors"
             checkpoint.save_checkpoint(path, self.adapter, vars(self.settings), state)
             say(f"Saved {path}")
+            self._prune(path)
             saved(path)
         accelerator.wait_for_everyone()
+
+    def _prune(self, newest: Path) -> None:
+        if not self.settings.keep_checkpoints:
+            return
+        if not all(parameter.isfinite().all() for parameter in self.adapter.parameters()):
+            say("The weights are not finite, so the earlier checkpoints are all kept.")
+            return
+        for path in checkpoint.prune(newest, self.settings.keep_checkpoints):
+            say(f"Deleted {path}")
 
     def _check_in_step(self) -> None:
         count = self.accelerator.num_processes

@@ -13,12 +13,13 @@ from tqdm import tqdm
 
 from workers.core.errors import InputError
 from workers.core.progress import listening
-from workers.training.instancev import checkpoint, encoded, flags, placement, ranks, tiny
+from workers.training.instancev import checkpoint, encoded, flags, memory, placement, ranks, tiny
 from workers.training.instancev.adapter import InstanceV
 from workers.training.instancev.clips import write_sample
 from workers.training.instancev.flow import Guidance
 from workers.training.instancev.loop import Loop
 from workers.training.instancev.metadata import Row, read_rows
+from workers.training.instancev.pipeline import Pipeline
 from workers.training.instancev.program import say
 from workers.training.instancev.sampler import Sampler, open_cache, open_pipeline
 from workers.training.instancev.tracking import Tracker
@@ -44,6 +45,8 @@ def train(settings: Namespace) -> InstanceV:
         )
     with accelerator.main_process_first():
         pipeline = open_pipeline(settings, accelerator.device)
+        if not (settings.skip_memory_check or isinstance(pipeline, tiny.TinyPipeline)):
+            _check_memory(settings, accelerator, pipeline)
         cache = open_cache(settings, pipeline)
         blanks = cache.blanks(max(len(row.instances) for row in rows))
     files = _encode(settings, accelerator, cache, rows)
@@ -76,6 +79,17 @@ def train(settings: Namespace) -> InstanceV:
             _lead(loop, tracker, sampler, files[: settings.num_samples])
     accelerator.end_training()
     return model
+
+
+def _check_memory(settings: Namespace, accelerator: Any, pipeline: Pipeline) -> None:
+    """Loading the backbone to measure it also shows a bad file of weights early."""
+    dtype = _BACKBONE_TYPES.get(accelerator.mixed_precision, torch.float32)
+    load = memory.Load.of(pipeline.transformer(dtype), settings, mixed=dtype != torch.float32)
+    room = memory.room_on(accelerator.device, accelerator.num_processes)
+    if accelerator.is_main_process:
+        say(f"Training needs at least {load.total / 1e9:,.1f} GB in each process.")
+    if room is not None:
+        memory.check_fit(load, room, accelerator.device)
 
 
 def _encode(

@@ -11,7 +11,7 @@ from typing import Any
 
 from workers.core.errors import NewerFormatError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN = "run.json"  # what to run; written by the launcher
 STATUS = "status.json"  # written by the supervisor, as are the next two
 USAGE = "usage.json"
@@ -21,6 +21,7 @@ METRICS = "metrics.jsonl"
 SAMPLES = "samples"
 MARK = "[framescope]"  # starts the supervisor's own lines in the log
 RESTART_MARK = f"{MARK} Restarted"
+ATTEMPT = re.compile(r"attempt-(\d+)")  # a subfolder, for a trainer that numbers from 1 each time
 
 _CHECKPOINT = re.compile(r"(?:step|epoch)-(\d+)\.safetensors|checkpoint-(\d+)")
 _MAX_HEADER_BYTES = 100 << 20
@@ -59,19 +60,30 @@ def write_record(folder: str, name: str, fields: dict[str, Any], durable: bool =
             os.unlink(temporary)
 
 
+def attempt_folders(folder: str) -> dict[int, str]:
+    """By their numbers. The first attempt writes in the run's folder itself."""
+    found = {}
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            match = ATTEMPT.fullmatch(name)
+            if match:
+                found[int(match[1])] = os.path.join(folder, name)
+    return {**found, 1: folder}
+
+
 def list_checkpoints(folders: list[str], starts: list[float]) -> list[dict[str, Any]]:
     """Oldest first: by the attempt that wrote them (they began at `starts`), then by number."""
     found = []
-    for folder in folders:
+    for attempt, folder in (item for top in folders for item in attempt_folders(top).items()):
         with suppress(OSError):
             for name in os.listdir(folder):
                 match = _CHECKPOINT.fullmatch(name)
                 if match:
                     with suppress(OSError):
-                        found.append(
-                            _describe(os.path.join(folder, name), int(match[1] or match[2]))
-                        )
-    return sorted(found, key=lambda c: (sum(start <= c["time"] for start in starts), c["number"]))
+                        one = _describe(os.path.join(folder, name), int(match[1] or match[2]))
+                        begun = sum(start <= one["time"] for start in starts)
+                        found.append(((attempt, begun, one["number"]), one))
+    return [one for _, one in sorted(found, key=lambda pair: pair[0])]
 
 
 def _describe(path: str, number: int) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import io
 import os
-import re
 import shutil
 import signal
 import socket
@@ -15,22 +14,20 @@ import tempfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from workers.core.errors import FramescopeError, StorageError, UsageError
 from workers.rpc.serve import host_server
 from workers.training.node import processes
+from workers.training.node.files import find_files, next_lightning_folder, trainer_folders
 from workers.training.node.folder import (
-    LOG,
-    METRICS,
     RUN,
-    SAMPLES,
     STATUS,
     STOP,
     USAGE,
+    attempt_folders,
     is_complete,
     list_checkpoints,
     read_record,
@@ -38,11 +35,9 @@ from workers.training.node.folder import (
 )
 from workers.training.node.usage import list_gpus
 
-MAX_ENTRIES = 5000  # looked at in each folder, in the search for metrics
 _HEARTBEAT_SECONDS = 60
 _START_SECONDS = 60
 _CLOCK_SECONDS = 2  # file times can be this coarse
-_SKIPPED_FOLDERS = re.compile(r"\..*|cache|data|wandb|earlier-.*|checkpoint-\d+")
 _SUPERVISOR = (
     "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; "
     "from workers.training.node.supervisor import main; main(sys.argv[2])"
@@ -108,7 +103,8 @@ def look(folder: str, attached: bool = False, also: Sequence[str] = ()) -> dict[
     status = {} if attached else _status(folder)
     single = attached and os.path.isfile(folder)
     folders = [] if single else list(dict.fromkeys([folder, *record.get("watch", []), *also]))
-    paths = [folder] if single else [p for top in folders for p in _watched(top, 3, top == folder)]
+    searched = folders + trainer_folders(folder, record, status.get("log_offset", 0))
+    paths = [folder] if single else [p for top in searched for p in find_files(top, top == folder)]
     files, begun = [], status.get("starts", [0])[0]
     for path in sorted(set(paths)):
         with suppress(OSError):
@@ -124,29 +120,9 @@ def look(folder: str, attached: bool = False, also: Sequence[str] = ()) -> dict[
         "status": status,
         "usage": read_record(folder, USAGE) if status.get("state") == "running" else {},
         "checkpoints": list_checkpoints(folders, status.get("starts", [])),
+        "attempts": max(len(status.get("starts", [])), *attempt_folders(folder)),
         "files": files,
     }
-
-
-def _watched(folder: str, depth: int, with_logs: bool) -> Iterator[str]:
-    try:
-        with os.scandir(folder) as listing:
-            entries = list(islice(listing, MAX_ENTRIES))
-    except OSError:
-        return
-    samples = os.path.basename(folder) == SAMPLES
-    for entry in entries:
-        name = entry.name
-        if entry.is_dir():
-            if depth and not _SKIPPED_FOLDERS.fullmatch(name):
-                yield from _watched(entry.path, depth - 1, False)
-        elif not name.startswith(".") and (
-            samples
-            or ".tfevents." in name
-            or name in (METRICS, "loss.csv")
-            or (with_logs and (name == LOG or name.endswith((".log", ".out"))))
-        ):
-            yield entry.path
 
 
 def read(path: str, offset: int, size: int) -> bytes:
@@ -208,10 +184,12 @@ def _set_checkpoints_aside(folder: str) -> None:
     while os.path.exists(kept):
         kept += "+"
     for checkpoint in list_checkpoints([folder], []):
-        os.makedirs(kept, exist_ok=True)
+        place = os.path.relpath(os.path.dirname(checkpoint["path"]), folder)
+        aside = os.path.normpath(os.path.join(kept, place))
+        os.makedirs(aside, exist_ok=True)
         for path in (checkpoint["path"], os.path.splitext(checkpoint["path"])[0] + ".state"):
             if os.path.exists(path):
-                shutil.move(path, kept)
+                shutil.move(path, aside)
 
 
 def request_stop(folder: str) -> bool:
@@ -235,7 +213,10 @@ def request_stop(folder: str) -> bool:
 
 OPERATIONS: dict[str, Any] = {
     operation.__name__: operation
-    for operation in (survey, list_gpus, examine, which, look, read, unpack, launch, request_stop)
+    for operation in (
+        *(survey, list_gpus, examine, which, next_lightning_folder),
+        *(look, read, unpack, launch, request_stop),
+    )
 }
 
 

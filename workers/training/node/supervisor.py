@@ -58,6 +58,8 @@ class Supervisor:
             "supervisor": processes.identity(os.getpid()),
             "starts": [*read_record(folder, STATUS).get("starts", []), time.time()],
         }
+        with suppress(OSError):
+            self._status["log_offset"] = os.path.getsize(os.path.join(folder, LOG))
         self._environment = {
             **os.environ,
             "PYTHONUNBUFFERED": "1",

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import math
-import re
 import struct
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from typing import Any
 
 from workers.training.reading.series import Metrics
@@ -17,7 +14,7 @@ MAX_RECORD_BYTES = 1 << 20
 MAX_EVENT_BYTES = 256 << 20  # an event may hold a video
 MAX_NAME_CHARACTERS = 120
 STEP_KEYS = ("step", "global_step", "_step", "iteration", "iter")
-_NOT_METRICS = {*STEP_KEYS, "time", "timestamp", "wall time", "version", "total_steps", "restart"}
+NOT_METRICS = {*STEP_KEYS, "time", "timestamp", "wall time", "version", "total_steps", "restart"}
 
 
 def as_number(value: object) -> float | None:
@@ -40,6 +37,7 @@ class Parser(ABC):
 
     def __init__(self, metrics: Metrics) -> None:
         self.metrics = metrics
+        self.from_start = True  # else nothing can be counted: the beginning was skipped
         self._rest = b""
 
     @abstractmethod
@@ -59,9 +57,14 @@ class Parser(ABC):
 class JsonLines(Parser):
     """`{"step": 3, "loss": 0.1}`. Our trainer adds `time`, `total_steps` and `restart`."""
 
+    def __init__(self, metrics: Metrics) -> None:
+        super().__init__(metrics)
+        self._mmengine_training: dict[str, Any] = {}  # its last record of training
+
     def feed(self, data: bytes) -> None:
         for line in self._text(data).split("\n"):
-            self._parse(line)
+            if not self._parse(line) and line.strip():
+                self.metrics.skip("Lines that are not a JSON object", line)
 
     def catch_up(self, *, ended: bool) -> None:
         """An object that is closed is whole, even with no line end."""
@@ -73,9 +76,22 @@ class JsonLines(Parser):
             record = json.loads(line)
         except (ValueError, RecursionError):
             return False
-        if isinstance(record, dict):
-            self._take(record)
+        if not isinstance(record, dict):
+            return False
+        self._take(self._from_mmengine(record) if "data_time" in record else record)
         return True
+
+    def _from_mmengine(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Its `time` is a duration, and the `step` of a validation may be the epoch."""
+        record.pop("time", None)
+        if "iter" in record:
+            self._mmengine_training = record
+            return record
+        training = self._mmengine_training
+        if "epoch" in training and record.get("step") == training["epoch"]:
+            record["step"] = self.metrics.step
+        shared = training.keys() - NOT_METRICS
+        return {f"val/{name}" if name in shared else name: v for name, v in record.items()}
 
     def _take(self, record: dict[str, Any]) -> None:
         metrics = self.metrics
@@ -88,47 +104,10 @@ class JsonLines(Parser):
             given = (as_step(record[key]) for key in STEP_KEYS if key in record)
             step = next((one for one in given if one is not None), (metrics.step or 0) + 1)
         for key, value in record.items():
-            if key not in _NOT_METRICS and (number := as_number(value)) is not None:
+            if key not in NOT_METRICS and (number := as_number(value)) is not None:
                 metrics.add(key[:MAX_NAME_CHARACTERS], step, number)
         if "time" in record and (time := as_step(record["time"])) is not None:
             metrics.note_time(time, step)
-
-
-class Csv(Parser):
-    """Rows of `step,key,value`, as in DiffSynth-Studio's loss.csv; or a column for each metric.
-
-    A row waits for its line end: `1.5e-05` that a kill cut short would still read as a number.
-    """
-
-    has_header = True
-
-    def __init__(self, metrics: Metrics) -> None:
-        super().__init__(metrics)
-        self._columns = ["step", "key", "value"]  # until a header says otherwise
-
-    def feed(self, data: bytes) -> None:
-        for line in self._text(data).split("\n"):
-            if separator := re.search("[,;\t]", line):
-                with suppress(csv.Error):
-                    self._take(next(csv.reader([line], delimiter=separator[0])), separator[0])
-
-    def _take(self, cells: list[str], separator: str) -> None:
-        def number(cell: str) -> float | None:
-            return as_number(cell.replace(",", ".") if separator == ";" else cell)
-
-        cells = [cell.strip() for cell in cells]
-        row = dict(zip(self._columns, cells, strict=False))
-        step = next((as_step(row[key]) for key in STEP_KEYS if key in row), None)
-        if step is None:
-            if any(cell.lower() in STEP_KEYS for cell in cells):
-                known = (*_NOT_METRICS, "key", "value")
-                self._columns = [c.lower() if c.lower() in known else c for c in cells]
-            return
-        if "key" in row:
-            row = {row["key"]: row.get("value", "")} if number(row["key"]) is None else {}
-        for name, cell in row.items():
-            if name and name not in _NOT_METRICS and (value := number(cell)) is not None:
-                self.metrics.add(name[:MAX_NAME_CHARACTERS], step, value)
 
 
 class Events(Parser):
@@ -147,6 +126,8 @@ class Events(Parser):
         while len(self._buffer) - at >= 12:
             (length,) = struct.unpack_from("<Q", self._buffer, at)
             self._damaged = length > MAX_EVENT_BYTES  # no later record can be found
+            if self._damaged:
+                self.metrics.skip("The rest, after a damaged record")
             if self._damaged or len(self._buffer) - at < length + 16:
                 break
             self._take(bytes(self._buffer[at + 12 : at + 12 + length]))
@@ -160,6 +141,7 @@ class Events(Parser):
         try:
             event = Event.FromString(record)
         except DecodeError:
+            self.metrics.skip("Damaged records")
             return
         for value in event.summary.value:
             number = _scalar(value)

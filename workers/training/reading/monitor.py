@@ -57,8 +57,8 @@ class Monitor:
             update.snapshots[run.name] = watcher.snapshot()
             update.behind |= watcher.behind
             if shown:
-                drawings = (watcher.drawing(*metric) for metric in wanted.metrics)
-                update.drawings[run.name] = {one.name: one for one in drawings if one}
+                drawings = {name: watcher.drawing(name, span) for name, span in wanted.metrics}
+                update.drawings[run.name] = {name: one for name, one in drawings.items() if one}
         return update
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
+STEP, EPOCH = "step", "epoch"  # what a source counts in
 MAX_METRICS = 500
 DRAWN_POINTS = 800
 _FAN = 8  # entries of a level that one entry of the next sums up
@@ -63,6 +64,7 @@ class Series:
     def __init__(self) -> None:
         self.last_step = -math.inf
         self.last_value = math.nan
+        self.varies = False
         self.abandoned: deque[Curve] = deque(maxlen=12)
         self._points = _Table(2)  # step, value
         self._levels = [_Table(5) for _ in range(_LEVELS)]
@@ -73,6 +75,7 @@ class Series:
         return self._points.size + len(self._new_steps)
 
     def append(self, step: float, value: float) -> None:
+        self.varies = self.varies or (value != self.last_value and len(self) > 0)
         self._new_steps.append(step)
         self._new_values.append(value)
         self.last_step, self.last_value = step, value
@@ -138,12 +141,15 @@ class Metrics:
         self.restarts: deque[float] = deque(maxlen=100)
         self.step: float | None = None
         self.total: float | None = None
+        self.unit = STEP
+        self.skipped: dict[str, tuple[int, str]] = {}  # by kind: how many, and the first
         self._times: deque[tuple[float, float]] = deque(maxlen=200)  # time, step
 
     def add(self, name: str, step: float, value: float) -> None:
         series = self.series.get(name)
         if series is None:
             if len(self.series) >= MAX_METRICS:
+                self.skip(f"Values of metrics past the first {MAX_METRICS}", name)
                 return
             series = self.series[name] = Series()
         if step < series.last_step:
@@ -153,6 +159,16 @@ class Metrics:
         series.append(step, value)
         if self.step is None or step > self.step:
             self.step = step
+
+    def start_over(self, unit: str) -> None:
+        """Forget all so far: it was not training's."""
+        self.series, self.skipped, self.step, self.total, self.unit = {}, {}, None, None, unit
+        self.restarts.clear()
+
+    def skip(self, kind: str, example: str = "") -> None:
+        """Count something that was not understood."""
+        count, first = self.skipped.get(kind) or (0, " ".join(example.split())[:80])
+        self.skipped[kind] = (count + 1, first)
 
     def restart(self, step: float, *, inclusive: bool = False) -> None:
         """Training goes on from `step`: whatever came after it is abandoned."""

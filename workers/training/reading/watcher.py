@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from workers.core.errors import CancelledError, FramescopeError, explain
 from workers.core.progress import check_cancelled
@@ -14,8 +14,9 @@ from workers.training.node.folder import LOG, METRICS, SAMPLES
 from workers.training.reading.log_metrics import LogMetrics
 from workers.training.reading.log_text import Tail, TailReader, explaining_lines
 from workers.training.reading.mirror import Mirror
-from workers.training.reading.series import Curve, Metrics
-from workers.training.reading.sources import Sources, loss_name, parser_for
+from workers.training.reading.names import loss_name
+from workers.training.reading.series import STEP, Curve, Metrics
+from workers.training.reading.sources import Sources, parser_for
 from workers.training.runs import Run, Standing
 
 _CLIPS = (".mp4", ".mov", ".mkv", ".webm", ".gif", ".png", ".jpg", ".jpeg")
@@ -25,7 +26,8 @@ _CLIPS = (".mp4", ".mov", ".mkv", ".webm", ".gif", ".png", ".jpg", ".jpeg")
 class Drawing:
     """One metric of one run."""
 
-    name: str
+    name: str  # as the run has it
+    unit: str
     curve: Curve
     abandoned: tuple[Curve, ...]
     restarts: tuple[float, ...]
@@ -46,6 +48,9 @@ class Snapshot:
     log: Path | None = None
     tail: Tail = field(default_factory=Tail)
     samples: tuple[Path, ...] = ()  # oldest first
+    unit: str = STEP  # of step, total and rate
+    constant: tuple[str, ...] = ()  # metrics that have had one value only
+    notes: tuple[str, ...] = ()  # what was not read, or was guessed
 
     @property
     def loss(self) -> float | None:
@@ -81,6 +86,7 @@ class Watcher:
         self._attempt = 0.0  # when the attempt that `_observed` times began
         self._tail: TailReader | None = None
         self._samples: list[Path] = []
+        self._notes: list[str] = []
         self.standing = Standing()
         self.problem: FramescopeError | None = None
         self.behind = True
@@ -135,8 +141,8 @@ class Watcher:
         everything, series = self._sources.all_metrics, self._sources.series()
         loss = loss_name(series)
         ordered = [series[loss][1], *everything] if loss else everything
-        step = next((metrics.step for metrics in ordered if metrics.step is not None), None)
-        total = next((metrics.total for metrics in ordered if metrics.total), None)
+        step, unit = next(((m.step, m.unit) for m in ordered if m.step is not None), (None, STEP))
+        total = next((m.total for m in ordered if m.total and m.unit == unit), None)
         return Snapshot(
             self.run,
             self.standing,
@@ -149,6 +155,9 @@ class Watcher:
             self.log,
             self._tail.read() if self._tail else Tail(),
             tuple(self._samples),
+            unit,
+            tuple(name for name, (one, _) in series.items() if len(one) and not one.varies),
+            (*self._sources.notes(), *self._notes),
         )
 
     def drawing(self, name: str, span: tuple[float, float] | None = None) -> Drawing | None:
@@ -161,7 +170,8 @@ class Watcher:
         restarts = tuple(metrics.restarts)
         state = (name, series, len(series), series.last_step, restarts, span)
         abandoned = tuple(series.abandoned)
-        return Drawing(name, series.curve(span), abandoned, restarts, series.last_value, state)
+        curve = series.curve(span)
+        return Drawing(found, metrics.unit, curve, abandoned, restarts, series.last_value, state)
 
     def _rate(self, metrics: Metrics, step: float | None) -> float | None:
         """Of this attempt alone: a resumed run may load for minutes before it takes a step."""
@@ -177,7 +187,8 @@ class Watcher:
 
     def _sort_files(self) -> None:
         local = self._mirror.local if self._mirror else Path
-        files = [local(path) for path, *_ in sorted(self.standing.files, key=lambda f: f[2])]
+        by_age = sorted(self.standing.files, key=lambda file: file[2])
+        files = {local(path): self._shortened(path) for path, *_ in by_age}
         samples = [path for path in files if path.parent.name == SAMPLES]
         self._samples = [p for p in samples if p.suffix.lower() in _CLIPS and p.exists()]
         others = [path for path in files if path.parent.name != SAMPLES]
@@ -185,8 +196,21 @@ class Watcher:
         log = next((path for path in logs if path.name == LOG), logs[-1] if logs else None)
         if log != self.log:
             self._tail = TailReader(log) if log else None
-        if self.standing.record.get("trainer", "").startswith(("instancev", "sampling")):
-            # Our trainer's other outputs repeat this one.
-            self._sources.follow([path for path in others if path.name == METRICS])
-        else:
-            self._sources.follow([path for path in others if path not in logs or path == log])
+        record = self.standing.record
+        if record.get("trainer", "").startswith(("instancev", "sampling")):
+            others = [path for path in others if path.name == METRICS]  # the rest repeat it
+        self._sources.follow({p: files[p] for p in others if p not in logs or p == log})
+        self._notes = []
+        if log is not None and self.run.attached and len(logs) > 1:
+            self._notes.append(f"Of {len(logs)} logs, only {files[log]} is read.")
+        guessed = record.get("lightning_folder")
+        if guessed and any(PurePath(path).is_relative_to(guessed) for path, *_ in by_age):
+            self._notes.append(f"{guessed} is taken for this run's: it was the next to be made.")
+
+    def _shortened(self, path: str) -> PurePath:
+        """From the run's folder, or else from the folder that its command runs in."""
+        whole = PurePath(path)
+        for base in (self.run.folder, self.standing.record.get("directory")):
+            if base and PurePath(base) in whole.parents:
+                return whole.relative_to(base)
+        return PurePath(whole.name) if path == self.run.folder else whole
