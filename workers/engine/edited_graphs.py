@@ -13,6 +13,7 @@ from typing import Any
 from onnx import ModelProto
 
 from workers.core.frames import Pixels
+from workers.core.memory import return_freed_memory
 from workers.core.progress import listening
 from workers.engine.builder import CompiledGraph
 from workers.engine.calibrator import reference_session
@@ -42,14 +43,17 @@ def _temporary_file(model: ModelProto) -> Iterator[GraphFile]:
     with tempfile.TemporaryDirectory(prefix="framescope-") as folder:
         path = Path(folder) / "edited.onnx"
         onnx_graph.save(model, path, durable=False)
-        yield graph_files.describe(model, path, uuid.uuid4().hex)
+        file = graph_files.describe(model, path, uuid.uuid4().hex)
+        del model
+        yield file
 
 
 @contextmanager
 def built_copy(engine: LoadedEngine, graph: Graph, model: ModelProto) -> Iterator[CompiledGraph]:
     """`model` on the engine's own backend. It gives all its outputs, by the file's names."""
     with _temporary_file(model) as file:
-        model.Clear()  # the runtime is about to hold its own copy
+        del model  # the runtime is about to hold its own copy; `Clear` would free nothing
+        return_freed_memory()
         with listening(lambda _: None):  # the caller reports its own, steadier, progress
             built = engine.builder.build_file(
                 replace(graph, outputs=file.outputs), file, cache_dir=file.path.parent

@@ -13,6 +13,7 @@ from typing import Any
 
 from workers.core.errors import EngineCrashedError, EngineUnavailableError, UsageError
 from workers.core.frames import Pixels
+from workers.core.memory import return_freed_memory
 from workers.core.progress import Notice, report
 from workers.core.settings import number_from_environment
 from workers.core.specs import EngineSpec, ModelSpec, RuntimeInfo, Timing
@@ -130,6 +131,7 @@ class LoadedEngine(EngineSession):
         """Free the sessions' memory. The next request builds them again."""
         while self._built:
             self._built.popitem()[1].close()
+        return_freed_memory()
 
     def close(self) -> None:
         self.release()

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from onnx import ModelProto
+
 from workers.compare.optimize.footage import frame_name
 from workers.core.frames import FrameRef
 from workers.core.paths import graph_cache_dir
@@ -171,10 +173,12 @@ class _RunningMix(EngineSession):
             self._stack.callback((built := engine.builder.build(graph)).close)
             return built
         self._family.graphs[graph.name] = graph
-        model = onnx_graph.load(engine.builder.source(graph).path)
-        model = rewrite(model, recipe, self._mix.ranges_of(graph), graph.sensitive_nodes)
-        built = self._stack.enter_context(built_copy(engine, graph, model))
+        built = self._stack.enter_context(built_copy(engine, graph, self._rewritten(graph)))
         if engine.setup.recipe is not None and built.precision == engine.setup.recipe.label:
             built.precision = recipe.label
         built.details |= {"keep_fp32": list(recipe.keep_fp32), "methods": list(recipe.methods)}
         return built
+
+    def _rewritten(self, graph: Graph) -> ModelProto:
+        model = onnx_graph.load(self._engine.builder.source(graph).path)
+        return rewrite(model, self._recipe, self._mix.ranges_of(graph), graph.sensitive_nodes)

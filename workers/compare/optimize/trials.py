@@ -169,12 +169,19 @@ class Trials:
         return [trial for trial in allowed if trial.family.has_file] or allowed
 
     def winner(self, among: Sequence[Trial] | None = None) -> Trial | None:
-        """The fastest that is enough. Of equals: plain fp32, or else the one with least of it."""
+        """The fastest that is enough. Of equals: the plainest, with the least in fp32."""
         passing = [t for t in (self.contenders() if among is None else among) if self.enough(t)]
         if passing and self.by_time:
             fastest = max(passing, key=lambda trial: trial.pace)
             passing = [trial for trial in passing if not fastest.speed.beats(trial.speed)]
-        return min(passing, key=lambda t: (not t.family.exact, t.kept_work, -t.pace), default=None)
+        return min(
+            passing,
+            key=lambda t: (
+                *(not t.family.exact, t.kept_work),
+                *(t.mix.recipe != t.family.mix.recipe, -t.pace),
+            ),
+            default=None,
+        )
 
     def best(self) -> Trial | None:
         """The winner, or else the most faithful."""
