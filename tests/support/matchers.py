@@ -1,6 +1,7 @@
 """Weights and ground truth for the tests of keypoint models."""
 
 import hashlib
+import json
 import subprocess
 import sys
 import tempfile
@@ -79,10 +80,13 @@ def tiny_superpoint_lightglue():
             if name.endswith("final_projection.weight"):
                 weight.data *= 12
         model.save_pretrained(folder)
+        saved = json.loads((folder / "config.json").read_text())
+        saved["keypoint_detector_config"].pop("attn_implementation", None)  # 5.19 refuses it
+        (folder / "config.json").write_text(json.dumps(saved))
         processor = transformers.LightGlueImageProcessor(size={"height": 120, "width": 160})
         processor.save_pretrained(folder)
 
-    return made_once("tiny-superpoint-lightglue-1", make)
+    return made_once("tiny-superpoint-lightglue-2", make)
 
 
 def graffiti_errors(data, points_a, points_b):

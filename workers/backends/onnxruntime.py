@@ -96,10 +96,11 @@ def _session_options(onnxruntime: Any, request: BuildRequest) -> Any:
     options.intra_op_num_threads = checks.thread_count(request)
     level = _LEVELS[checks.choice_option(request, "optimisation", list(_LEVELS)) or "all"]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    arena = checks.switch_option(request, "arena")
     if checks.choice_option(request, "order", ("default", "graph")) == "graph":
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.enable_mem_pattern = False
-        options.enable_cpu_mem_arena = checks.switch_option(request, "arena")
+        options.enable_cpu_mem_arena = arena
     # Idle threads would otherwise spin on, at the cost of decoding and of the next engine timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
