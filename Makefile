@@ -3,6 +3,7 @@ PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.1
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 .PHONY: run setup test lint verify soak bench format python test-tools
 
@@ -27,7 +28,7 @@ test-tools: setup
 	@sh .ci/system-packages tests
 
 test: lint test-tools  ## Linters and the test suite; ARGS go to pytest
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) --dist loadfile $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -36,7 +37,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 verify: test-tools  ## Full accuracy runs, long fault tests and clean installs
-	$(BIN)/python -m pytest -m verify --timeout 3600 $(ARGS)
+	$(PYTEST) --dist worksteal -m verify --timeout 3600 $(ARGS)
 
 soak: test-tools  ## 2,000 random actions in the real window; SEED=N for others
 	SOAK_ACTIONS=2000 SOAK_SEED=$(or $(SEED),1) $(BIN)/python -m pytest -s --timeout 3600 tests/e2e/test_soak.py

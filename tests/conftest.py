@@ -15,6 +15,9 @@ from tests.support import REPOSITORY, SHARED
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # Exports are slow and keyed by content, so all tests share them.
 os.environ.setdefault("FRAMESCOPE_GRAPH_CACHE", str(REPOSITORY / ".cache" / "graphs"))
+if "PYTEST_XDIST_WORKER" in os.environ:  # thread pools that share their cores run many times slower
+    os.environ.setdefault("FRAMESCOPE_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Saving a tiny model would start a thread that never ends, and that looks like a window's leak.
 tqdm.tqdm.monitor_interval = 0
 

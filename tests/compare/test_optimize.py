@@ -1,6 +1,7 @@
 """The search, on tiny graphs and with made-up times."""
 
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -9,9 +10,13 @@ import numpy as np
 import onnx
 import pytest
 
+from tests import doubles
 from tests.support.optimizing import MadeUpMeter, chain, noise
+from workers.backends import load_backend
 from workers.compare.holdout import hold_out
 from workers.compare.optimize import delivery, wording
+from workers.compare.optimize.engines import open_families
+from workers.compare.optimize.footage import Footage
 from workers.compare.optimize.job import mend, optimize
 from workers.compare.optimize.request import MendRequest, OptimizeRequest
 from workers.compare.optimize.sensitivity import output_harm
@@ -23,6 +28,7 @@ from workers.core.progress import SECONDS, Progress, listening
 from workers.core.specs import EngineSpec
 from workers.engine.edited_graphs import run_exactly
 from workers.engine.evaluator import Evaluation
+from workers.engine.loaded import LoadedEngine
 from workers.graph.slices import Slicer
 from workers.graph.variants.recipe import DEFAULT_METHODS
 from workers.graph.variants.saved import find_variant
@@ -167,6 +173,21 @@ def test_any_standing_can_be_saved_but_only_a_check_meets_a_target(asking):
     assert str(delivery.keep(early, early.best, "early")) == "onnxruntime:early"
     saved = find_variant("early")
     assert saved.met is False and saved.ranges_path.is_file()
+
+
+@pytest.mark.parametrize("engines", [(), ("ascend:fp16",)])
+def test_a_chip_with_no_fp32_is_searched_too(asking, monkeypatch, tmp_path, engines):
+    doubles.install("ascend", monkeypatch, tmp_path, None).chip = "Ascend310P3"
+    request, notes = asking(*engines), []
+    monkeypatch.setattr(
+        "workers.compare.optimize.engines.list_runtimes",
+        lambda _: {"ascend": load_backend("ascend").probe()},
+    )
+    with ExitStack() as stack:
+        reference = stack.enter_context(LoadedEngine(request.model, EngineSpec("onnxruntime")))
+        families = open_families(request, reference, Footage(request).calibration(), stack, notes)
+    assert {f.spec.variant for f in families if f.spec.backend == "ascend"} == {"fp16"}
+    assert not notes
 
 
 def test_a_variant_on_a_host(asking):

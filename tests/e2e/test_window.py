@@ -78,7 +78,8 @@ def test_the_released_settings_open(start_app):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("{oops", "line 1: not valid JSON"), ('{"version": 9}', "Upgrade Framescope")]
+    ("text", "message"),
+    [("{oops", "line 1: not valid JSON"), ('{"version": 9}', "Upgrade Framescope")],
 )
 def test_unusable_settings_are_explained_and_kept(start_app, footage, text, message):
     store_settings(text)

@@ -66,8 +66,10 @@ def open_families(
     for spec in request.engines:
         if spec.variant == "fp32" and spec.file is None:
             add_all(spec, named=True)
-        elif add(spec, named=True).engine.setup.backend.takes_onnx:
-            add(replace(spec, variant="fp32", file=None), may_win=False)
+        else:
+            setup = add(spec, named=True).engine.setup
+            if setup.backend.takes_onnx and "fp32" in setup.probe.variants[setup.spec.device]:
+                add(replace(spec, variant="fp32", file=None), may_win=False)
     for host in request.hosts or (() if request.engines else ("",)):
         for spec in _available(request.model, host):
             try:
@@ -92,4 +94,6 @@ def _available(model: ModelSpec, host: str) -> Iterator[EngineSpec]:
         backend = load_backend(name)
         if probe.available and backend.takes_onnx and (has_modules or not backend.runs_modules):
             for place, device in enumerate(probe.devices):
-                yield EngineSpec(name, device=device if place or host else "", host=host)
+                offered = probe.variants[device]  # some NPUs have no fp32
+                variant = "fp32" if "fp32" in offered else next(iter(offered))
+                yield EngineSpec(name, variant, device=device if place or host else "", host=host)
