@@ -126,7 +126,8 @@ def test_one_more_image_is_the_only_one_that_is_read(tmp_path, home, monkeypatch
     write_images(tmp_path, [numbered(9)], name="0 new.tif")
     hashed, real = set(), listing.digest
     monkeypatch.setattr(listing, "digest", lambda f, n: hashed.add(f.name) or real(f, n))
-    assert all(image_keys(source := open_source(tmp_path)))
+    source = open_source(tmp_path)
+    assert all(image_keys(source))
     assert hashed == {str(tmp_path / "0 new.tif")}
     shown = [number_of(thumbnail(FrameRef(source, index), 16)) for index in range(7)]
     assert shown == [0, 9, 1, 2, 3, 4, 5]
