@@ -73,6 +73,10 @@ def with_nncf(source, path, feeds, excluded, transformer=False, control=None):
             outputs = {at: list(compiled(feeds[at]).to_tuple()) for at in chosen}
             return score(outputs), [[*found] for found in outputs.values()]
 
+        # With no limit it had not finished YOLOX in ten minutes: each setback ranks all anew.
+        options["advanced_accuracy_restorer_parameters"] = nncf.AdvancedAccuracyRestorerParameters(
+            max_num_iterations=3, ranking_subset_size=4
+        )
         model = nncf.quantize_with_accuracy_control(
             model, nncf.Dataset(feeds), places, validate, max_drop=1 - target, **options
         )

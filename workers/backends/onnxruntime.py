@@ -36,7 +36,7 @@ class OnnxRuntimeBackend(Backend):
         "threads": "threads within an operator",
         "optimisation": "none, basic, extended or all",
         "order": "default, or graph: run the nodes as listed, in the least memory",
-        "arena": "on or off (default): with order=graph, keep its memory for the next run",
+        "arena": "on or off (default): with order=graph, reuse memory within a run",
         "gpu_memory_mb": "on CUDA: most memory for tensors",
     }
 
@@ -79,12 +79,16 @@ class OnnxRuntimeSession(Session):
                 f"ONNX Runtime did not start on {request.device}.", _CUDA_REMEDY
             )
         self.notes = _placement(self._session, request) if provider == _CUDA else {}
+        self._run_options = onnxruntime.RunOptions()
+        if checks.switch_option(request, "arena"):  # or it grows with each new size of input
+            self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.precision = request.precision
 
     def run(self, inputs: Arrays) -> Arrays:
         with checks.failing_as("ONNX Runtime failed"):
-            return dict(zip(self._outputs, self._session.run(self._outputs, inputs)))
+            arrays = self._session.run(self._outputs, inputs, self._run_options)
+        return dict(zip(self._outputs, arrays))
 
     def close(self) -> None:
         self._session = None
