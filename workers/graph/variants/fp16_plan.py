@@ -78,7 +78,7 @@ def _lowered(node: NodeProto, opset: int, types: dict[str, int]) -> Step:
 
 
 def _takes_tensors(types: Iterable[str]) -> bool:
-    return any(name.startswith("tensor") for name in types)
+    return any(name.startswith("tensor(") for name in types)
 
 
 def _sizes_and_indices(model: ModelProto, types: dict[str, int]) -> set[str]:
