@@ -145,7 +145,7 @@ def classifier(name):
 
     field = Field(ModelSpec("classify", name), kept)
     with tempfile.TemporaryDirectory() as folder:
-        small = name in CLASSIFIERS[:2]
+        small = name == "mobilenetv3-small"  # on the others, accuracy control takes too long
         files = field.peers(Path(folder), controlled=small, transformer=name == "vit-base")
         for runtime in RUNTIMES:
             fp32, ours, *others = field.race(runtime, files)
