@@ -40,7 +40,7 @@ class OnnxRuntimeBackend(Backend):
         "streams": "samples of a batch that run side by side, for a graph that keeps them apart",
         "optimisation": "none, basic, extended or all",
         "order": "default, or graph: run the nodes as listed, in the least memory",
-        "arena": "on or off (default): with order=graph, keep its memory for the next run",
+        "arena": "on or off (default): with order=graph, reuse memory within a run",
         "gpu_memory_mb": "on CUDA: most memory for tensors",
     }
 
@@ -83,6 +83,9 @@ class OnnxRuntimeSession(Session):
                 f"ONNX Runtime did not start on {request.device}.", _CUDA_REMEDY
             )
         self.notes = _placement(self._session, request) if provider == _CUDA else {}
+        self._run_options = onnxruntime.RunOptions()
+        if checks.switch_option(request, "arena"):  # or it grows with each new size of input
+            self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.precision = request.precision
         streams = checks.number_option(request, "streams", most=4096) or 1
@@ -98,7 +101,7 @@ class OnnxRuntimeSession(Session):
             return dict(zip(self._outputs, map(np.concatenate, parts)))
 
     def _run(self, inputs: Arrays) -> Any:
-        return self._session.run(self._outputs, inputs)
+        return self._session.run(self._outputs, inputs, self._run_options)
 
     def close(self) -> None:
         if self._streams is not None:
@@ -112,10 +115,11 @@ def _session_options(onnxruntime: Any, request: BuildRequest) -> Any:
     options.intra_op_num_threads = checks.thread_count(request)
     level = _LEVELS[checks.choice_option(request, "optimisation", list(_LEVELS)) or "all"]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    arena = checks.switch_option(request, "arena")
     if checks.choice_option(request, "order", ("default", "graph")) == "graph":
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.enable_mem_pattern = False
-        options.enable_cpu_mem_arena = checks.switch_option(request, "arena")
+        options.enable_cpu_mem_arena = arena
     # Idle threads would otherwise spin on, at the cost of decoding and of the next engine timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
