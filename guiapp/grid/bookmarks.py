@@ -54,6 +54,10 @@ class Bookmarked(Collection):
     def frame_sets(self, rows: Rows) -> list[FrameSet]:
         return frames_in(map(self.frames, rows))
 
+    def open(self, row: int) -> None:
+        bookmarking.show(self.workspace, self.frames(row))
+        self.workspace.grid_requested.emit("")
+
     def remove(self, rows: Rows) -> None:
         self.workspace.bookmarks.remove([self._listed[row].id for row in rows])
         self.workspace.say(f"Removed {counted(len(rows), 'bookmark')}. Ctrl+Z undoes it")
@@ -74,7 +78,11 @@ class Bookmarked(Collection):
         listed = self.groups.group.of(self.workspace.bookmarks.all)
         if listed != self._listed:
             self._listed, self.tiles = listed, Lazy(_tile, listed)
-            self._rows = {(b.frames.source.path, b.frames.start): n for n, b in enumerate(listed)}
+            self._rows = {
+                (frames.source.path, index): row
+                for row, frames in enumerate(bookmark.frames for bookmark in listed)
+                for index in (frames.start, (frames.start + frames.end) // 2)
+            }
             self.changed.emit()
         self.described.emit()
 
@@ -82,7 +90,7 @@ class Bookmarked(Collection):
 def _tile(bookmark: Bookmark) -> Tile:
     frames, name = bookmark.frames, bookmark.frames.source.name
     return Tile(
-        FrameRef(frames.source, frames.start),
+        FrameRef(frames.source, (frames.start + frames.end) // 2),
         bookmark.label[:200] or PurePosixPath(name).name,
         detail=f"#{frames.start}",
         note=counted(len(frames), "frame") if len(frames) > 1 else "",

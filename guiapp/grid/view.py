@@ -49,12 +49,12 @@ class CollectionView(ThumbnailGrid):
 
     @property
     def count_selected(self) -> int:
-        return sum(map(len, self._spans()))
+        return sum(map(len, self.selected_spans()))
 
     @property
     def rows(self) -> Rows:
         """Those that are selected."""
-        spans = self._spans()
+        spans = self.selected_spans()
         return spans[0] if len(spans) == 1 else sorted({row for span in spans for row in span})
 
     def remove_selected(self) -> None:
@@ -83,9 +83,6 @@ class CollectionView(ThumbnailGrid):
                 slot()
                 return True
         return super().event(event)
-
-    def _spans(self) -> list[range]:
-        return [range(s.top(), s.bottom() + 1) for s in self.selectionModel().selection()]
 
     def _for_selected(self, act: Callable[[Rows], object]) -> None:
         if rows := self.rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -98,7 +98,7 @@ class Selection(QObject):
         self._hit_sets: tuple[FrameSet, ...] | None = None
         self._picked_ranges: Sequence[FrameRange] = ()
         self._by_path: dict[str, Source] = {}
-        self._ranks: dict[tuple[str, int], int] = {}
+        self._hit_indices = np.zeros(0, np.int64)
         self._last_hit: FrameRef | None = None
 
     @property
@@ -112,8 +112,8 @@ class Selection(QObject):
         return self.rank_of(self._last_hit) if self._last_hit else None
 
     def rank_of(self, ref: FrameRef) -> int | None:
-        rank = self._ranks.get((ref.source.path, ref.index))
-        return rank if rank is not None and self.hits[rank] == ref else None
+        ranks: list[int] = np.flatnonzero(self._hit_indices == ref.index).tolist()
+        return next((rank for rank in ranks if self.hits[rank] == ref), None)
 
     def left_at(self, source: Source) -> FrameRef:
         """The frame at which one of the folder's sources was left."""
@@ -205,7 +205,7 @@ class Selection(QObject):
         self._hit_ranges = ranges
         if tuple(hits) != self.hits:
             self.hits, self._hit_sets = tuple(hits), None
-            self._ranks = {(ref.source.path, ref.index): rank for rank, ref in enumerate(hits)}
+            self._hit_indices = np.array([ref.index for ref in hits], np.int64)
             self._last_hit = self.position
             self.hits_changed.emit()
 
@@ -251,11 +251,12 @@ class Selection(QObject):
         return self._hit_sets
 
 
-def grouped(refs: Iterable[FrameRef]) -> tuple[FrameSet, ...]:
-    """Frames of one folder, by source. A path is much quicker to look up than a source."""
-    found: dict[str, tuple[Source, list[int]]] = {}
-    for ref in refs:
-        if ref.source.path not in found:
-            found[ref.source.path] = ref.source, []
-        found[ref.source.path][1].append(ref.index)
-    return tuple(FrameSet(s, np.unique(np.array(own, np.int64))) for s, own in found.values())
+def grouped(refs: Sequence[FrameRef]) -> tuple[FrameSet, ...]:
+    """Distinct frames of one folder, by source. A path is much quicker to look up than a source."""
+    paths = [ref.source.path for ref in refs]
+    numbers = {path: number for number, path in enumerate(dict.fromkeys(paths))}
+    owners = np.fromiter(map(numbers.__getitem__, paths), np.int64, len(paths))
+    indices = np.array([ref.index for ref in refs], np.int64)
+    order = np.argsort(owners, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if refs else []
+    return tuple(FrameSet(refs[part[0]].source, np.sort(indices[part])) for part in parts)

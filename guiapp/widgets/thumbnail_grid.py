@@ -15,9 +15,10 @@ from PySide6.QtCore import (
     QSize,
     QStringListModel,
     Qt,
+    QTimer,
     Signal,
 )
-from PySide6.QtGui import QColor, QPainter, QPen, QRegion, QResizeEvent
+from PySide6.QtGui import QColor, QPainter, QPen, QRegion, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from guiapp import theme
@@ -28,6 +29,7 @@ from workers.core.frames import FrameRef
 
 Index = QModelIndex | QPersistentModelIndex
 _PAD = 4
+_BATCH = 10_000  # tiles that are laid out at a time
 
 
 @dataclass(frozen=True)
@@ -112,12 +114,17 @@ class ThumbnailGrid(QListView):
         self._least_width, self._aspect = least_width, aspect
         self._tiles = _Tiles(self)
         self._quiet = False
+        self._sought: tuple[int, QListView.ScrollHint] | None = None  # once it is laid out
+        self._seek_soon = QTimer(self, singleShot=True, interval=20)
+        self._seek_soon.timeout.connect(self._seek)
         self.setModel(self._tiles)
         self.setItemDelegate(_TilePainter(self, thumbnails))
         self.setFlow(QListView.Flow.LeftToRight)
         self.setWrapping(True)
         self.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
         self.setResizeMode(QListView.ResizeMode.Adjust)
+        self.setLayoutMode(QListView.LayoutMode.Batched)
+        self.setBatchSize(_BATCH)
         self.setUniformItemSizes(True)
         self.setMouseTracking(True)
         self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
@@ -139,11 +146,15 @@ class ThumbnailGrid(QListView):
 
     @property
     def selects_several(self) -> bool:
-        spans = self.selectionModel().selection()
-        return spans.count() > 1 or any(span.height() > 1 for span in spans)
+        return sum(map(len, self.selected_spans())) > 1
+
+    def selected_spans(self) -> list[range]:
+        selection = self.selectionModel().selection()
+        spans = map(selection.at, range(selection.count()))
+        return [range(span.top(), span.bottom() + 1) for span in spans]
 
     def set_tiles(self, tiles: Sequence[Tile]) -> None:
-        self._tiles.tiles = tiles
+        self._tiles.tiles, self._sought = tiles, None
         self._tiles.setStringList([""] * len(tiles))
 
     def select(self, row: int, *, alone: bool = True) -> None:
@@ -152,6 +163,9 @@ class ThumbnailGrid(QListView):
         self._quiet = True
         how = flags.ClearAndSelect if alone else flags.NoUpdate
         self.selectionModel().setCurrentIndex(self._tiles.index(row), how)
+        if row >= _BATCH and not self.visualRect(self._tiles.index(row)).isValid():
+            self._sought = row, QListView.ScrollHint.EnsureVisible
+            self._seek_soon.start()
         self._quiet = False
 
     def choose(self, row: int) -> None:
@@ -168,6 +182,11 @@ class ThumbnailGrid(QListView):
         return QRegion(self.viewport().rect())
 
     def resizeEvent(self, event: QResizeEvent) -> None:
+        cell, scrolled = self.gridSize(), self.verticalScrollBar().value()
+        if scrolled and self._sought is None and event.oldSize().width() != event.size().width():
+            columns = max((event.oldSize().width() - 2) // cell.width(), 1)
+            self._sought = scrolled // cell.height() * columns, QListView.ScrollHint.PositionAtTop
+            self._seek_soon.start()
         self._fit_cells()
         super().resizeEvent(event)
 
@@ -177,6 +196,19 @@ class ThumbnailGrid(QListView):
         height = int((width - 2 * _PAD) / self._aspect) + self.fontMetrics().height() + 3 + 2 * _PAD
         if QSize(width, height) != self.gridSize():
             self.setGridSize(QSize(width, height))
+
+    def _seek(self) -> None:
+        if self._sought is None or not self.tiles:
+            return
+        if self.visualRect(self._tiles.index(len(self.tiles) - 1)).isValid():
+            (row, hint), self._sought = self._sought, None
+            self.scrollTo(self._tiles.index(row), hint)
+        elif self.isVisible():
+            self._seek_soon.start()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self._seek_soon.start()
 
     def _range_changed(self, least: int, most: int) -> None:
         self.verticalScrollBar().setEnabled(most > least)

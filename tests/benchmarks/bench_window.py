@@ -125,7 +125,7 @@ def large_grid(app, folder):
     app.open(folder / "photographs").wait(lambda: app.workspace.index.status)
     refs = [FrameRef(s, index) for s in app.selection.sources for index in range(s.frames)]
     hits = [Hit(ref, 0.1, None, "photograph.png", ref.index) for ref in refs]
-    app.panel("search")
+    app.workspace.grid_requested.emit("hits")
     for name in ("photographs", "hits"):
         app.pause(0.6)  # the collector looks at all that was made here
         with LongestStall() as stall:
@@ -135,6 +135,7 @@ def large_grid(app, folder):
             app.workspace.grid_requested.emit(name)
             app.pause(0.05)
             view = app.window.grid.view
+            app.wait(lambda v=view: v.visualRect(v.model().index(count - 1, 0)).isValid())
             bar = view.verticalScrollBar()
             for step in range(51):
                 bar.setValue(bar.maximum() * step // 50)

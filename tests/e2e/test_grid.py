@@ -118,6 +118,10 @@ def test_only_the_tiles_in_sight_are_made(app, footage):
     grid.select(99_999)
     app.wait(lambda: 99_999 in made)
     assert len(made) < 200
+    made.clear()
+    app.window.resize(1100, 720)  # the same tiles stay in sight
+    app.pause(0.4)
+    assert grid.indexAt(grid.viewport().rect().center()).row() > 99_900
 
 
 def test_one_source_is_indexed_and_searched_alone(app, footage):

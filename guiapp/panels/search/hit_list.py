@@ -20,6 +20,7 @@ from workers.core.frames import FrameRange, FrameRef, FrameSet
 from workers.core.text import clock, counted
 from workers.search.hits import Hit, Moment
 
+_COMPARED = 1000
 Spans = dict[str, list[list[int]]]  # by a source's path: first and last frames
 
 
@@ -61,7 +62,9 @@ class HitList(Collection):
         return some(lambda moment: moment.frames, self.moments, rows)
 
     def frame_sets(self, rows: Rows) -> Sequence[FrameSet]:
-        return grouped(self.hits[row].ref for row in rows)
+        if len(rows) == len(self.hits) and (everything := self.selection.scope("hits")):
+            return everything.exact
+        return grouped([self.hits[row].ref for row in rows])
 
     def remove(self, rows: Rows) -> None:
         for moment in map(self.moments.__getitem__, rows):
@@ -89,9 +92,11 @@ class HitList(Collection):
         if gone or self.left_out:
             rows = _rows_kept(hits, gone, self.left_out)
             hits, moments = [hits[row] for row in rows], Lazy(moments.__getitem__, rows)
+        is_same = len(hits) == len(self.hits) <= _COMPARED and [*moments] == [*self.moments]
         self.hits, self.moments, self.tiles = list(hits), moments, Lazy(_tile, moments)
         self.selection.set_hits([hit.ref for hit in hits], self.ranges(range(len(hits))))
-        self.changed.emit()
+        if not is_same:  # a growing index asks again and again
+            self.changed.emit()
 
 
 def _rows_kept(hits: Sequence[Hit], gone: set[str], left_out: Spans) -> list[int]:

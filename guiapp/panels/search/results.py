@@ -118,6 +118,7 @@ class Results(QWidget):
             self.collection.show_moments(found.moments)
         else:
             self.collection.show_hits(found.hits if found else ())
+        self._describe()
 
     def _describe(self) -> None:
         grouped, count = self.grouped.isChecked(), len(self.hits)
