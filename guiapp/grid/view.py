@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, pairwise
 
 from PySide6.QtCore import QEvent, QItemSelection, QItemSelectionModel, QPoint, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QKeySequence
@@ -54,8 +55,10 @@ class CollectionView(ThumbnailGrid):
     @property
     def rows(self) -> Rows:
         """Those that are selected."""
-        spans = self.selected_spans()
-        return spans[0] if len(spans) == 1 else sorted({row for span in spans for row in span})
+        spans = sorted(self.selected_spans(), key=lambda span: span.start)
+        if spans and all(a.stop == b.start for a, b in pairwise(spans)):
+            return range(spans[0].start, spans[-1].stop)
+        return sorted(set(chain.from_iterable(spans)))
 
     def remove_selected(self) -> None:
         """The next one takes their place, so that one key goes through the wrong ones."""
