@@ -22,7 +22,7 @@ from workers.core.storage import Closing
 from workers.core.text import check_prompt
 from workers.engine.client import Engine
 from workers.engine.session import Reply
-from workers.models.catalog import needs_download
+from workers.models.catalog import is_card, is_graph, needs_download
 from workers.rpc.job import run_in_child
 from workers.search.chunks import unit
 from workers.search.cutoff import LEAST_LOGIT, levels
@@ -185,7 +185,9 @@ class Searcher(Closing):
         if self._engine is None or self._engine.model != model:
             if self._engine is not None:
                 self._engine.close()
-            self._engine = Engine(model, self._spec)
+            # A query is little work, so the runtime that starts soonest answers first.
+            is_free = self._spec is None and not (is_card(model.name) or is_graph(model.name))
+            self._engine = Engine(model, EngineSpec("onnxruntime") if is_free else self._spec)
         if self._closed:
             raise CancelledError
         if (info := self._engine.start()).needs_calibration:  # not worth it for a query
