@@ -67,7 +67,7 @@ def settle(
 def mean_cosine(truth: Vectors, found: Vectors) -> float:
     """A frame that fp32 embedded and the other did not, as when it gave NaN, counts as 0."""
     exact, other = _by_picture(truth), _by_picture(found)
-    return float(np.mean([exact[key] @ other[key] if key in other else 0 for key in exact]))
+    return sum(float(exact[key].dot(other[key])) for key in exact.keys() & other) / len(exact)
 
 
 def _by_picture(vectors: Vectors) -> dict[int, Floats]:

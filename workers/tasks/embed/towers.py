@@ -7,7 +7,7 @@ saved variants hold those names.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import numpy as np
@@ -41,8 +41,8 @@ class TowerConfig:
 
     @classmethod
     def read(cls, settings: dict[str, Any]) -> Self:
-        known = (field for field in fields(cls) if settings.get(field.name) is not None)
-        return cls(**{field.name: type(field.default)(settings[field.name]) for field in known})
+        known = ((k, type(v)) for k, v in asdict(cls()).items() if settings.get(k) is not None)
+        return cls(**{name: kind(settings[name]) for name, kind in known})
 
     @property
     def can_be_assembled(self) -> bool:
