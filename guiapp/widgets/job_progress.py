@@ -23,8 +23,7 @@ def progress_text(job: Job, *, brief: bool = False) -> str:
     if progress.total:
         parts.append(f"{progress.done / scale:,.0f} / {progress.total / scale:,.0f} {unit}")
     if progress.left is not None:
-        # First, since a narrow panel cuts off the end.
-        return " · ".join([f"About {duration(progress.left)} left in all", *parts])
+        return " · ".join([*parts, f"{duration(progress.left)} left in all"])
     if rate:
         parts.append(f"{rate / scale:,.1f}/s" if brief else f"{rate / scale:,.1f} {unit}/s")
     if left is not None:

@@ -151,6 +151,13 @@ def test_int8_with_a_range_for_each_token_stays_close(backend):
     assert 0.999 < (unit(exact) * unit(found)).sum(axis=1).min() < 1 - 1e-7
 
 
+@pytest.mark.parametrize("engine", ["onnxruntime:int8", "onnxruntime:fp16-sim", "openvino:int8"])
+def test_every_other_variant_runs_the_assembled_graph(engine):
+    spec, images = ModelSpec("embed", "siglip2-fast", tiny_siglip2()), noise(3)
+    exact, found = (vectors(spec, name, images)[0] for name in ("onnxruntime", engine))
+    assert (unit(exact) * unit(found)).sum(axis=1).min() > 0.99
+
+
 def test_the_second_tokenizer_keeps_punctuation_and_pads_after_its_end():
     model = load_model(ModelSpec("embed", "siglip2-fast", tiny_siglip2()))
     plain, loud, marked, long = model.input_ids(

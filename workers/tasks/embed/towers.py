@@ -72,10 +72,12 @@ def image_tower(config: TowerConfig, tensors: Tensors, file: BinaryIO, name: str
         "head/attention/Transpose", add("head/attention/MatMul", x, folded), perm=[0, 2, 1]
     )
     pooled = add("head/attention/MatMul_1", add("head/attention/Softmax", scores, axis=-1), x)
-    # Each head has pooled the tokens, and now takes its own share of the values.
-    pooled = add("head/attention/Reshape", pooled, _shape(0, heads, 1, width))
-    x = add("head/attention/MatMul_2", pooled, values.reshape(heads, size, width).swapaxes(1, 2))
-    x = add("head/attention/Add", add("head/attention/Reshape_1", x, _shape(0, width)), value_bias)
+    # Each head has pooled the tokens, and keeps its own share of their values. A weight for each
+    # head would do that too, but ONNX Runtime's dynamic int8 fails on weights of three axes.
+    shares = np.eye(heads, dtype=np.float32).repeat(size, axis=1)
+    x = add("head/attention/Mul", add("head/attention/MatMul_2", pooled, values.T), shares)
+    x = add("head/attention/ReduceSum", x, _shape(1), keepdims=0)
+    x = add("head/attention/Add", x, value_bias)
     x = tower.linear("head/attention/out_proj", x, width, width)
     add("head/Add", x, tower.mlp("head/mlp", tower.norm("head/layernorm", x)))
     return tower.graph.finish(
