@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Signal
 
 from guiapp.panel import Panel
 from workers.core.frames import Source
+from workers.models.catalog import needs_download
 from workers.thread import Submission, WorkerThread
 
 if TYPE_CHECKING:
@@ -40,8 +41,11 @@ class SearchSession(QObject):
         self._searcher_key: object = None
         self._selection.folder_changed.connect(self._let_go)
         self._selection.source_changed.connect(self.plot)
+        self._workspace.index.changed.connect(self._warm_up_early)
 
-    def search(self, make_query: Callable[[], Query], top: int, only: Sequence[Source] = ()) -> None:
+    def search(
+        self, make_query: Callable[[], Query], top: int, only: Sequence[Source] = ()
+    ) -> None:
         """`make_query` is called in the worker. Without `only`, all sources are searched."""
         self._waiting = make_query, top, only
         if not self.busy:
@@ -51,6 +55,13 @@ class SearchSession(QObject):
         if self._searcher is None and not self._worker.busy and self._selection.folder is not None:
             searcher, sources = self._opener(), self._selection.sources
             self._worker.submit(lambda: searcher().warm_up(sources), on_event=self.reported.emit)
+
+    def _warm_up_early(self) -> None:
+        """With the folder's first frames, so that nobody who types waits for the text tower."""
+        status = self._workspace.index.status
+        model = status.model if status and status.frames else None
+        if self._panel.active and model is not None and not needs_download(model):
+            self.warm_up()
 
     def clear(self) -> None:
         self._era += 1
@@ -120,6 +131,7 @@ class SearchSession(QObject):
                 frames, scores = curve
                 # The top is the folder's best hit, so a video with no match shows no peak.
                 best = max([*(hit.score for hit in found.hits[:1]), scores.max(initial=-1)])
+                best = max(best, -1 if found.cutoff is None else found.cutoff)
                 limits = float(scores.min(initial=best)), float(best)
                 timeline.set_curve(
                     CURVE, source, frames, scores, limits=limits, series=4, level=found.cutoff
