@@ -132,6 +132,9 @@ class Builder:
 
     def source(self, graph: Graph) -> GraphFile:
         """The graph's file before any variant."""
+        saved = self._setup.saved
+        if saved and not saved.assembled and not graph.always_fp32:
+            graph = replace(graph, assemble=None)  # it names the nodes of the export
         return graph_files.source_file(graph, self._replacement(graph))
 
     def file(self, graph: Graph) -> GraphFile:

@@ -16,6 +16,7 @@ from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 from workers.graph import graph_files, onnx_graph
 from workers.graph.variants import int8
+from workers.graph.variants.saved import SavedVariant, save_variant
 from workers.models import weights
 from workers.models.catalog import load_model, presets
 from workers.search.chunks import unit
@@ -132,6 +133,17 @@ def test_layers_keep_the_names_that_saved_variants_hold():
 
     graph = load_model(tiny_siglip_spec())._image
     assert layers(graph) == layers(replace(graph, assemble=None)) != set()
+
+
+@pytest.mark.parametrize("assembled", [False, True])
+def test_a_saved_variant_is_built_on_the_graph_that_it_was_made_on(assembled):
+    spec = tiny_siglip_spec()
+    facts = "embed", spec.name, load_model(spec).info.fingerprint
+    save_variant(SavedVariant("old", "fp16-sim", *facts, assembled=assembled))
+    with LoadedEngine(spec, EngineSpec("onnxruntime", "old")) as engine:
+        graph = engine.model._image
+        exported = graph_files.source_file(replace(graph, assemble=None))
+        assert (engine.builder.source(graph) == exported) != assembled
 
 
 def test_a_graph_whose_weights_were_evicted_is_built_again(tmp_path, monkeypatch):

@@ -122,6 +122,7 @@ class Family:
             calibration=ranges.frames if ranges else (),
             tuned_on=(*(earlier.tuned_on if earlier else ()), *map(frame_name, tuned_on)),
             backend=self.spec.backend,
+            assembled=earlier is None or earlier.assembled,
         )
 
 

@@ -49,6 +49,7 @@ class SavedVariant:
     target: float | None = None
     agreement: float | None = None
     met: bool | None = None
+    assembled: bool = False  # its names are those of the assembled graph, where a model has one
 
     @property
     def verdict(self) -> Verdict | None:
