@@ -176,8 +176,9 @@ class Bookmarks(QObject):
 
         if self._locator is None or self._locator[0] != sources:
             self._locator = sources, Locator()
+        searches = search_names()  # first, or one that is saved meanwhile would show as empty
         inside = locate(sources, root, self._locator[1])
-        return inside, locate([apart]) if apart else Located(), search_names()
+        return inside, locate([apart]) if apart else Located(), searches
 
     def _show(self, found: tuple[Located, Located, list[str]]) -> None:
         inside, apart, searches = found
