@@ -49,8 +49,8 @@ def test_a_connection_killed_in_mid_sweep_loses_no_frame(
     key = server.folder / "user_key.pub"
     public, add, judged, running = key.read_text(), journal.Journal.add, [], []
 
-    def add_then_cut(self, number, *details):
-        add(self, number, *details)
+    def add_then_cut(self, number, *details, **how):
+        add(self, number, *details, **how)
         judged.append(number)
         if len(judged) == 5:
             key.write_text(public if comes_back else "")
