@@ -44,7 +44,7 @@ def test_a_graph_that_gives_only_zeros_passes_no_gate(cli, frames, tmp_path):
     engines = ("--engine", "onnxruntime") * 2
     gate = ("-o", "report", "--fail-under", "0.9")
     done = cli("compare", "tensor", "frames", "--model", graph, *engines, *gate, expect=1)
-    assert "proves nothing" in done.err
+    assert "found nothing on any frame, so nothing shows that it holds" in done.err
 
 
 def test_it_is_traced_mended_and_exported(cli, frames, tmp_path):
