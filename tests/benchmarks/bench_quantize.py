@@ -31,6 +31,7 @@ RUNTIMES = ("onnxruntime", "openvino")
 CLASSIFIERS = ("efficientnet-b0", "mobilenetv3-small", "resnet-50", "vit-base")
 DETECTORS = ("yolov8n", "yolox_nano")
 OURS, CONTROLLED = "int8-static", "NNCF, accuracy control"
+UNDER_CONTROL = ("mobilenetv3-small", "yolov8n")  # on the others, accuracy control takes too long
 TARGET = 0.98
 
 
@@ -145,7 +146,7 @@ def classifier(name):
 
     field = Field(ModelSpec("classify", name), kept)
     with tempfile.TemporaryDirectory() as folder:
-        small = name == "mobilenetv3-small"  # on the others, accuracy control takes too long
+        small = name in UNDER_CONTROL
         files = field.peers(Path(folder), controlled=small, transformer=name == "vit-base")
         for runtime in RUNTIMES:
             fp32, ours, *others = field.race(runtime, files)
@@ -163,7 +164,7 @@ def detector(name):
 
     field = Field(ModelSpec("detect", str(SHARED / "data" / "zoo" / f"{name}.onnx")), agreement)
     with tempfile.TemporaryDirectory() as folder:
-        files = field.peers(Path(folder), controlled=True, has_head=True)
+        files = field.peers(Path(folder), controlled=name in UNDER_CONTROL, has_head=True)
         for runtime in RUNTIMES:
             fp32, ours, *others = field.race(runtime, files)
             title = f"{name}, {runtime}"
