@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workers.core.errors import FramescopeError, UsageError
+from workers.core.partial_files import TEMPORARY_PREFIX
 from workers.core.paths import cache_dir, config_dir, data_dir, graph_cache_dir, log_dir
 from workers.core.progress import check_cancelled
 from workers.core.settings import Settings
-from workers.core.storage import TEMPORARY_PREFIX
 
 GB = 10**9
 CAP_KEY = "cache_cap_gb"

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from workers.core.errors import InputError, NewerFormatError, StorageError, UsageError, explain
-from workers.core.partial_files import TEMPORARY_PREFIX as TEMPORARY_PREFIX
 from workers.core.partial_files import clear_abandoned, partial_name
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.text import read_text

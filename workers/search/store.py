@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.core.partial_files import TEMPORARY_PREFIX
 from workers.core.paths import data_dir
 from workers.core.progress import Notice, Progress, check_cancelled, report
 from workers.core.results import Floats
 from workers.core.specs import ModelSpec
 from workers.core.storage import (
-    TEMPORARY_PREFIX,
     locked,
     read_record,
     set_aside,

@@ -174,14 +174,12 @@ class Trials:
         if passing and self.by_time:
             fastest = max(passing, key=lambda trial: trial.pace)
             passing = [trial for trial in passing if not fastest.speed.beats(trial.speed)]
-        return min(
-            passing,
-            key=lambda t: (
-                *(not t.family.exact, t.kept_work),
-                *(t.mix.recipe != t.family.mix.recipe, -t.pace),
-            ),
-            default=None,
-        )
+
+        def preference(trial: Trial) -> tuple[bool, float, bool, float]:
+            altered = trial.mix.recipe != trial.family.mix.recipe
+            return not trial.family.exact, trial.kept_work, altered, -trial.pace
+
+        return min(passing, key=preference, default=None)
 
     def best(self) -> Trial | None:
         """The winner, or else the most faithful."""

@@ -14,7 +14,8 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from workers.core.errors import FramescopeError, InputError
-from workers.core.storage import TEMPORARY_PREFIX, atomic_path, require_version, write_bytes
+from workers.core.partial_files import TEMPORARY_PREFIX
+from workers.core.storage import atomic_path, require_version, write_bytes
 from workers.training.node.folder import list_checkpoints
 
 FORMAT_VERSION = 1
