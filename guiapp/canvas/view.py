@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyqtgraph as pg
@@ -12,6 +13,7 @@ from PySide6.QtGui import QColor, QMouseEvent, QPainter, QResizeEvent
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem
 
 from guiapp import theme
+from guiapp.canvas.editing import MouseTool
 from guiapp.widgets.eliding import shortened
 from workers.core.frames import Frame, FrameRef, Pixels
 
@@ -20,6 +22,8 @@ pg.setConfigOptions(imageAxisOrder="row-major")
 Region = tuple[int, int, int, int]  # left, top, right, bottom; the last two are exclusive
 _CRISP_ZOOM = 3  # from here on, pixels are drawn as squares
 _MOST_ZOOM = 128
+_TREMBLE = 4  # screen pixels that a click may move
+_LEFT = Qt.MouseButton.LeftButton
 
 
 class _Picture(pg.ImageItem):
@@ -49,6 +53,16 @@ class _Box(pg.ViewBox):
         self.wheeled.emit(1.25 ** (event.delta() / 120), self.mapSceneToView(event.scenePos()))
 
 
+@dataclass
+class _Press:
+    """One that a tool took."""
+
+    tool: MouseTool | None  # None once it is cancelled: the rest of the drag does nothing
+    on_screen: QPointF
+    start: QPointF
+    dragged: bool = False
+
+
 class FrameView(pg.GraphicsView):
     """Shows a picture. Coordinates are its pixels: the first one spans (0, 0) to (1, 1).
 
@@ -70,6 +84,8 @@ class FrameView(pg.GraphicsView):
         self.cursor_at: tuple[float, float] | None = None
         self.fitted = True
         self.drawing = False
+        self.tool: MouseTool | None = None
+        self._press: _Press | None = None
         self.message = ""
         self._caption = ""
         self._extent = QRectF()
@@ -100,6 +116,8 @@ class FrameView(pg.GraphicsView):
 
     def set_pixels(self, pixels: Pixels | None, ref: FrameRef | None = None) -> None:
         """Show any picture, such as a blend. The overlays of `ref`, and no others, appear on it."""
+        if ref != self.ref or pixels is None:
+            self.cancel_drag()
         self.pixels, self.ref = pixels, ref
         for name in self._overlays:
             self._update_overlay(name)
@@ -157,9 +175,39 @@ class FrameView(pg.GraphicsView):
         """Make the next drag draw a region."""
         if on != self.drawing:
             self.drawing = on
-            shape = Qt.CursorShape.CrossCursor if on else Qt.CursorShape.ArrowCursor
-            self.viewport().setCursor(shape)
+            self.update_cursor()
             self.drawing_changed.emit(on)
+
+    def take_mouse(self, tool: MouseTool) -> None:
+        """The left button goes to `tool`, until it is given back or another tool takes it."""
+        if tool is not self.tool:
+            self.cancel_drag()
+            self.tool = tool
+            self.update_cursor()
+
+    def give_back_mouse(self, tool: MouseTool) -> None:
+        """It does nothing if `tool` does not have the mouse."""
+        if tool is self.tool:
+            self.cancel_drag()
+            self.tool = None
+            self.update_cursor()
+
+    def cancel_drag(self) -> bool:
+        """Whether a tool's drag was under way."""
+        if self._press is None or (tool := self._press.tool) is None:
+            return False
+        self._press.tool = None
+        tool.cancel()
+        return True
+
+    def update_cursor(self) -> None:
+        """Ask the tool again, as when what lies under the mouse has changed."""
+        if self.drawing or self.tool is None:
+            shape = Qt.CursorShape.CrossCursor if self.drawing else Qt.CursorShape.ArrowCursor
+            self.viewport().setCursor(shape)
+        elif self._press is None:
+            at = QPointF(*self.cursor_at) if self.cursor_at else None
+            self.viewport().setCursor(self.tool.hover(at))
 
     @property
     def zoom(self) -> float:
@@ -206,17 +254,48 @@ class FrameView(pg.GraphicsView):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._held = True
-        super().mousePressEvent(event)
+        if self._press is not None:  # a second button
+            self.cancel_drag()
+        elif (tool := self._tool_for(event)) and tool.press(self._at(event), event.modifiers()):
+            self._press = _Press(tool, event.position(), self._at(event))
+        else:
+            super().mousePressEvent(event)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        if self._press is not None:
+            self.cancel_drag()
+        elif (tool := self._tool_for(event)) is None:
+            super().mouseDoubleClickEvent(event)
+        else:
+            self._press = _Press(None, event.position(), self._at(event))
+            tool.double_click(self._at(event))
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        super().mouseReleaseEvent(event)
+        press = self._press
+        if press is None:
+            super().mouseReleaseEvent(event)
+        elif event.buttons():
+            return
+        elif press.tool is not None:
+            self._press = None
+            if press.dragged:
+                press.tool.release(press.start, self._at(event))
+            else:
+                press.tool.cancel()
+                if self._is_on_picture(point := self._point(event)):
+                    self.clicked.emit(point.x(), point.y(), _LEFT, event.modifiers())
         self._let_go()
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if not event.buttons():  # a dialog may have taken the release
             self._let_go()
-        super().mouseMoveEvent(event)
-        self._hover(self.box.mapSceneToView(self.mapToScene(event.position().toPoint())))
+        if (press := self._press) is None:
+            super().mouseMoveEvent(event)
+        elif press.tool is not None:
+            press.dragged |= (event.position() - press.on_screen).manhattanLength() > _TREMBLE
+            if press.dragged:
+                press.tool.drag(press.start, self._at(event))
+        self._hover(self._point(event))
 
     def leaveEvent(self, event: QEvent) -> None:
         super().leaveEvent(event)
@@ -254,6 +333,22 @@ class FrameView(pg.GraphicsView):
         on_picture = point is not None and self._is_on_picture(point)
         self.cursor_at = (point.x(), point.y()) if point is not None and on_picture else None
         self.hovered.emit(self.cursor_at)
+        if self.tool is not None:
+            self.update_cursor()
+
+    def _point(self, event: QMouseEvent) -> QPointF:
+        point: QPointF = self.box.mapSceneToView(self.mapToScene(event.position().toPoint()))
+        return point
+
+    def _at(self, event: QMouseEvent) -> QPointF:
+        """The nearest point of the picture."""
+        point, width, height = self._point(event), self._extent.width(), self._extent.height()
+        return QPointF(min(max(point.x(), 0), width), min(max(point.y(), 0), height))
+
+    def _tool_for(self, event: QMouseEvent) -> MouseTool | None:
+        region = self.drawing or bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
+        free = event.buttons() == _LEFT and self.pixels is not None and not region
+        return self.tool if free else None
 
     def _click(self, event: Any) -> None:
         point = self.box.mapSceneToView(event.scenePos())
@@ -280,6 +375,8 @@ class FrameView(pg.GraphicsView):
                 self.region_drawn.emit((int(area.left()), int(area.top()), right, bottom))
 
     def _let_go(self) -> None:
+        self.cancel_drag()
+        self._press = None
         if self._held:
             self._held = False
             self.resizeEvent(None)
