@@ -1,1 +1,1 @@
-"""The timeline under the frame: transport, filmstrip, marked range and curves."""
+"""The timeline under the frame: transport, filmstrip, marked range, curves and lanes."""

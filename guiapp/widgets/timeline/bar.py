@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QFrame, QLineEdit
 
@@ -26,6 +27,7 @@ from guiapp.widgets.controls import (
     row,
 )
 from guiapp.widgets.timeline.curves import Curve
+from guiapp.widgets.timeline.lanes import Lane, in_rows
 from guiapp.widgets.timeline.track import Track
 from workers.core.frames import Source
 from workers.core.text import clock
@@ -50,7 +52,9 @@ def parse_place(text: str) -> int | float | None:
 
 
 class Timeline(QFrame):
-    """Panels plot on it with `set_curve`. It shows the current source's curves."""
+    """Panels plot on it with `set_curve` and `set_lanes`. It shows the current source's."""
+
+    lane_clicked = Signal(str, object)  # the group and the Lane, just before the jump
 
     def __init__(
         self, selection: Selection, player: Player, thumbnails: Thumbnails, bookmarks: Bookmarks
@@ -59,7 +63,9 @@ class Timeline(QFrame):
         self.setObjectName("timeline")
         self._selection, self._player = selection, player
         self._curves: dict[str, dict[str, Curve]] = {}  # by name, then by source's fingerprint
+        self._lanes: dict[str, dict[str, list[list[Lane]]]] = {}  # rows, by group and fingerprint
         self.track = Track(selection, player, thumbnails, bookmarks)
+        self.track.lane_clicked.connect(self._lane_clicked)
         self.place = QLineEdit(alignment=Qt.AlignmentFlag.AlignRight)
         self.place.setFixedWidth(68)
         self.place.setAccessibleName("Frame or time")
@@ -79,6 +85,7 @@ class Timeline(QFrame):
         self.setLayout(column(self.track, transport, margin=5, gap=5))
         selection.folder_changed.connect(self._forget_curves)
         selection.source_changed.connect(self._show_curves)
+        selection.source_changed.connect(self._show_lanes)
         selection.position_changed.connect(self._show_position)
         selection.frame_changed.connect(self._show_position)
 
@@ -115,6 +122,24 @@ class Timeline(QFrame):
         """Those on screen."""
         return self.track.curves
 
+    def set_lanes(self, group: str, source: Source, lanes: Sequence[Lane]) -> None:
+        """Replace a group's lanes on `source`. A click on one jumps to the marked frame there.
+
+        Lanes are forgotten with the folder.
+        """
+        self._lanes.setdefault(group, {})[source.fingerprint] = in_rows(lanes)
+        self._show_lanes()
+
+    def clear_lanes(self, group: str) -> None:
+        """Remove them from every source."""
+        if self._lanes.pop(group, None) is not None:
+            self._show_lanes()
+
+    @property
+    def lanes(self) -> list[Lane]:
+        """Those on screen."""
+        return [lane for lanes in self.track.rows for lane in lanes]
+
     def set_buttons(self, before: list[QAction], after: list[QAction]) -> None:
         left, right = ([action_button(action) for action in part] for part in (before, after))
         for layout, buttons in ((self._before, left), (self._after, right)):
@@ -129,7 +154,20 @@ class Timeline(QFrame):
 
     def _forget_curves(self) -> None:
         self._curves.clear()
+        self._lanes.clear()
         self._show_curves()
+        self._show_lanes()
+
+    def _show_lanes(self) -> None:
+        key = self._selection.source.fingerprint if self._selection.source else ""
+        rows = [lanes for group in self._lanes.values() for lanes in group.get(key, ())]
+        room = sum(max(map(len, group.values())) for group in self._lanes.values())
+        self.track.set_lanes(rows, room=room)
+
+    def _lane_clicked(self, lane: Lane) -> None:
+        for name, group in list(self._lanes.items()):
+            if any(one is lane for rows in group.values() for lanes in rows for one in lanes):
+                self.lane_clicked.emit(name, lane)
 
     def _show_curves(self) -> None:
         key = self._selection.source.fingerprint if self._selection.source else ""

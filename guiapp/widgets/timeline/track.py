@@ -1,10 +1,10 @@
-"""The part of the timeline that is scrubbed: filmstrip, bookmarks, curves, range and playhead."""
+"""The part of the timeline that is scrubbed: filmstrip, bookmarks, curves, lanes and playhead."""
 
 from __future__ import annotations
 
 import math
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
@@ -14,6 +14,7 @@ from guiapp.state.player import Player
 from guiapp.state.selection import Selection
 from guiapp.state.thumbnails import Thumbnails
 from guiapp.widgets.timeline.curves import Curve
+from guiapp.widgets.timeline.lanes import ROW_HEIGHT, Lane, lane_at, paint_row
 from guiapp.widgets.timeline.marks import label_at, paint_marks
 from workers.core.frames import FrameRef, Source
 from workers.core.text import clock
@@ -25,6 +26,8 @@ _PLOT = 54
 
 
 class Track(QWidget):
+    lane_clicked = Signal(object)  # the Lane
+
     def __init__(
         self, selection: Selection, player: Player, thumbnails: Thumbnails, bookmarks: Bookmarks
     ) -> None:
@@ -32,6 +35,9 @@ class Track(QWidget):
         self._selection, self._player, self._thumbnails = selection, player, thumbnails
         self._bookmarks = bookmarks
         self.curves: dict[str, Curve] = {}
+        self.rows: list[list[Lane]] = []
+        self._lanes_top = self._lane_room = 0
+        self._hovered_lane: Lane | None = None
         self._backdrop: QPixmap | None = None  # all that stands still during playback
         self._hovered: int | None = None
         self._marking_from: int | None = None
@@ -48,8 +54,17 @@ class Track(QWidget):
     def set_curves(self, curves: dict[str, Curve], *, room: bool) -> None:
         """`room` shows the plot's area, with or without curves in it."""
         self.curves = curves
-        self.setFixedHeight(_TOP + _STRIP + (_PLOT if room else 0))
-        self._redraw()
+        self._lanes_top = _TOP + _STRIP + (_PLOT if room else 0)
+        self._fit()
+
+    def set_lanes(self, rows: list[list[Lane]], *, room: int) -> None:
+        """`room` is the number of rows to leave space for."""
+        self.rows, self._lane_room, self._hovered_lane = rows, room, None
+        self._fit()
+
+    def row_area(self, number: int) -> QRectF:
+        top = self._lanes_top + 3 + number * ROW_HEIGHT
+        return QRectF(_SIDE, top, self.width() - 2 * _SIDE - 1, ROW_HEIGHT - 1)
 
     def x_of(self, index: float) -> float:
         """The middle of a frame's share of the width."""
@@ -63,10 +78,16 @@ class Track(QWidget):
     def mousePressEvent(self, event: QMouseEvent) -> None:
         marking = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
         self._marking_from = self.index_at(event.position().x()) if marking else None
-        self.mouseMoveEvent(event)
+        lane = self._lane_at(event.position())
+        if lane is None or marking or event.button() != Qt.MouseButton.LeftButton:
+            self.mouseMoveEvent(event)
+            return
+        self.lane_clicked.emit(lane)
+        self._player.seek(self._frame_at(event.position().x(), lane))
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        index = self._hovered = self.index_at(event.position().x())
+        self._hovered_lane = None if event.buttons() else self._lane_at(event.position())
+        index = self._hovered = self._frame_at(event.position().x(), self._hovered_lane)
         position = self._selection.position
         if event.buttons() & Qt.MouseButton.LeftButton and position is not None:
             if self._marking_from is not None:
@@ -97,6 +118,9 @@ class Track(QWidget):
             with QPainter(self._backdrop) as painter:
                 self._paint_strip(painter, position.source)
                 self._paint_curves(painter, position.source)
+                painter.setFont(self.font())
+                for number, lanes in enumerate(self.rows):
+                    paint_row(painter, lanes, self.row_area(number), self.x_of)
         with QPainter(self) as painter:
             painter.drawPixmap(0, 0, self._backdrop)
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
@@ -111,6 +135,21 @@ class Track(QWidget):
             painter.setPen(Qt.PenStyle.NoPen)
             painter.setBrush(theme.colour("accent"))
             painter.drawEllipse(QPointF(x, 4.5), 4.5, 4.5)
+
+    def _lane_at(self, point: QPointF) -> Lane | None:
+        number = int((point.y() - self.row_area(0).top()) // ROW_HEIGHT)
+        inside = 0 <= number < len(self.rows)
+        return lane_at(self.rows[number], point.x(), self.x_of) if inside else None
+
+    def _frame_at(self, x: float, lane: Lane | None) -> int:
+        near = lane.frame_near(x, self.x_of) if lane else None
+        return self.index_at(x) if near is None else near
+
+    def _fit(self) -> None:
+        self.setFixedHeight(
+            self._lanes_top + (self._lane_room and 3 + self._lane_room * ROW_HEIGHT)
+        )
+        self._redraw()
 
     def _redraw(self) -> None:
         self._backdrop = None
@@ -141,6 +180,8 @@ class Track(QWidget):
         paint_marks(painter, self._bookmarks.on(source), strip, self.x_of)
 
     def _paint_curves(self, painter: QPainter, source: Source) -> None:
+        if self._lanes_top == _TOP + _STRIP:
+            return
         area = QRectF(_SIDE, _TOP + _STRIP + 3, self.width() - 2 * _SIDE - 1, _PLOT - 3)
         painter.fillRect(area, theme.colour("field"))
         for number, curve in enumerate(self.curves.values()):
@@ -176,7 +217,8 @@ class Track(QWidget):
         x, times = self.x_of(index), self._player.times
         painter.fillRect(QRectF(x - 0.5, _TOP, 1, self.height()), theme.colour("text", 150))
         text = str(index) if times is None else f"{index} · {clock(times[index])}"
-        if label := label_at(self._bookmarks.on(self._selection.source), x, self.x_of):
+        marks, lane = self._bookmarks.on(self._selection.source), self._hovered_lane
+        if label := lane.name if lane else label_at(marks, x, self.x_of):
             room = self.width() // 2 - 25
             text = f"{text} · {label[:200]}"
             text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, room)
