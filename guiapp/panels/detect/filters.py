@@ -7,46 +7,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QAbstractSpinBox, QCheckBox, QDoubleSpinBox, QMenu, QWidget
+from PySide6.QtWidgets import QCheckBox, QMenu, QWidget
 
-from guiapp.live.sliders import percent_slider
 from guiapp.widgets.controls import STRETCH, menu_text, plain_tip, row
 from guiapp.widgets.picker import Picker, add_choice
-from workers.tasks.detect.decoding import SCORE_FLOOR
 from workers.tasks.detect.drawing import Look
 
 _SHORT_MENU = 12  # longer lists of classes are split by their first letters
-
-
-class ThresholdSlider(QWidget):
-    changed = Signal()
-
-    def __init__(self, value: float) -> None:
-        super().__init__()
-        self.slider = percent_slider(0, "")
-        self.slider.setMinimum(round(SCORE_FLOOR * 100))
-        self.slider.setPageStep(5)
-        self.slider.setAccessibleName("Threshold")
-        self._number = QDoubleSpinBox(minimum=SCORE_FLOOR, maximum=1, singleStep=0.05, decimals=2)
-        self._number.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
-        self._number.setKeyboardTracking(False)
-        self._number.setFixedWidth(52)
-        self.setToolTip(plain_tip("Show boxes from this score up. The model does not run again"))
-        self.setLayout(row(self.slider, self._number, gap=8))
-        self.slider.valueChanged.connect(self._moved)
-        self._number.valueChanged.connect(self.set_value)
-        self.set_value(value)
-
-    @property
-    def value(self) -> float:
-        return self.slider.value() / 100
-
-    def set_value(self, value: float) -> None:
-        self.slider.setValue(round(value * 100))
-
-    def _moved(self) -> None:
-        self._number.setValue(self.value)
-        self.changed.emit()
 
 
 class ShapeToggles(QWidget):

@@ -15,7 +15,8 @@ from PySide6.QtWidgets import QLineEdit
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import InstanceMasks
 from guiapp.live import Advice, FrameWork, LivePanel
-from guiapp.panels.detect.filters import ClassFilter, ShapeToggles, ThresholdSlider
+from guiapp.live.sliders import ThresholdSlider
+from guiapp.panels.detect.filters import ClassFilter, ShapeToggles
 from guiapp.panels.detect.objects import ObjectList
 from guiapp.panels.detect.truth import BoxTruthPicker, accuracy_text, fates_text
 from guiapp.state.selection import Scope
