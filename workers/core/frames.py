@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -91,6 +91,10 @@ class Frame:
     time: float | None  # seconds from the first frame; None for images
     file: str | None  # an image's path relative to the root, with `#PAGE` past its first page
     key: str = ""  # of an image's content; a video's frame is known by its source and index
+
+    def without_pixels(self) -> Frame:
+        """Black, and taking no memory. Labels still find it, and scale to it."""
+        return replace(self, pixels=np.broadcast_to(np.uint8(0), self.pixels.shape))
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workers.core.errors import InputError
 from workers.core.frames import Frame
@@ -37,6 +39,15 @@ FATE_COLOURS = {
 }
 _TITLES = {"masks": "Mask", "keypoints": "Pose", "quads": "Rotated"}
 _NOUNS = {"masks": "mask", "keypoints": "pose of {} points", "quads": "rotated box"}
+
+
+@dataclass(frozen=True, eq=False)
+class Pairing:
+    """A box's partner does not depend on boxes that score less, so it holds at any threshold."""
+
+    iou: NDArray[np.float64]  # (detections, objects)
+    partners: NDArray[np.intp]  # for each detection, its object; else -1
+    spared: NDArray[np.bool_]  # the detections on a crowd or an ignored object of their class
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,25 +88,40 @@ class Accuracy:
         return {title: ap for name, title in _TITLES.items() if (ap := getattr(self, name))}
 
 
-def judge(found: Detections, truth: FrameTruth) -> Verdict:
+def pair_with_truth(found: Detections, truth: FrameTruth) -> Pairing:
     """COCO's rule: best score first, each takes the free object of its class that it fits best."""
     classes, objects = truth.judged[found.class_ids], truth.objects
     same = classes[:, None] == objects.class_ids[None]
     iou = box_iou(found.boxes, objects.boxes)
     if found.quads is not None and objects.quads is not None:
         iou = np.where(truth.lacking["quads"], iou, quad_iou(objects.quads, found.quads).T)
-    fits = np.where(same & ~truth.crowd, iou, 0)
     inside = box_intersections(found.boxes, objects.boxes)
     covered = (inside > 0) & (inside >= MATCH_IOU * box_areas(found.boxes)[:, None])
     spared = (truth.crowd & covered) | (truth.ignored & (iou >= MATCH_IOU))
-    excused = (classes < 0) | (same & spared).any(axis=1)
-    fates = [UNJUDGED if excuse else FALSE_POSITIVE for excuse in excused]
-    free = ~(truth.crowd | truth.ignored)
-    for row in np.argsort(-found.scores, kind="stable"):
+    partners = take_best(found.scores, np.where(same & truth.wanted, iou, 0), MATCH_IOU)
+    return Pairing(iou, partners, (same & spared).any(axis=1))
+
+
+def take_best(scores: NDArray[Any], fits: NDArray[Any], least: float) -> NDArray[np.intp]:
+    """For each row of `fits`, best score first, the free column that it fits best; else -1."""
+    partners, free = np.full(len(scores), -1, np.intp), np.ones(fits.shape[1], bool)
+    rows = np.flatnonzero((fits >= least).any(axis=1))
+    for row in rows[np.argsort(-scores[rows], kind="stable")].tolist():
         offers = fits[row] * free
-        if offers.max(initial=0) >= MATCH_IOU:
-            free[offers.argmax()] = False
-            fates[row] = TRUE_POSITIVE
+        if offers[best := offers.argmax()] >= least:
+            partners[row], free[best] = best, False
+    return partners
+
+
+def judge(found: Detections, truth: FrameTruth) -> Verdict:
+    pairing, objects = pair_with_truth(found, truth), truth.objects
+    excused = pairing.spared | (truth.judged[found.class_ids] < 0)
+    fates = (
+        TRUE_POSITIVE if partner >= 0 else UNJUDGED if excuse else FALSE_POSITIVE
+        for partner, excuse in zip(pairing.partners.tolist(), excused.tolist(), strict=True)
+    )
+    free = truth.wanted
+    free[pairing.partners[pairing.partners >= 0]] = False
     if np.any(truth.lacking.get("masks", False)):  # a box that stands in is not drawn as a mask
         objects = replace(objects, masks=None, mask_size=None)
     return Verdict(tuple(fates), objects.take(free))
@@ -133,8 +159,7 @@ class DetectionScore:
             return None
         self._coverage.unknown_labels.update(unknown_labels(self._truth, image, found.labels))
         if not len(found):
-            no_pixels = np.broadcast_to(np.uint8(0), frame.pixels.shape)
-            self._empty[len(self._frames)] = replace(frame, pixels=no_pixels)
+            self._empty[len(self._frames)] = frame.without_pixels()
         self._frames.append((found, truth))
         kept = found.above(self._threshold)
         self._unjudged.update(kept.labels[k] for k in kept.class_ids if truth.judged[k] < 0)

@@ -74,8 +74,12 @@ class DetectRequest:
 
 @dataclass(frozen=True, eq=False)
 class FrameDetected:
-    ref: FrameRef
+    frame: Frame  # without its pixels
     found: Detections  # all of them, before the filter
+
+    @property
+    def ref(self) -> FrameRef:
+        return self.frame.ref
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ def detect(
             if add_picture:
                 marks = marks_of(kept, verdict, request.look)
                 add_picture(frame, draw_boxes(frame.pixels, marks))
-            yield FrameDetected(frame.ref, found)
+            yield FrameDetected(frame.without_pixels(), found)
         if tally.actual is None:
             raise InputError("None of the frames could be used.")
         info["engine"] = asdict(tally.actual)

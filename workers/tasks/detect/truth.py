@@ -1,6 +1,7 @@
 """A frame's share of the ground truth for detections.
 
-Classes are paired by name. Only those that both the model and the ground truth have are judged.
+Classes are paired by name. Only those that both the model and the ground truth have are judged,
+unless the ground truth is exhaustive.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ from workers.tasks.detect.rotated import quads_from_boxes
 class FrameTruth:
     """A frame's true objects, in its pixels and with the model's class ids and columns."""
 
-    objects: Detections  # their scores are 1
+    objects: Detections  # their scores are 1; their labels may go on past the model's
     crowd: NDArray[np.bool_]
     ignored: NDArray[np.bool_]  # single objects that may be found or not
     judged: NDArray[np.int32]  # for each of the model's classes, the class that it counts as, or -1
@@ -38,20 +39,24 @@ class FrameTruth:
     lacking: dict[str, NDArray[np.bool_]]
     areas: NDArray[np.float64]  # which set the scale of a pose's errors
 
+    @property
+    def wanted(self) -> NDArray[np.bool_]:
+        """The objects that a model must find."""
+        return ~(self.crowd | self.ignored)
+
 
 def frame_truth(truth: GroundTruth, frame: Frame, found: Detections) -> FrameTruth | None:
     """What to hold `found` against. None if the ground truth does not cover the frame."""
     image = truth.find(frame)
     if image is None:
         return None
-    judged, class_of = _pair_classes(found.labels, tuple(truth.categories.items()))
+    pair = _pair_all_classes if truth.exhaustive else _pair_classes
+    judged, class_of, labels = pair(found.labels, tuple(truth.categories.items()))
     kept = np.array([a.category_id in class_of for a in image.annotations], bool)
     annotations = [a for a in image.annotations if a.category_id in class_of]
     boxes = truth.boxes(image, frame)[kept]
     classes = np.array([class_of[a.category_id] for a in annotations], np.int32)
-    objects = Detections(
-        boxes.astype(np.float32), np.ones(len(boxes), np.float32), classes, found.labels
-    )
+    objects = Detections(boxes.astype(np.float32), np.ones(len(boxes), np.float32), classes, labels)
     labelled, upright = LabelledShapes(truth, image, frame, annotations), quads_from_boxes(boxes)
     areas, lacking = box_areas(boxes) * BODY_SHARE, {}
     if found.masks is not None:
@@ -73,7 +78,7 @@ def frame_truth(truth: GroundTruth, frame: Frame, found: Detections) -> FrameTru
 
 
 def require_shared_classes(truth: GroundTruth, labels: tuple[str, ...]) -> None:
-    if not _pair_classes(labels, tuple(truth.categories.items()))[1]:
+    if not (truth.exhaustive or _pair_classes(labels, tuple(truth.categories.items()))[1]):
         theirs, ours = (", ".join(list(names)[:6]) for names in (truth.categories.values(), labels))
         raise InputError(
             f"{truth.path} and the model have no class name in common.",
@@ -115,14 +120,26 @@ def saved_detections(coco: GroundTruth, frame: Frame) -> Detections | None:
     return found
 
 
+# `FrameTruth.judged`, the class of each category that is judged, and the classes' names
+_Pairs = tuple[NDArray[np.int32], dict[int, int], tuple[str, ...]]
+
+
 @functools.lru_cache(maxsize=8)
-def _pair_classes(
-    labels: tuple[str, ...], categories: tuple[tuple[int, str], ...]
-) -> tuple[NDArray[np.int32], dict[int, int]]:
+def _pair_classes(labels: tuple[str, ...], categories: tuple[tuple[int, str], ...]) -> _Pairs:
     first = class_ids(labels)
     class_of = {n: own for n, name in categories if (own := find_class(name, first)) is not None}
     counts_as = np.array([first[class_key(label)] for label in labels], np.int32)
-    return np.where(np.isin(counts_as, list(class_of.values())), counts_as, -1), class_of
+    return np.where(np.isin(counts_as, list(class_of.values())), counts_as, -1), class_of, labels
+
+
+@functools.lru_cache(maxsize=8)
+def _pair_all_classes(labels: tuple[str, ...], categories: tuple[tuple[int, str], ...]) -> _Pairs:
+    """The classes that the model lacks follow its own."""
+    first = class_ids(labels)
+    lacking = {class_key(name): name for _, name in categories if find_class(name, first) is None}
+    names = (*labels, *lacking.values())
+    counts_as = np.array([first[class_key(label)] for label in labels], np.int32)
+    return counts_as, _pair_classes(names, categories)[1], names
 
 
 def _missing(values: Sequence[Any]) -> NDArray[np.bool_]:
