@@ -27,7 +27,7 @@ from workers.media.base import TIME_TOLERANCE, checked_index
 from workers.media.bookmarks.finding import locate
 from workers.media.bookmarks.values import Group, groups_of
 from workers.media.files import UnreadableError, stamp
-from workers.media.ranges import checked_range, frames_in
+from workers.media.ranges import checked_range, frame_runs, frames_in
 from workers.media.readers import open_reader
 from workers.media.scan import absolute, notices_on, scan_all
 from workers.media.tables import read_frame_list
@@ -52,7 +52,8 @@ def resolve_input(
 ) -> tuple[list[FrameSet], list[Skipped]]:
     """The frames of an image, a video, `SOURCE#INDEX` or all that is under a folder.
 
-    Also those of `SOURCE#FIRST-LAST`, `FOLDER#LIST.csv`, and `FOLDER#bookmarks` and its like.
+    Also those of `SOURCE#FIRST-LAST`, `FOLDER#LIST.csv`, `FOLDER#reviewed`, and `FOLDER#bookmarks`
+    and its like.
     Raises InputError if there are none.
     """
     if (named := _named_ranges(path, whole=False)) is not None:
@@ -117,6 +118,8 @@ def named_paths(path: Path) -> tuple[Path, ...]:
     """The files and folders that an INPUT is made of."""
     if (marked := _footage_and_group(path)) is not None:
         return marked[:1]
+    if (footage := _reviewed_footage(path)) is not None:
+        return (footage,)
     return _folder_and_list(path) or (path,)
 
 
@@ -124,6 +127,8 @@ def _named_ranges(path: Path, *, whole: bool) -> tuple[list[FrameRange], list[Sk
     """None if no `#` picks among the frames."""
     if (marked := _footage_and_group(path)) is not None:
         return _bookmarked(*marked)
+    if (footage := _reviewed_footage(path)) is not None:
+        return _reviewed(footage), []
     if (listed := _folder_and_list(path)) is not None:
         return _listed(*listed, whole), []
     path = absolute(path)
@@ -153,6 +158,21 @@ def _bookmarked(footage: Path, group: Group) -> tuple[list[FrameRange], list[Ski
         reasons = "".join(f"\n{item.path}: {item.reason}" for item in skipped[:10])
         raise InputError(f"{footage} has no frames under #{group}.{reasons}", remedy)
     return [one.detailed() for one in chosen], skipped
+
+
+def _reviewed_footage(path: Path) -> Path | None:
+    footage = str(path).removesuffix("#reviewed")
+    is_named = footage not in ("", str(path)) and not os.path.lexists(absolute(path))
+    return absolute(Path(footage)) if is_named else None
+
+
+def _reviewed(footage: Path) -> list[FrameRange]:
+    from workers.media.labels.finding import reviewed_frames
+    from workers.media.labels.truth import HOW_TO_REVIEW
+
+    if not (sets := reviewed_frames(sources_at(footage))):
+        raise InputError(f"No frame of {footage} is reviewed.", HOW_TO_REVIEW)
+    return frame_runs(FrameRef(one.source, int(index)) for one in sets for index in one.indices)
 
 
 def _folder_and_list(path: Path) -> tuple[Path, Path] | None:

@@ -68,7 +68,10 @@ class _Reader:
         used = {a.category_id for image in images.values() for a in image.annotations}
         if 0 not in used and _is_group(data["categories"]):
             del categories[0]
-        return GroundTruth(self._path, categories, images.values(), format="COCO")
+        exhaustive = isinstance(info := data.get("info"), dict) and info.get("exhaustive") is True
+        return GroundTruth(
+            self._path, categories, images.values(), format="COCO", exhaustive=exhaustive
+        )
 
     def _parse(self) -> dict[str, Any]:
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -26,7 +26,7 @@ class LeftOut:
 class Coverage:
     """One run's. `unit` is what a label is given to: a frame, or an object.
 
-    `named` is what `names` are the names of.
+    `named` is what `names` are the names of. `groups` are a `GroundTruth`'s.
     """
 
     def __init__(
@@ -36,7 +36,10 @@ class Coverage:
         unit: str,
         remarks: Iterable[str] = (),
         named: str = "image",
+        groups: Mapping[str, str] | None = None,
+        unknown: str = "Not scored",
     ) -> None:
+        self._groups, self._unknown = groups, unknown
         self.unknown_labels: Counter[str] = Counter()
         self._path, self._names, self._unit, self._named = path, names, unit, named
         self._remarks = dict.fromkeys(remarks)
@@ -45,7 +48,10 @@ class Coverage:
 
     @classmethod
     def of(cls, truth: GroundTruth, unit: str) -> Coverage:
-        return cls(truth.path, [image.name for image in truth.images], unit, truth.remarks)
+        names = [image.name for image in truth.images]
+        unknown = "Counted as missed" if truth.exhaustive and unit == "object" else "Not scored"
+        named = "image" if truth.groups is None else "frame"
+        return cls(truth.path, names, unit, truth.remarks, named, truth.groups, unknown)
 
     def add(self, frame: Frame, name: str | None, *, exclusive: bool = True) -> None:
         """`name` is the frame's in the labels. Raises InputError if another file has it too."""
@@ -54,6 +60,8 @@ class Coverage:
             return
         own = frame.file or frame.ref.source.path
         other = self._owners.setdefault(name, own)
+        if self._groups is not None:  # found by content, so copies rightly share their labels
+            return
         if exclusive and os.path.splitext(other)[0] != os.path.splitext(own)[0]:
             if frame.file is None:
                 raise InputError(
@@ -74,14 +82,18 @@ class Coverage:
 
     def left_out(self) -> LeftOut:
         not_found = [name for name in self._names if name not in self._owners]
+        if (groups := self._groups) is not None and self._owners:
+            ran = {groups[name] for name in self._owners}
+            not_found = [os.path.basename(name) for name in not_found if groups[name] in ran]
         unknown, remarks = dict(self.unknown_labels.most_common()), list(self._remarks)
         if unknown:
             remarks.append(
-                f"Not scored: {counted(sum(unknown.values()), self._unit)} with "
+                f"{self._unknown}: {counted(sum(unknown.values()), self._unit)} with "
                 f"{counted(len(unknown), 'label')} that the model lacks ({first_few([*unknown])})."
             )
         if self._unlabelled:
-            remarks.append(f"Not scored: {counted(self._unlabelled, 'frame')} with no label.")
+            lacking = "label" if self._groups is None else "review"
+            remarks.append(f"Not scored: {counted(self._unlabelled, 'frame')} with no {lacking}.")
         if not_found:
             count = counted(len(not_found), f"labelled {self._named}")
             remarks.append(f"Not among the frames that ran: {count} ({first_few(not_found)}).")

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ MAX_COORDINATE = 1e7
 _ASPECT_TOLERANCE = 0.02
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
-Format = Literal["COCO", "YOLO", "Pascal VOC", "CVAT", "MOT"]
+Format = Literal["COCO", "YOLO", "Pascal VOC", "CVAT", "MOT", "Framescope"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -48,10 +48,15 @@ class LabelledImage:
     annotations: list[Annotation]
 
 
+class Index(Protocol):
+    def find(self, frame: Frame) -> int | None:
+        """The position of the frame's image."""
+
+
 class GroundTruth:
     """One file; or a `folder` with a file for each image, whose name then has no suffix.
 
-    Frames find their images by name, or by number if there are `sequences`.
+    Frames find their images by name, by number if there are `sequences`, or through `index`.
     """
 
     def __init__(
@@ -64,6 +69,9 @@ class GroundTruth:
         folder: Path | None = None,
         sequences: list[Sequence] | None = None,
         remarks: Iterable[str] = (),
+        index: Index | None = None,
+        exhaustive: bool = False,
+        groups: Mapping[str, str] | None = None,
     ) -> None:
         self.path = path
         self.categories = dict(categories)
@@ -71,7 +79,12 @@ class GroundTruth:
         self.format = format
         self.folder = folder
         self.remarks = tuple(remarks)  # what the reader assumed or left out
-        self._index = (
+        # Every object is labelled, so a class that one side lacks is an error like any other.
+        self.exhaustive = exhaustive
+        self.groups = (
+            groups  # if it labels unrelated footage: by name, each image's video or folder
+        )
+        self._index = index or (
             SequenceIndex(path, sequences)
             if sequences
             else NameIndex(path, (image.name for image in self.images))

@@ -58,7 +58,8 @@ def anchor_of(frames: FrameRange) -> Anchor:
 class Locator:
     """Finds anchors among some sources. It remembers their files' sizes; use one thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, topic: str = "bookmarks") -> None:
+        self._topic = topic  # under which the files' hashes are cached
         self._sizes: dict[Source, dict[str, int]] = {}
 
     def locate(
@@ -69,7 +70,7 @@ class Locator:
         for source in sources:
             copies.setdefault(source.fingerprint, []).append(source)
         loose = (anchor for anchor in anchors if anchor.fingerprint not in copies)
-        twins = self._images(sources, {image.size for anchor in loose for image in anchor.images})
+        twins = self.images(sources, {image.size for anchor in loose for image in anchor.images})
         return [
             [FrameRange(s, a.start, a.end) for s in copies[a.fingerprint] if a.end < s.frames]
             if a.fingerprint in copies
@@ -77,7 +78,8 @@ class Locator:
             for a in anchors
         ]
 
-    def _images(self, sources: Iterable[Source], sizes: set[int]) -> _Twins:
+    def images(self, sources: Iterable[Source], sizes: set[int]) -> _Twins:
+        """Those whose files have one of these sizes. No other file is read."""
         twins: _Twins = {}
         for source in (s for s in sources if sizes and s.kind != "video"):
             with suppress(InputError):  # it has changed since it was listed
@@ -87,7 +89,7 @@ class Locator:
                 names = [name for name, size in self._sizes[source].items() if size in sizes]
                 if not names:
                     continue
-                found = cache.for_each_file(folder, names, "bookmarks", whole_hash)
+                found = cache.for_each_file(folder, names, self._topic, whole_hash)
                 hashes = dict(zip(names, found, strict=True))
                 for index, name in enumerate(listing.names):
                     file, page = split_page(name)

@@ -10,7 +10,7 @@ from workers.core.errors import InputError
 from workers.core.frames import Frame
 from workers.core.progress import Notice, report
 from workers.core.text import first_few
-from workers.media.annotations.coverage import Coverage, LeftOut
+from workers.media.annotations.coverage import LeftOut
 from workers.media.tables import csv_table
 from workers.tasks.classify.names import short_names
 from workers.tasks.classify.result import Classification
@@ -61,7 +61,7 @@ class ClassScore:
         self._labels: tuple[str, ...] = ()
         self._pairs: Counter[tuple[int, int]] = Counter()  # true, predicted
         self._in_top5: Counter[int] = Counter()
-        self._coverage = Coverage(truth.path, truth.labels, "frame", named="file")
+        self._coverage = truth.coverage()
 
     def add(self, frame: Frame, result: Classification) -> int | None:
         """Returns the true class, if the frame has one that the model knows."""

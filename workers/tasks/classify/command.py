@@ -36,7 +36,7 @@ def classify(
     top: Annotated[int, typer.Option(min=1, help="Classes for each frame.")] = USUAL_TOP,
     ground_truth: Annotated[
         Path | None,
-        typer.Option(help="Score against a folder of class folders, or a CSV of file and label."),
+        typer.Option(help="Score against class folders, a CSV of file and label, or @labels."),
     ] = None,
     confusion: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Write the confusion matrix.")
@@ -73,7 +73,7 @@ def classify(
                 model_spec("classify", model, weights), engine_spec, sets, {}, calibration
             ),
             top,
-            read_class_truth(ground_truth) if ground_truth else None,
+            read_class_truth(ground_truth, sets) if ground_truth else None,
             tables,
             overlay,
             confusion,

@@ -20,7 +20,7 @@ TASK = Task(
     f"kept. A multi-label model must also keep the classes that score {PRESENT} or more.",
     explain=lambda found: found.text if isinstance(found, Answers) else "",
     groups=("Class", "Frames"),
-    read_truth=lambda path, _: partial(ClassScore, read_class_truth(path)),
+    read_truth=lambda path, sets: partial(ClassScore, read_class_truth(path, sets)),
     draw=lambda result, _: top_scores(result),
     draw_difference=lambda reference, other, _: paired_scores(reference, other),
     legend=FATES,

@@ -51,7 +51,7 @@ def average_precision(
         return None
     with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
         precision = _precision(true, found, len(frames), classes_seen)
-    overall, labels = precision.mean(axis=0), frames[0][0].labels
+    overall, labels = precision.mean(axis=0), frames[0][1].objects.labels
     by_class = {
         labels[k]: float(row.mean()) for k, row in zip(classes_seen, precision, strict=True)
     }

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from workers.core.errors import InputError
+from workers.core.frames import FrameSet
 from workers.core.text import first_few
 from workers.media.annotations import cvat, mot, voc
 from workers.media.annotations.coco import read_coco
 from workers.media.annotations.fields import files_under, read_xml
 from workers.media.annotations.truth import GroundTruth
+from workers.media.labels.truth import is_my_labels, read_my_labels
 from workers.tasks.detect.yolo_labels import holds_yolo_labels, read_yolo
 
 _YOLO_SUFFIXES = (".txt", ".names", ".labels", ".data", ".yaml", ".yml")
 _FORMATS = "Give COCO, YOLO, Pascal VOC, CVAT or MOT labels."
 
 
-def read_ground_truth(path: Path) -> GroundTruth:
-    """A file of labels; or a set of files, by their folder or by any of them."""
+def read_ground_truth(path: Path, sets: Sequence[FrameSet] = ()) -> GroundTruth:
+    """A file of labels; a set of files, by their folder or by any of them; or `@labels`.
+
+    `sets` narrows `@labels` to that footage.
+    """
+    if is_my_labels(path):
+        return read_my_labels(sets)
     if not path.exists():
         raise InputError(f"The ground truth {path} does not exist.")
     if path.is_dir():

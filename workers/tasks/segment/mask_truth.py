@@ -19,6 +19,7 @@ from workers.core.palette import IGNORE
 from workers.media.annotations.coverage import Coverage
 from workers.media.annotations.fields import files_under
 from workers.media.annotations.truth import GroundTruth, LabelledImage
+from workers.media.labels.truth import MY_LABELS
 from workers.tasks.detect.label_formats import read_ground_truth
 from workers.tasks.detect.labelled import LabelledShapes
 from workers.tasks.segment.mask_classes import ROBOFLOW_CLASSES, classes_for
@@ -91,7 +92,8 @@ class MaskTruth:
         known = [a for a in image.annotations if a.category_id in ids]
         if any(annotation.segmentation is None for annotation in known):
             place = f"{self.path}, an object in {image.name}"
-            raise InputError(f"{place}: it has a box but no segmentation.")
+            remedy = "Make its mask in the Label panel." if self.path == MY_LABELS else ""
+            raise InputError(f"{place}: it has a box but no segmentation.", remedy)
         shapes = zip(LabelledShapes(self.index, image, frame, known).masks(), known, strict=True)
         regions = [(shape, ids[a.category_id]) for shape, a in shapes if shape]
         mask = np.full(frame.pixels.shape[:2], background, np.uint8)
@@ -146,7 +148,7 @@ class MaskTruth:
         known = class_ids(labels)
         found = {n: find_class(name, known) for n, name in names.items()}
         ids = {n: class_id for n, class_id in found.items() if class_id is not None}
-        if not set(ids.values()) - {background}:
+        if names and not set(ids.values()) - {background}:
             raise InputError(
                 f"{self.path} names none of the model's classes.", f"They are: {', '.join(labels)}."
             )
@@ -154,9 +156,9 @@ class MaskTruth:
 
 
 def read_mask_truth(path: Path, sets: Sequence[FrameSet] = ()) -> MaskTruth:
-    """A folder of PNGs, a PNG, or a file of labels. If `sets` is one frame, a PNG labels that."""
+    """A folder of PNGs, a PNG, or other labels. If `sets` is one frame, a PNG labels that."""
     if not path.is_dir() and (path.suffix.lower() != ".png" or not path.exists()):
-        return MaskTruth(read_ground_truth(path))
+        return MaskTruth(read_ground_truth(path, sets))
     folder = path if path.is_dir() else path.parent
     if path.is_dir() and (path / "SegmentationClass").is_dir():
         folder /= "SegmentationClass"
