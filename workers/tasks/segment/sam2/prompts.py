@@ -48,3 +48,4 @@ class Prompt:
 class ObjectMask:
     mask: Bitmap | None  # None: the object is not in the frame. Never all False
     confidence: float  # 0..1: in the mask, or else in the object's absence
+    ended: bool = False  # it left the frame, and is no longer looked for
