@@ -147,6 +147,11 @@ def load_model(spec: ModelSpec, try_file: TryFile | None = None) -> Model:
     return model
 
 
+def preset_of(spec: ModelSpec) -> Preset | None:
+    """The one that would load it; None for a card or a graph. It may download a hub model."""
+    return None if is_card(spec.name) or is_graph(spec.name) else _resolve(spec).preset
+
+
 def former_fingerprint(spec: ModelSpec) -> str:
     """The model's fingerprint in release 1, which differs where the hub's cache shares blobs."""
     with weights.first_release_fingerprints():
