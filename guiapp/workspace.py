@@ -21,6 +21,7 @@ from guiapp.state.engines import EngineList
 from guiapp.state.folder import FolderWatcher
 from guiapp.state.index_state import IndexState
 from guiapp.state.jobs import Jobs
+from guiapp.state.labels import Labels
 from guiapp.state.memory import FolderMemory
 from guiapp.state.places import Place, place_in, read_spots, remember
 from guiapp.state.player import Player
@@ -56,6 +57,7 @@ class Workspace(QObject):
         self.watcher = FolderWatcher(selection, self)
         self.index = IndexState(selection, self)
         self.bookmarks = Bookmarks(selection, self)
+        self.labels = Labels(selection, self)
         self.search_field = QLineEdit()  # in the toolbar
         self.view = FrameView()  # always shows `selection.frame`
         self.timeline = Timeline(selection, self.player, self.thumbnails, self.bookmarks)
@@ -65,7 +67,7 @@ class Workspace(QObject):
         self.dropped_model: ModelSpec | None = None  # until the Compare panel takes it
         self._find_panel = find_panel
         self._wanted: Place | None = None  # where to go once the scan has found it
-        self._scan_problem = ""
+        self._scan_problem = self._label_problem = ""
         self._worker = WorkerThread("opening", self, newest_wins=True)
         self._chores = WorkerThread("chores", self, newest_wins=True)
         self.watch_cursor(self.view)
@@ -79,6 +81,8 @@ class Workspace(QObject):
         self.memory.noticed.connect(self.report)
         self.bookmarks.noticed.connect(self.report)
         self.bookmarks.unsaved.connect(self.centre.banner.show_error)
+        self.labels.noticed.connect(self.report)
+        self.labels.failing.connect(self._labels_failing)
 
     def show(self, ref: FrameRef) -> None:
         """Go to a frame, also of a source outside the folder."""
@@ -212,6 +216,7 @@ class Workspace(QObject):
 
     def close(self) -> None:
         self.closing.emit()
+        self.labels.close()
         self.memory.close()
         viewing = self.watcher, self.player, self.thumbnails, self.index, self.engines
         for service in (self.bookmarks, self.jobs, self._worker, self._chores, *viewing):
@@ -229,6 +234,13 @@ class Workspace(QObject):
     def _scan_failed(self, error: FramescopeError) -> None:
         self.report(error)
         self._scan_problem = self.centre.banner.text()
+
+    def _labels_failing(self, error: FramescopeError | None) -> None:
+        if error is not None:
+            self.report(error)
+            self._label_problem = self.centre.banner.text()
+        elif self.centre.banner.text() == self._label_problem:
+            self.centre.banner.clear()
 
     def _scanned(self) -> None:
         """What could not be read before may be readable now."""

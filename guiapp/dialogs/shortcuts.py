@@ -14,6 +14,8 @@ from guiapp.workspace import Workspace
 _MOUSE = (
     ("Zoom; pan", "Wheel; drag"),
     ("Search like a region", "Shift+drag on the frame"),
+    ("Label: draw a box; over another", "Drag; Ctrl+drag"),
+    ("Label: move or resize a box; pan", "Drag it or its edge; right-drag"),
     ("Mark a range", "Shift+drag on the timeline"),
     ("Step through frames", "Wheel on the timeline"),
     ("Mark a search hit's moment", "Double-click it"),
@@ -32,7 +34,8 @@ def _groups(menu: QMenu) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     entries = [(a.text().partition("\t")[0], QKeySequence(a.data()).toString(native)) for a in ours]
     if entries:
         yield menu.title().replace("&", ""), entries
-    for submenu in menu.findChildren(QMenu, options=Qt.FindChildOption.FindDirectChildrenOnly):
+    owners = (action.parent() for action in menu.actions())  # a submenu owns its entry
+    for submenu in (one for one in owners if isinstance(one, QMenu) and one is not menu):
         yield from _groups(submenu)
 
 

@@ -15,6 +15,7 @@ from guiapp.shell.focus import keeps_key, order_tabs
 from guiapp.shell.menus import Menus
 from guiapp.shell.welcome import Welcome
 from guiapp.widgets.controls import STRETCH, Grow, action_button, holding, label, plain_tip, row
+from guiapp.widgets.files import confirm
 from workers.core.errors import FramescopeError
 from workers.core.settings import Settings, like
 from workers.thread import WorkerThread
@@ -85,6 +86,11 @@ class MainWindow(DockedWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if self._closed:
+            return
+        if (unsaved := self.workspace.labels.flush()) is not None and not confirm(
+            self, "Quit", f"{unsaved.message}\n\nQuit, and lose those edits?"
+        ):
+            event.ignore()
             return
         self._closed = True
         self._save_timer.stop()
