@@ -27,6 +27,7 @@ from guiapp.state.places import Place, place_in, read_spots, remember
 from guiapp.state.player import Player
 from guiapp.state.selection import Selection
 from guiapp.state.thumbnails import Thumbnails
+from guiapp.state.truth import SharedTruth
 from guiapp.widgets.timeline.bar import Timeline
 from workers.core import caches
 from workers.core.errors import FramescopeError, InputError, explain
@@ -43,6 +44,7 @@ class Workspace(QObject):
 
     closing = Signal()  # dialogs close their workers on this
     grid_requested = Signal(str)  # "hits", "photographs" or "bookmarks"; "" for the frame
+    grid_tab_added = Signal(str, object)  # a name for `grid_requested`, and a panel's `Collection`
 
     def __init__(self, window: QWidget, settings: Settings, find_panel: Callable[..., Any]) -> None:
         super().__init__(window)
@@ -58,6 +60,7 @@ class Workspace(QObject):
         self.index = IndexState(selection, self)
         self.bookmarks = Bookmarks(selection, self)
         self.labels = Labels(selection, self)
+        self.truth = SharedTruth(selection, self.memory, self)
         self.search_field = QLineEdit()  # in the toolbar
         self.view = FrameView()  # always shows `selection.frame`
         self.timeline = Timeline(selection, self.player, self.thumbnails, self.bookmarks)
@@ -218,6 +221,7 @@ class Workspace(QObject):
         self.closing.emit()
         self.labels.close()
         self.memory.close()
+        self.truth.close()
         viewing = self.watcher, self.player, self.thumbnails, self.index, self.engines
         for service in (self.bookmarks, self.jobs, self._worker, self._chores, *viewing):
             service.close()

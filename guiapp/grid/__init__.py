@@ -1,1 +1,1 @@
-"""The grid in the centre: search hits, photographs and bookmarks."""
+"""The grid in the centre: search hits, photographs, bookmarks, and the panels' own tabs."""

@@ -29,6 +29,7 @@ class Collection(QObject):
 
     changed = Signal()  # the items
     described = Signal()  # only their text, the summary or the advice
+    visited = Signal(int)  # the user went to this row, in the view or by a key of the panel's
 
     aspect = 16 / 9  # of a tile's picture
     has_clips = True

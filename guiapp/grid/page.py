@@ -33,7 +33,7 @@ class GridPage(QWidget):
             "photographs": Photographs(workspace, self),
             "bookmarks": bookmarked,
         }
-        self.views = {name: CollectionView(c, _TILE_WIDTH) for name, c in collections.items()}
+        self.views: dict[str, CollectionView] = {}
         self.groups = bookmarked.groups
         self.groups.setFixedWidth(170)
         self.tabs = QTabBar(expanding=False, drawBase=False, usesScrollButtons=False)
@@ -47,15 +47,8 @@ class GridPage(QWidget):
         leave = partial(workspace.grid_requested.emit, "")
         self._pages = QStackedWidget()
         self._pages.addWidget(self.empty)
-        for name, view in self.views.items():
-            self.tabs.addTab(name.capitalize())
-            self._pages.addWidget(view)
-            view.setAccessibleName(f"Grid of {name}")
-            view.keys |= {f"{shift}{key}": None for key in _MOVES for shift in ("", "Shift+")}
-            view.keys["Esc"] = leave
-            for signal in (view.selected, view.collection.changed, view.collection.described):
-                signal.connect(self._refresh)
-            view.collection.changed.connect(self.more.menu().close)
+        for name, collection in collections.items():
+            self.add_tab(name, collection)
         self.views["bookmarks"].keys["Ctrl+Z"] = workspace.bookmarks.bring_back
         back = tool_button("image-outline", "Back to the frame  (G)", leave)
         tools = row(self.tabs, self.groups, Grow(self.summary), row(self.more, back, gap=0))
@@ -77,6 +70,19 @@ class GridPage(QWidget):
     @property
     def view(self) -> CollectionView:
         return self.views[self.name]
+
+    def add_tab(self, name: str, collection: Collection) -> None:
+        if name in self.views:
+            return
+        self.views[name] = view = CollectionView(collection, _TILE_WIDTH)
+        self.tabs.addTab(name.capitalize())
+        self._pages.addWidget(view)
+        view.setAccessibleName(f"Grid of {name}")
+        view.keys |= {f"{shift}{key}": None for key in _MOVES for shift in ("", "Shift+")}
+        view.keys["Esc"] = partial(self._workspace.grid_requested.emit, "")
+        for signal in (view.selected, collection.changed, collection.described):
+            signal.connect(self._refresh)
+        collection.changed.connect(self.more.menu().close)
 
     def choose(self, name: str) -> None:
         """Any other name than a tab's keeps the last one, unless only another has tiles."""

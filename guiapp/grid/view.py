@@ -40,6 +40,8 @@ class CollectionView(ThumbnailGrid):
         self.keys["B"] = partial(self._for_selected, collection.bookmark)
         self.keys["T"] = partial(self._for_selected, collection.edit)
         self.chosen.connect(collection.workspace.show)
+        self.chosen.connect(lambda: collection.visited.emit(self.currentIndex().row()))
+        collection.visited.connect(self._follow_visit)
         self.doubleClicked.connect(self._open)
         self.customContextMenuRequested.connect(self._open_menu)
         self.selectionModel().selectionChanged.connect(self._selection_changed)
@@ -86,6 +88,10 @@ class CollectionView(ThumbnailGrid):
                 slot()
                 return True
         return super().event(event)
+
+    def _follow_visit(self, row: int) -> None:
+        if row != self.currentIndex().row():
+            self.select(row)
 
     def _for_selected(self, act: Callable[[Rows], object]) -> None:
         if rows := self.rows:

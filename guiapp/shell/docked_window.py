@@ -17,6 +17,7 @@ from guiapp.workspace import Workspace
 from workers.core.settings import Settings
 
 if TYPE_CHECKING:
+    from guiapp.grid.collection import Collection
     from guiapp.grid.page import GridPage
 
 _AREAS = {
@@ -43,6 +44,8 @@ class DockedWindow(QMainWindow):
         self._bottom_is_tall = False
         self._unmoved = self.workspace.selection.unmoved()  # since the folder was opened
         self.grid: GridPage | None = None  # built when it is first shown
+        self._panel_tabs: dict[str, Collection] = {}
+        self.workspace.grid_tab_added.connect(self._add_grid_tab)
         self.workspace.grid_requested.connect(self.show_grid)
         self.workspace.selection.folder_changed.connect(self._folder_changed)
         self.workspace.memory.keep("grid", self._save_grid, self._restore_grid)
@@ -76,6 +79,8 @@ class DockedWindow(QMainWindow):
         if self.grid is None and search is not None:
             self.grid = GridPage(self.workspace, search.results.collection)
         if self.grid is not None:
+            for tab, collection in self._panel_tabs.items():
+                self.grid.add_tab(tab, collection)
             self.workspace.player.pause()
             centre.set_grid(self.grid)
             self.grid.choose(name)
@@ -104,8 +109,14 @@ class DockedWindow(QMainWindow):
         self._unmoved = self.workspace.selection.unmoved()
         self.show_grid("")
 
+    def _add_grid_tab(self, name: str, collection: Collection) -> None:
+        self._panel_tabs[name] = collection
+
     def _save_grid(self) -> dict[str, str] | None:
-        return {"tab": self.grid.name} if self.grid and self.workspace.centre.shows_grid else None
+        """A panel's tab needs a run, so it does not come back."""
+        if self.grid and self.workspace.centre.shows_grid:
+            return None if self.grid.name in self._panel_tabs else {"tab": self.grid.name}
+        return None
 
     def _restore_grid(self, state: dict[str, str]) -> None:
         if self._unmoved():

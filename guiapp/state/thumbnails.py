@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from typing import NamedTuple
 
 import numpy as np
 from PySide6.QtCore import QObject, QRectF, Qt, QTimer, Signal
@@ -17,6 +18,14 @@ _KEPT = 500  # about 75 MB
 _MOST_WAITING = 100  # what has scrolled out of sight is forgotten
 
 
+class Crop(NamedTuple):
+    ref: FrameRef
+    part: tuple[int, int, int, int]  # left, top, right and bottom, in the frame's pixels
+
+
+Picture = FrameRef | Crop
+
+
 def to_image(pixels: Pixels) -> QImage:
     """A QImage with its own copy of the pixels. Any thread may call this."""
     packed = np.ascontiguousarray(pixels)
@@ -25,10 +34,11 @@ def to_image(pixels: Pixels) -> QImage:
     return shared.convertToFormat(QImage.Format.Format_RGB32)
 
 
-def _make(ref: FrameRef) -> QImage:
+def _make(picture: Picture) -> QImage:
     from workers.media.thumbnails import thumbnail
 
-    return to_image(thumbnail(ref, HEIGHT))
+    ref, part = picture if isinstance(picture, Crop) else (picture, None)
+    return to_image(thumbnail(ref, HEIGHT, part))
 
 
 class Thumbnails(QObject):
@@ -38,10 +48,10 @@ class Thumbnails(QObject):
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self._made: OrderedDict[FrameRef, QPixmap] = OrderedDict()
-        self._waiting: OrderedDict[FrameRef, None] = OrderedDict()
-        self._asked: list[FrameRef] = []  # in the paint that is going on
-        self._making: FrameRef | None = None
+        self._made: OrderedDict[Picture, QPixmap] = OrderedDict()
+        self._waiting: OrderedDict[Picture, None] = OrderedDict()
+        self._asked: list[Picture] = []  # in the paint that is going on
+        self._making: Picture | None = None
         self._worker = WorkerThread("thumbnails", self)
         self._start = QTimer(self, singleShot=True, interval=0)
         self._start.timeout.connect(self._next)
@@ -50,7 +60,7 @@ class Thumbnails(QObject):
     def busy(self) -> bool:
         return bool(self._asked or self._waiting or self._making)
 
-    def get(self, ref: FrameRef) -> QPixmap | None:
+    def get(self, ref: Picture) -> QPixmap | None:
         """None until it is made. The pixmap of an unreadable frame is null."""
         if (pixmap := self._made.get(ref)) is not None:
             self._made.move_to_end(ref)
@@ -62,14 +72,14 @@ class Thumbnails(QObject):
     def paint(
         self,
         painter: QPainter,
-        ref: FrameRef,
+        ref: Picture,
         area: QRectF,
         *,
         radius: float = 4,
         crop: bool = True,
-    ) -> None:
-        """Draw a thumbnail, or its placeholder, in `area`."""
-        pixmap = self.get(ref)
+    ) -> QRectF | None:
+        """Draw a thumbnail, or its placeholder, in `area`. Returns where the thumbnail lies."""
+        pixmap, target = self.get(ref), None
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, radius > 0)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
@@ -90,6 +100,7 @@ class Thumbnails(QObject):
             painter.setBrush(brush)
             painter.drawRoundedRect(target & area, radius, radius)
         painter.restore()
+        return target
 
     def forget_failures(self) -> None:
         for ref in [ref for ref, pixmap in self._made.items() if pixmap.isNull()]:
@@ -123,7 +134,7 @@ class Thumbnails(QObject):
                 on_end=self._ended,
             )
 
-    def _keep(self, ref: FrameRef, pixmap: QPixmap) -> None:
+    def _keep(self, ref: Picture, pixmap: QPixmap) -> None:
         self._made[ref] = pixmap
         if len(self._made) > _KEPT:
             self._made.popitem(last=False)

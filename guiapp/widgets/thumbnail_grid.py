@@ -22,10 +22,11 @@ from PySide6.QtGui import QColor, QPainter, QPen, QRegion, QResizeEvent, QShowEv
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from guiapp import theme
-from guiapp.state.thumbnails import Thumbnails
+from guiapp.state.thumbnails import Crop, Thumbnails
 from guiapp.widgets.controls import plain_tip, set_role
 from guiapp.widgets.eliding import shortened
 from workers.core.frames import FrameRef
+from workers.core.overlays import BoxMark
 
 Index = QModelIndex | QPersistentModelIndex
 _PAD = 4
@@ -40,6 +41,8 @@ class Tile:
     badge: str = ""  # on the picture, such as a score
     note: str = ""  # on the picture's other corner
     tip: str = ""
+    part: tuple[int, int, int, int] | None = None  # of the frame, to show in place of all of it
+    marks: Sequence[BoxMark] = ()  # in fractions of the picture's width and height
 
 
 class _Tiles(QStringListModel):
@@ -68,7 +71,9 @@ class _TilePainter(QStyledItemDelegate):
         tile, metrics = self._grid.tiles[index.row()], option.fontMetrics
         cell = QRectF(option.rect).adjusted(_PAD, _PAD, -_PAD, -_PAD)
         picture = cell.adjusted(0, 0, 0, -metrics.height() - 3)
-        self._thumbnails.paint(painter, tile.ref, picture, radius=5, crop=False)
+        shown = Crop(tile.ref, tile.part) if tile.part else tile.ref
+        if area := self._thumbnails.paint(painter, shown, picture, radius=5, crop=False):
+            self._paint_marks(painter, tile.marks, area)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         selected = bool(option.state & QStyle.StateFlag.State_Selected)
@@ -93,6 +98,24 @@ class _TilePainter(QStyledItemDelegate):
         painter.setPen(theme.colour("text"))
         title = shortened(metrics, tile.title, room)
         painter.drawText(cell, bottom | Qt.TextFlag.TextSingleLine, title)
+        painter.restore()
+
+    def _paint_marks(self, painter: QPainter, marks: Sequence[BoxMark], area: QRectF) -> None:
+        painter.save()
+        painter.setClipRect(area, Qt.ClipOperation.IntersectClip)
+        painter.setBrush(Qt.BrushStyle.NoBrush)
+        inner = area.adjusted(1, 1, -1, -1)  # a box may run along the frame's edge
+        for mark in reversed(marks):
+            left, top, right, bottom = (min(max(side, 0), 1) for side in mark.box)
+            x, y, width, height = inner.x(), inner.y(), inner.width(), inner.height()
+            box = QRectF(
+                x + left * width, y + top * height, (right - left) * width, (bottom - top) * height
+            )
+            painter.setPen(QPen(QColor(0, 0, 0, 110), 4))
+            painter.drawRect(box)
+            style = Qt.PenStyle.DashLine if mark.dashed else Qt.PenStyle.SolidLine
+            painter.setPen(QPen(QColor(*mark.colour), 2, style))
+            painter.drawRect(box)
         painter.restore()
 
     def _paint_tick(self, painter: QPainter, picture: QRectF) -> None:

@@ -18,18 +18,24 @@ from workers.media.sources import video_fingerprint
 
 _WIDEST = 8  # times the height
 
+Part = tuple[int, int, int, int]  # left, top, right and bottom, in the frame's pixels
 
-def thumbnail(ref: FrameRef, height: int) -> Pixels:
-    """The frame at that height."""
+
+def thumbnail(ref: FrameRef, height: int, part: Part | None = None) -> Pixels:
+    """The frame, or that part of it, at that height."""
     source = ref.source
     if source.kind == "video" and video_fingerprint(source.location) != source.fingerprint:
         raise SourceChangedError(source.location)
     key = frame_key(ref) or f"{source.fingerprint}-{ref.index}"
+    key += "-{}-{}-{}-{}".format(*part) if part else ""
     entry = cache.entry("thumbnails", f"{key}-{height}.jpg")
     with suppress(OSError, SyntaxError):
         return _decode(entry)
     with open_reader(source) as reader:
-        image = Image.fromarray(reader.preview(ref.index, height))
+        if part:
+            image = Image.fromarray(reader.frame(ref.index).pixels).crop(part)
+        else:
+            image = Image.fromarray(reader.preview(ref.index, height))
 
     width = min(max(round(image.width * height / image.height), 1), _WIDEST * height)
     encoded = io.BytesIO()

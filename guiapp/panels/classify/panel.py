@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from guiapp.canvas.overlays import items_of
+from guiapp.grid.frames import FrameTiles
 from guiapp.live import LivePanel
 from guiapp.panels.classify.classes import ClassList
-from guiapp.panels.classify.confusion import ConfusionDialog
+from guiapp.panels.classify.confusion import Scored, confusion_dialog
 from guiapp.panels.classify.truth import ClassTruthPicker
 from guiapp.state.selection import Scope
+from guiapp.widgets.confusion import ConfusionDialog
 from guiapp.widgets.controls import button, column, form, holding, label, row, set_role, tool_button
 from guiapp.workspace import Workspace
 from workers.core.errors import InputError
@@ -48,6 +50,8 @@ class ClassifyPanel(LivePanel):
         self.matrix_button = button("Confusion matrix…", self.show_confusion, icon="grid")
         self.accuracy: Accuracy | None = None
         self.matrix: ConfusionDialog | None = None
+        self.cell_frames = FrameTiles(workspace, self, "classified")
+        self._scored: list[Scored] = []
         self._labels: tuple[str, ...] = ()
         self._plotted: int | None = None  # None: whichever class is top in each frame
         self._has_run = False
@@ -60,8 +64,7 @@ class ClassifyPanel(LivePanel):
         self.classes.chosen.connect(self._choose)
         self.truth.changed.connect(self._truth_changed)
         self.truth.failed.connect(self.runs.banner.show_error)
-        self.selection.folder_changed.connect(self.truth.clear)
-        self.truth.keep_in(self.workspace.memory, self.task)
+        self.truth.join(workspace, self.task)
         self.selection.folder_changed.connect(self.outdated)
         results = holding(
             column(self.verdict, self.classes, row(self.plot_note, self.unplot), gap=6)
@@ -116,9 +119,10 @@ class ClassifyPanel(LivePanel):
         )
 
     def show_confusion(self) -> None:
-        self._close_matrix()
         if self.accuracy is not None:
-            self.matrix = ConfusionDialog(self.accuracy, self.run_score.text(), self)
+            self.matrix = self.matrix or confusion_dialog(
+                self.accuracy, self.run_score.text(), self._scored, self.cell_frames, self
+            )
             self.matrix.show()
 
     def _judge(self, frame: Frame, result: Classification) -> int | None:
@@ -177,6 +181,7 @@ class ClassifyPanel(LivePanel):
     def _show_accuracy(self, accuracy: Accuracy | None) -> None:
         self.accuracy = accuracy
         self._close_matrix()
+        self.cell_frames.set_tiles((), (), "", "No frames", "Click a cell of the confusion matrix.")
         if accuracy is not None:
             frames = counted(accuracy.frames, "frame")
             text = f"Top-1 {accuracy.top1:.1%} · top-5 {accuracy.top5:.1%} · {frames}"
@@ -214,19 +219,23 @@ class ClassifyPanel(LivePanel):
     def _start(
         self, title: str, scope: Scope, done: str = "", truth: ClassTruth | None = None, **to: Any
     ) -> None:
-        predict = self.request(scope)
+        predict, scored = self.request(scope), list[Scored]()
 
         def heard(event: object) -> None:
             if isinstance(event, FrameClassified):
                 self._use_labels(event.result.labels)
                 # Every class's score is kept, so that any can be plotted with no second run.
                 self.curve.add(event.ref, event.result.scores.astype(np.float16))
+                if event.true is not None:
+                    best, scores = event.result.best, event.result.scores
+                    scored.append(Scored(event.ref, event.file, event.true, best, scores[best]))
                 self._has_run = True
                 self._explain_plot()
             elif isinstance(event, ClassifySummary):
                 if (job := self.runs.job) is not None:
                     job.summary = f"Classified {counted(len(event.predictions), 'frame')}"
                 if truth is self.truth.truth:
+                    self._scored = scored
                     self._show_accuracy(event.accuracy)
 
         self.start_job(

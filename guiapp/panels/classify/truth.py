@@ -15,6 +15,10 @@ class ClassTruthPicker(TruthPicker):
     file_filters = "Tables (*.csv *.tsv *.txt);;All files (*)"
     folder_choice = "Folder of class folders…"
     purpose = "Load labels, and Run, to see the accuracy and a confusion matrix"
+    takes = ("classes",)
 
     def reader(self, path: Path) -> Callable[[], ClassTruth]:
-        return partial(read_class_truth, path)
+        return partial(read_class_truth, path, self.footage())
+
+    def holds(self, truth: ClassTruth) -> str:
+        return "classes"

@@ -13,6 +13,7 @@ from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QDoubleSpinBox, QLineEdit, QMenu, QWidget
 
 from guiapp import theme
+from guiapp.live.truth import TruthPathPicker
 from guiapp.panels.compare.charts import badge
 from guiapp.panels.compare.state import CompareState
 from guiapp.panels.compare.suiting import PLAIN, able_to_run, suited
@@ -191,7 +192,7 @@ class SetupForm(QWidget):
         self.prompt.setMaxLength(MAX_PROMPT_CHARACTERS)
         self.threshold = QDoubleSpinBox(maximum=1, singleStep=0.05, value=DEFAULT_THRESHOLD)
         self.threshold.setKeyboardTracking(False)
-        self.truth = PathPicker("Ground truth", "None", "")
+        self.truth = TruthPathPicker(workspace, "compare")
         self.calibration = PathPicker("Footage to calibrate static int8 on", "Held-out frames", "")
         self.add = button("Add an engine", lambda: self.add_engine(_ANOTHER), icon="plus")
         controls.set_role(self.add, "link")
@@ -218,7 +219,7 @@ class SetupForm(QWidget):
         self.model.changed.connect(self._model_chosen)
         self.prompt.editingFinished.connect(self._publish)
         self.threshold.valueChanged.connect(self._publish)
-        self.truth.changed.connect(self._publish)
+        self.truth.changed.connect(self._truth_changed)
         self.calibration.changed.connect(self._publish)
         theme.signals.changed.connect(self._place_rows)
         self.show_plan(Plan(FIRST_SHOWN, tuple(Contender(self.model.model, e) for e in _USUAL), ()))
@@ -286,6 +287,12 @@ class SetupForm(QWidget):
         if not self._filling:
             self.use_model(model)
 
+    def _truth_changed(self) -> None:
+        """One that came from another panel must not be scored against unseen."""
+        if self.truth.path is not None and not self._filling:
+            self.options.set_expanded(True)
+        self._publish()
+
     def _place_rows(self) -> None:
         for index, engine in enumerate(self.rows):
             engine.place(index, self.model.model, len(self.rows) > 2)
@@ -295,6 +302,7 @@ class SetupForm(QWidget):
             return
         self._place_rows()
         task, preset = get_task(self.model.task), self.model.preset
+        self.truth.set_task(task.name)
         prompted = "prompt" in task.flags and (
             preset.takes_prompt if preset else self._may_prompt()
         )

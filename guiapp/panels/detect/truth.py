@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from guiapp.live.truth import TruthPicker
+from guiapp.live.truth import TruthPicker, objects_hold
 from workers.core.text import counted
 from workers.media.annotations.truth import GroundTruth
 from workers.tasks.detect.accuracy import Accuracy
@@ -18,9 +18,13 @@ class BoxTruthPicker(TruthPicker):
     file_filters = "Labels (*.json *.xml *.yaml *.yml *.txt *.names *.ini);;All files (*)"
     folder_choice = "YOLO, Pascal VOC or MOT folder…"
     purpose = "Load labels to see true positives, false positives, false negatives and mAP"
+    takes = ("boxes", "outlines")
 
     def reader(self, path: Path) -> Callable[[], GroundTruth]:
-        return partial(read_ground_truth, path)
+        return partial(read_ground_truth, path, self.footage())
+
+    def holds(self, truth: GroundTruth) -> str:
+        return objects_hold(truth)
 
 
 def fates_text(hits: int, misses: int, false_alarms: int) -> str:

@@ -38,6 +38,8 @@ class ClassifyRequest:
 class FrameClassified:
     ref: FrameRef
     result: Classification
+    file: str | None = None
+    true: int | None = None  # its class, if it was scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ def classify(
                 add_picture(
                     frame, draw_overlay(frame.pixels, top_scores(result, request.top, true))
                 )
-            yield FrameClassified(frame.ref, result)
+            yield FrameClassified(frame.ref, result, frame.file, true)
         if not predictions:
             raise InputError("None of the frames could be used.")
         accuracy = score.accuracy() if score else None

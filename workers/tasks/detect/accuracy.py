@@ -18,7 +18,12 @@ from workers.core.progress import Notice, report
 from workers.core.text import counted, first_few
 from workers.media.annotations.coverage import Coverage
 from workers.media.annotations.truth import GroundTruth
-from workers.tasks.detect.average_precision import AveragePrecision, average_precision
+from workers.tasks.detect.average_precision import (
+    AveragePrecision,
+    Curves,
+    average_precision,
+    precision_curves,
+)
 from workers.tasks.detect.drawing import box_marks
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.rotated import quad_iou
@@ -146,7 +151,8 @@ class DetectionScore:
         self._truth = truth
         self._threshold = threshold
         self._frames: list[tuple[Detections, FrameTruth]] = []
-        self._empty: dict[int, Frame] = {}  # those of `_frames` in which nothing was found
+        self._shown: list[Frame] = []  # one for each of `_frames`, without its pixels
+        self._curves: Curves | None = None
         self._counts = dict.fromkeys((TRUE_POSITIVE, FALSE_NEGATIVE, FALSE_POSITIVE), 0)
         self._coverage = Coverage.of(truth, "object")
         self._unjudged: Counter[str] = Counter()
@@ -158,8 +164,8 @@ class DetectionScore:
         if image is None or (truth := frame_truth(self._truth, frame, found)) is None:
             return None
         self._coverage.unknown_labels.update(unknown_labels(self._truth, image, found.labels))
-        if not len(found):
-            self._empty[len(self._frames)] = frame.without_pixels()
+        self._shown.append(frame.without_pixels())
+        self._curves = None
         self._frames.append((found, truth))
         kept = found.above(self._threshold)
         self._unjudged.update(kept.labels[k] for k in kept.class_ids if truth.judged[k] < 0)
@@ -175,14 +181,24 @@ class DetectionScore:
         shapes = {f"{title} mAP": ap.map for title, ap in found.of_shapes().items()}
         return {"mAP": found.map, "mAP50": found.map50, **shapes}
 
-    def accuracy(self) -> Accuracy:
+    def scored(self) -> list[tuple[Frame, Detections, FrameTruth]]:
+        """The labelled frames. Raises InputError if the labels are for something else."""
         if not self._frames:
             raise InputError(
                 f"{self._truth.path} labels none of these frames.",
                 f"It names: {first_few([image.name for image in self._truth.images])}.",
             )
         require_shared_classes(self._truth, self._frames[0][0].labels)
-        boxes = average_precision(self._frames, "boxes")
+        return [(frame, *pair) for frame, pair in zip(self._shown, self._frames, strict=True)]
+
+    def curves(self) -> Curves:
+        """Of upright boxes."""
+        if self._curves is None:
+            self._curves = precision_curves([row[1:] for row in self.scored()], "boxes")
+        return self._curves
+
+    def accuracy(self) -> Accuracy:
+        boxes = AveragePrecision.of(self.curves()) if self.curves() else None
         columns = dict.fromkeys(name for found, _ in self._frames for name in found.shapes)
         shapes = {name: self._score_shapes(name) for name in columns} if boxes else {}
         left_out, unjudged = self._coverage.left_out(), dict(self._unjudged.most_common())
@@ -211,8 +227,8 @@ class DetectionScore:
         """With a note on the labels that lack them."""
         frames = self._frames.copy()
         none = next(found for found, _ in frames if column in found.shapes).take(np.arange(0))
-        for number, frame in self._empty.items():  # a saved file shows no columns for these
-            if column not in frames[number][0].shapes:
+        for number, (frame, found, _) in enumerate(self.scored()):
+            if not len(found) and column not in found.shapes:  # a saved file shows none for these
                 frames[number] = none, frame_truth(self._truth, frame, none) or frames[number][1]
         noun, unscored = _noun(none, column), f"{_TITLES[column]} mAP is not scored"
         if any(column not in found.shapes or _noun(found, column) != noun for found, _ in frames):

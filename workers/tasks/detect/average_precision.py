@@ -21,6 +21,10 @@ from workers.tasks.detect.truth import FrameTruth
 
 _IOU_TYPES = {"boxes": "bbox", "masks": "segm", "keypoints": "keypoints", "quads": "bbox"}
 
+# For each class that is labelled, (10, 101): precision at each overlap, and at each recall.
+Curves = dict[str, NDArray[np.float64]]
+RECALLS = np.linspace(0, 1, 101)
+
 
 @dataclass(frozen=True)
 class AveragePrecision:
@@ -29,11 +33,23 @@ class AveragePrecision:
     map75: float
     by_class: dict[str, float]
 
+    @classmethod
+    def of(cls, curves: Curves) -> AveragePrecision:
+        precision = np.array([*curves.values()]).mean(axis=2)
+        overall = precision.mean(axis=0)
+        by_class = dict(zip(curves, precision.mean(axis=1).tolist(), strict=True))
+        return cls(float(overall.mean()), float(overall[0]), float(overall[5]), by_class)
+
 
 def average_precision(
     frames: Sequence[tuple[Detections, FrameTruth]], column: str
 ) -> AveragePrecision | None:
     """None if no object of a judged class is labelled with that column."""
+    curves = precision_curves(frames, column)
+    return AveragePrecision.of(curves) if curves else None
+
+
+def precision_curves(frames: Sequence[tuple[Detections, FrameTruth]], column: str) -> Curves:
     true, found = _Entries(column), _Entries(column)
     for image, (detections, truth) in enumerate(frames):
         # pycocotools knows a pose without points; for other shapes it only ignores crowds.
@@ -48,14 +64,11 @@ def average_precision(
     wanted = (entry for entry in true if not entry["iscrowd"] and entry["area"] >= 0)
     wanted = (entry for entry in wanted if entry.get("num_keypoints", 1))
     if not (classes_seen := sorted({entry["category_id"] for entry in wanted})):
-        return None
+        return {}
     with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
         precision = _precision(true, found, len(frames), classes_seen)
-    overall, labels = precision.mean(axis=0), frames[0][1].objects.labels
-    by_class = {
-        labels[k]: float(row.mean()) for k, row in zip(classes_seen, precision, strict=True)
-    }
-    return AveragePrecision(float(overall.mean()), float(overall[0]), float(overall[5]), by_class)
+    labels = frames[0][1].objects.labels
+    return {labels[k]: rows for k, rows in zip(classes_seen, precision, strict=True)}
 
 
 class _Entries(list[dict[str, Any]]):
@@ -88,7 +101,6 @@ class _Entries(list[dict[str, Any]]):
 
 
 def _precision(true: _Entries, found: _Entries, images: int, classes: list[int]) -> NDArray[Any]:
-    """For each class, its average precision at each of the ten overlaps."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -109,10 +121,16 @@ def _precision(true: _Entries, found: _Entries, images: int, classes: list[int])
         params.kpt_oks_sigmas = oks_sigmas(count, 1 / count)  # as Ultralytics scores its own
     elif true.column == "quads":
         evaluation.computeIoU = partial(_rotated_iou, evaluation)
+    evaluation.computeIoU = partial(_unless_cancelled, evaluation.computeIoU)
     evaluation.evaluate()
     check_cancelled()
     evaluation.accumulate()
-    return np.asarray(evaluation.eval["precision"][..., 0, 0].mean(axis=1).T)
+    return np.asarray(evaluation.eval["precision"][..., 0, 0].transpose(2, 0, 1))
+
+
+def _unless_cancelled(compute: Any, image: int, category: int) -> Any:
+    check_cancelled()
+    return compute(image, category)
 
 
 def _rotated_iou(evaluation: Any, image: int, category: int) -> Any:

@@ -25,6 +25,7 @@ from workers.media.drawing import draw_boxes
 from workers.media.pictures import Destination, picture_writer
 from workers.tasks.detect.accuracy import Accuracy, DetectionScore, Verdict, judge, verdict_marks
 from workers.tasks.detect.drawing import Look, box_marks
+from workers.tasks.detect.mistakes.review import Findings, Review
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.truth import frame_truth, require_shared_classes
 from workers.tasks.detect.writers import Format, detection_writer
@@ -70,6 +71,7 @@ class DetectRequest:
     pictures: Destination | None = None
     look: Look = field(default_factory=Look)  # of the pictures
     boxes_only: bool = False  # drops masks, poses and rotation before anything else
+    mistakes: bool = False  # with ground truth, `Findings` come before the summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ def marks_of(kept: Detections, verdict: Verdict | None, look: Look) -> list[BoxM
 
 def detect(
     request: DetectRequest,
-) -> Generator[FrameDetected | DetectSummary | Progress | Notice, None, None]:
+) -> Generator[FrameDetected | Findings | DetectSummary | Progress | Notice, None, None]:
     """The summary comes last, once every file is in place."""
 
     box_filter, tally, problem = request.box_filter, _Tally(request.box_filter), ""
@@ -143,6 +145,8 @@ def detect(
         yield Progress("Scoring")
         try:
             accuracy = tally.accuracy.accuracy()
+            if request.mistakes:
+                yield Review(tally.accuracy).at(box_filter.threshold)
         except InputError as error:
             yield Notice(str(error), failed=True)
     objects = dict(tally.objects.most_common())

@@ -43,6 +43,12 @@ class Outcome:
         return self.kind in ("confused", "poor box", "false negative")
 
     @property
+    def place(self) -> Box:
+        """Around both boxes."""
+        left, top, right, bottom = zip(*filter(None, (self.box, self.true_box)), strict=True)
+        return min(left), min(top), max(right), max(bottom)
+
+    @property
     def cells(self) -> tuple[tuple[str | None, str | None], ...]:
         """Where the confusion matrix counts it: true class, then predicted. None is background."""
         if self.kind in ("correct", "confused", "false negative"):
@@ -118,7 +124,7 @@ def _outcome(
     label = true_label = box = true_box = score = iou = None
     counts_as = 0
     if true is not None:
-        true_label = found.labels[truth.objects.class_ids[true]]
+        true_label = truth.objects.labels[truth.objects.class_ids[true]]
         true_box = tuple(truth.objects.boxes[true].tolist())
     if row is not None:
         counts_as = int(truth.judged[found.class_ids[row]])
