@@ -7,6 +7,7 @@ import hashlib
 import os
 import platform
 import re
+import shutil
 import time
 import uuid
 from contextlib import suppress
@@ -30,6 +31,7 @@ def clear_abandoned(folder: Path) -> None:
             if found := _NAME.match(name):
                 with suppress(OSError):
                     if _is_abandoned(folder / name, found[1], int(found[2] or 0)):
+                        shutil.rmtree(folder / name, ignore_errors=True)  # a data set is a folder
                         (folder / name).unlink()
 
 

@@ -53,11 +53,12 @@ def residual_type(name: str) -> type[Residual]:
 
 def task_commands() -> dict[str, tuple[str, str]]:
     """Each command's module and line of help."""
-    return {
-        command: (f"{_package(name)}.command", text)
-        for name in TASKS
-        for command, text in importlib.import_module(_package(name)).COMMANDS.items()
-    }
+    commands = {}
+    for package in map(_package, TASKS):
+        for key, text in importlib.import_module(package).COMMANDS.items():
+            *folders, command = key.split("/")  # `dataset/labels` is in `dataset/command.py`
+            commands[command] = ".".join([package, *folders, "command"]), text
+    return commands
 
 
 def _package(name: str) -> str:

@@ -1,3 +1,6 @@
 """Object detection."""
 
-COMMANDS = {"detect": "Detect objects"}
+COMMANDS = {
+    "detect": "Detect objects",
+    "dataset/labels": "List, import and export your own labels",
+}

@@ -25,7 +25,7 @@ from workers.tasks.detect.rotated import quad_areas
 from workers.tasks.detect.yolo_writer import yolo_writer
 
 Format = Literal["coco", "yolo", "csv"]
-Add = Callable[..., None]  # takes a Frame and its Detections; for COCO also `extras`
+Add = Callable[..., None]  # takes a Frame and its Detections; for COCO also `extras` and `about`
 
 CSV_COLUMNS = (
     *("source", "index", "file", "time"),
@@ -109,8 +109,14 @@ class _CocoStream:
         self._labels: tuple[str, ...] = ()
         self._category_ids: list[int] = []
 
-    def add(self, frame: Frame, found: Detections, extras: Sequence[dict[str, Any]] = ()) -> None:
-        """`extras` has more keys for each annotation, such as its segmentation."""
+    def add(
+        self,
+        frame: Frame,
+        found: Detections,
+        extras: Sequence[dict[str, Any]] = (),
+        about: dict[str, Any] | None = None,
+    ) -> None:
+        """`extras` has more keys for each annotation, such as its mask; `about` for the image."""
         if found.labels != self._labels:
             self._labels, self._category_ids = found.labels, category_ids(found.labels, self._truth)
             named = zip(self._category_ids, found.labels, strict=True)
@@ -124,7 +130,7 @@ class _CocoStream:
         height, width = frame.pixels.shape[:2]
         image = {"id": image_id, "file_name": frame.file, "width": width, "height": height}
         place = {"source": frame.ref.source.path, "index": frame.ref.index, "time": _time(frame)}
-        self._write(self._images, image | place)
+        self._write(self._images, image | place | (about or {}))
         boxes = coco_from_corners(found.boxes.astype(np.float64)).round(3).tolist()
         for row, (box, class_id) in enumerate(zip(boxes, found.class_ids, strict=True)):
             self.categories.setdefault(self._category_ids[class_id], found.labels[class_id])

@@ -1,0 +1,1 @@
+"""The user's labels, into and out of other tools' data sets."""
