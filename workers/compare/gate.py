@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,11 @@ class Tally:
     error: str = ""  # why the engine stopped
     worst_frame: str = ""
     is_reference: bool = False
+    # These are None where nothing shows them.
+    events: int | None = None  # objects that flicker, vanish and so on, on one side alone
+    count_gap: tuple[int, str] | None = None  # the count that differs most: by how much, and how
+    worse: int | None = None  # objects that the reference has right, and this engine has not
+    doubts: tuple[str, ...] = ()  # on frames that `events` and `count_gap` do not cover
 
     @property
     def total(self) -> int:
@@ -43,10 +48,17 @@ class Gate:
 
     mean: float | None = None
     worst: float | None = None
+    events: int | None = None  # the most that are allowed
+    count_gap: int | None = None
+    worse: int | None = None
 
     @property
     def is_set(self) -> bool:
-        return self.mean is not None or self.worst is not None
+        return any(level is not None for level in astuple(self))
+
+    @property
+    def is_over_time(self) -> bool:
+        return self.events is not None or self.count_gap is not None
 
     def failures(self, engines: Sequence[Tally], skipped: Sequence[Skipped] = ()) -> list[str]:
         """Why it does not pass, in sentences."""
@@ -75,6 +87,14 @@ class Gate:
             yield f"had no reference to be judged by on {counted(engine.unjudged, 'frame')}."
         if not self.is_set or engine.is_reference:
             return
+        if self.is_over_time:
+            yield from self._reasons_over_time(engine)
+        if self.worse is not None and engine.worse is None:
+            yield f"has no labelled object to be compared on, {_NO_EVIDENCE}"
+        elif self.worse is not None and engine.worse is not None and engine.worse > self.worse:
+            yield f"is worse on {counted(engine.worse, 'object')}, more than {self.worse:,}."
+        if self.mean is None and self.worst is None:
+            return
         if not len(judged):
             if engine.empty:
                 yield f"and the reference found nothing on any frame, {_NO_EVIDENCE}"
@@ -86,3 +106,16 @@ class Gate:
         if self.worst is not None and not judged.min() >= self.worst:
             where = f", on {engine.worst_frame}" if engine.worst_frame else ""
             yield f"agrees at {figure(judged.min())} at worst{where}, short of {self.worst:g}."
+
+    def _reasons_over_time(self, engine: Tally) -> Iterator[str]:
+        for doubt in engine.doubts:
+            yield f"is not shown to be steady. {doubt}"
+        if engine.events is None or engine.count_gap is None:
+            if not engine.doubts:
+                yield f"was not followed over time, {_NO_EVIDENCE}"
+            return
+        if self.events is not None and engine.events > self.events:
+            yield f"has {counted(engine.events, 'event')} over time, more than {self.events:,}."
+        gap, how = engine.count_gap
+        if self.count_gap is not None and gap > self.count_gap:
+            yield f"counts {how}, a difference of more than {self.count_gap:,}."

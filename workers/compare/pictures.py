@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -12,7 +13,8 @@ from workers.compare.live import Compared
 from workers.compare.saved import Comparison
 from workers.compare.scene import make_scene
 from workers.compare.wording import letter
-from workers.core.frames import Pixels
+from workers.core.frames import FrameRef, Pixels
+from workers.core.overlays import Overlay
 from workers.engine.evaluator import Outcome
 from workers.media.drawing import draw_overlay
 from workers.media.inputs import read_frame
@@ -35,6 +37,20 @@ def frame_pictures(comparison: Comparison, number: int, engine: int) -> list[tup
         (caption if overlay else "", _data_url(draw_overlay(picture, overlay, scale)))
         for caption, overlay in zip(captions, overlays, strict=False)
     ]
+
+
+def side_by_side(
+    comparison: Comparison, engine: int, ref: FrameRef, overlays: Sequence[Sequence[Overlay]]
+) -> list[tuple[str, str]]:
+    """As `frame_pictures`, with these overlays on the reference's side and on the engine's."""
+    pixels, labels, pictures = read_frame(ref).pixels, comparison.entry.labels, []
+    scale = LONG_SIDE * 1.15 / max(pixels.shape[:2])
+    for index, layers in zip((0, engine), overlays, strict=True):
+        picture = _resized(pixels, scale)
+        for overlay in layers:
+            picture = draw_overlay(picture, overlay, scale)
+        pictures.append((f"{letter(index)}: {labels[index]}", _data_url(picture)))
+    return pictures
 
 
 def _resized(pixels: Pixels, scale: float) -> Pixels:

@@ -6,6 +6,7 @@ The journal is only ever appended to, so a sweep that is killed loses at most a 
 from __future__ import annotations
 
 import enum
+import functools
 import json
 import shutil
 import time
@@ -20,6 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workers.compare.changes import load_changes
 from workers.compare.plan import Plan, labels_of
 from workers.compare.relocation import Move, find_moves, keep_listings, moved
 from workers.compare.timing import STAGES
@@ -38,8 +40,9 @@ from workers.core.storage import (
     write_versioned,
 )
 from workers.tasks import TASKS
+from workers.tasks.changes import Changes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PLAN, STATE, JOURNAL, LOCK = "plan.json", "state.json", "frames.jsonl", "lock"
 
 
@@ -62,6 +65,7 @@ class EngineState:
     neighbour_overlap: float | None = None
     truth_notes: list[str] = field(default_factory=list)  # what the accuracy leaves out
     truth_error: str = ""  # why it has no accuracy, though there is ground truth
+    labels_digest: str = ""  # of the user's own labels, if the accuracy is against those
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +115,7 @@ class Comparison:
         self.by_class: list[Shares] = [{} for _ in self.engines]
         self.by_size: list[Shares] = [{} for _ in self.engines]
         self.counts: dict[str, NDArray[np.int32]] = {}
-        for line in _lines(entry.folder / JOURNAL):
+        for line in lines_of(entry.folder / JOURNAL):
             with suppress(*MALFORMED, RecursionError):  # its frame is simply still to do
                 self._take(json.loads(line))
 
@@ -119,6 +123,11 @@ class Comparison:
     def can_continue(self) -> bool:
         unscored = any(engine.truth_error for engine in self.engines)
         return not self.entry.finished or bool(self.unread.any()) or unscored
+
+    @functools.cached_property
+    def changes(self) -> dict[int, Changes]:
+        """By engine, once they have been scored against ground truth."""
+        return load_changes(self.entry.folder, len(self.plan))
 
     def name(self, number: int) -> str:
         """A sample as the user knows it."""
@@ -286,7 +295,7 @@ def frame_agreement(
     return found
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def lines_of(path: Path) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
             yield from file

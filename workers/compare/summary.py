@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workers import __version__
+from workers.compare.changes import changes_json, class_notes
+from workers.compare.figures import labels_changed
 from workers.compare.gate import Gate, Tally
+from workers.compare.over_time import OverTime, over_time_json
 from workers.compare.saved import Comparison, EngineState, Status
 from workers.compare.timing import Spread, timing_statistics
 from workers.core.agreement import SIZES, Shares
 from workers.core.text import clock, first_few
 from workers.media.scan import notices_on
+from workers.tasks.changes import Changes
 
 SUMMARY_VERSION = 1
+LABELS_CHANGED = (
+    "The labels of these frames have changed since they were scored. The figures are those of "
+    "then, until you score again."
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class EngineSummary:
         return self.timing["total"].p95_ms if self.timing else None
 
 
-def tallies(comparison: Comparison) -> list[Tally]:
+def tallies(comparison: Comparison, over_time: Sequence[OverTime] = ()) -> list[Tally]:
     found = []
     for index, label in enumerate(comparison.entry.labels):
         counts = np.bincount(comparison.status[:, index], minlength=len(Status)).tolist()
@@ -78,13 +87,36 @@ def tallies(comparison: Comparison) -> list[Tally]:
                 error=comparison.engines[index].error,
                 worst_frame=comparison.name(int(judged[values.argmin()])) if len(judged) else "",
                 is_reference=not index,
+                worse=_worse(comparison.changes.get(index)),
             )
         )
+    for one in over_time:
+        found[one.engine] = _with_time(found[one.engine], one)
     return found
 
 
-def failures(comparison: Comparison, gate: Gate) -> list[str]:
-    return gate.failures(tallies(comparison), comparison.entry.skipped)
+def _worse(changes: Changes | None) -> int | None:
+    """Only an object whose class the reference has can be lost."""
+    if changes is None or not any(one.known[0] for one in changes.classes):
+        return None
+    return sum(change.is_loss for change in changes.objects)
+
+
+def _with_time(tally: Tally, found: OverTime) -> Tally:
+    tally = replace(tally, doubts=tuple(found.doubts))
+    if not found.clips:
+        return tally
+    most, gap = max(found.counts, key=lambda c: abs(c.difference), default=None), (0, "")
+    if most is not None:
+        how = (
+            f"{most.other:,} against the reference's {most.reference:,} ({most.what}: {most.label})"
+        )
+        gap = abs(most.difference), how
+    return replace(tally, events=len(found.events), count_gap=gap)
+
+
+def failures(comparison: Comparison, gate: Gate, over_time: Sequence[OverTime] = ()) -> list[str]:
+    return gate.failures(tallies(comparison, over_time), comparison.entry.skipped)
 
 
 def caveats(comparison: Comparison, gate: Gate) -> list[str]:
@@ -93,6 +125,10 @@ def caveats(comparison: Comparison, gate: Gate) -> list[str]:
     if not gate.is_set and len(plan.contenders) > 1:
         told = failures(comparison, gate)
         notes += [text for text in failures(comparison, Gate(0)) if text not in told]
+    if labels_changed(comparison):
+        notes.append(LABELS_CHANGED)
+    for engine, changes in comparison.changes.items():
+        notes += [note for note in class_notes(changes, engine) if note not in notes]
     notes += [notice.text for notice in notices_on(plan.sources, ())]
     notes += dict.fromkeys(note for engine in comparison.engines for note in engine.truth_notes)
     if lone := [frames.source.name for frames in plan.sets if len(frames) == 1 and plan.in_pairs]:
@@ -165,10 +201,13 @@ def speed_points(engines: Sequence[EngineSummary]) -> list[tuple[int, Spread, fl
     ]
 
 
-def summary_json(comparison: Comparison, gate: Gate) -> dict[str, Any]:
+def summary_json(
+    comparison: Comparison, gate: Gate, over_time: Sequence[OverTime] = ()
+) -> dict[str, Any]:
     """The content of `summary.json`."""
     plan, engines = comparison.plan, summarise(comparison, gate.worst)
-    failed = failures(comparison, gate)
+    failed = failures(comparison, gate, over_time)
+    followed = {one.engine: over_time_json(one) for one in over_time}
     return {
         "version": SUMMARY_VERSION,
         "framescope": __version__,
@@ -183,12 +222,17 @@ def summary_json(comparison: Comparison, gate: Gate) -> dict[str, Any]:
         "gate": {
             "fail_under": gate.mean,
             "fail_under_worst": gate.worst,
+            "fail_over_events": gate.events,
+            "fail_over_count": gate.count_gap,
+            "fail_over_worse": gate.worse,
             "passed": not failed,
             "failures": failed,
         },
         "skipped": [asdict(item) for item in comparison.entry.skipped],
         "notes": caveats(comparison, gate),
-        "engines": [_engine_json(comparison, engine) for engine in engines],
+        "engines": [
+            _engine_json(comparison, e) | {"over_time": followed.get(e.index)} for e in engines
+        ],
         "frames": [_frame_json(comparison, number) for number in range(len(plan))],
     }
 
@@ -196,6 +240,7 @@ def summary_json(comparison: Comparison, gate: Gate) -> dict[str, Any]:
 def _engine_json(comparison: Comparison, engine: EngineSummary) -> dict[str, Any]:
     contender, state = comparison.plan.contenders[engine.index], engine.state
     worst = worst_frames(comparison, engine.index)[:20]
+    changes = comparison.changes.get(engine.index)
     return {
         "requested": contender.requested,
         "label": engine.label,
@@ -206,6 +251,7 @@ def _engine_json(comparison: Comparison, engine: EngineSummary) -> dict[str, Any
         "worst_agreement": engine.worst,
         "neighbour_overlap": state.neighbour_overlap,
         "accuracy": state.accuracy,
+        "changes": changes and changes_json(changes, partial(_place, comparison)),
         "median_ms": engine.median_ms,
         "p95_ms": engine.p95_ms,
         "stages": {name: asdict(spread) for name, spread in engine.timing.items()},

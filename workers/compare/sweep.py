@@ -13,12 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workers.compare import saved
+from workers.compare.changes import save_changes
 from workers.compare.figures import (
     Truth,
     add_accuracy,
     add_neighbour_overlap,
+    labels_changed,
     read_truth,
     samples_to_keep,
+    score_against,
 )
 from workers.compare.holdout import apart_from
 from workers.compare.journal import Journal, JournalEntry
@@ -40,6 +43,7 @@ from workers.media.output_folder import OutputFolder
 
 SWEEP_JOB = f"{__name__}:sweep"
 RESUME_JOB = f"{__name__}:resume"
+RESCORE_JOB = f"{__name__}:rescore"
 # An engine runs a few frames in a row, so that another's idle threads and cold caches are not
 # in its times. These bound such a turn.
 TURN_SECONDS, TURN_BYTES, TURN_FRAMES = 1.0, 24 << 20, 16
@@ -110,6 +114,17 @@ def resume(request: ResumeRequest) -> Iterator[Event]:
         yield from _run(entry, runners, truth)
 
 
+def rescore(request: ResumeRequest) -> Iterator[Event]:
+    """Against the ground truth as it is now. No engine runs, and a failure changes nothing."""
+    with locked(request.folder / saved.LOCK, "this comparison"):
+        found = saved.open_comparison(request.folder, request.sources)
+        if (truth := read_truth(found.plan)) is None:
+            raise UsageError("This comparison has no ground truth.", "Sweep again, with some.")
+        score_against(found, truth)
+        saved.save_state(request.folder, found.engines, found.entry.finished)
+    yield Saved(request.folder, len(found.plan))
+
+
 @contextmanager
 def _started(plan: Plan) -> Iterator[list[Runner]]:
     runners = [make_runner(plan, index) for index in range(len(plan.contenders))]
@@ -129,6 +144,9 @@ def _run(entry: Entry, runners: list[Runner], truth: Truth | None) -> Iterator[E
         for state, old in zip(states, entry.engines, strict=True):
             state.key, state.actual = state.key or old.key, state.actual or old.actual
             state.peak_memory = old.peak_memory
+        if labels_changed(before):
+            yield Notice("The labels have changed, so the accuracy is scored anew.")
+        save_changes(folder, {})  # they go with the accuracy, which `states` start without
         if continued := before.status.any():
             yield Notice(f"Continuing comparison {folder.name}: {done:,} frames are done.")
             yield Saved(folder, done)

@@ -62,11 +62,12 @@ def numbered_labels(count: int) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=16)
 def align_labels(
-    reference: tuple[str, ...], other: tuple[str, ...]
+    reference: tuple[str, ...], other: tuple[str, ...], renamed: bool = True
 ) -> tuple[NDArray[np.int32], tuple[str, ...]]:
     """For each class of `other`, its index in a list of labels that starts with the reference's.
 
-    Classes go by name. Two names that only one side knows, at the same index, are one class.
+    Classes go by name. If they may be `renamed`, two names that only one side knows, at the same
+    index, are one class.
     """
     ours, theirs = ([class_key(name) for name in names] for names in (reference, other))
     ids, names = np.arange(len(other), dtype=np.int32), list(reference)
@@ -75,7 +76,8 @@ def align_labels(
     first = {name: index for index, name in reversed(list(enumerate(ours)))}
     for index, name in enumerate(theirs):
         beside = ours[index] if index < len(ours) else None
-        if beside == name or (name not in first and beside is not None and beside not in theirs):
+        strangers = name not in first and beside is not None and beside not in theirs
+        if beside == name or (renamed and strangers):
             continue
         if name not in first:
             first[name] = len(names)

@@ -12,6 +12,8 @@ from workers.core.frames import Frame, FrameSet, Pixels
 from workers.core.overlays import Overlay
 from workers.core.results import Result
 from workers.core.specs import ModelSpec
+from workers.tasks.changes import ChangeFinder
+from workers.tasks.over_time import Tracking
 
 Settings = dict[str, Any]  # JSON values, for `Model.predict`
 
@@ -67,7 +69,10 @@ class Task:
 
     # From a path and the frames to judge, to a maker of metrics.
     read_truth: Callable[[Path, Sequence[FrameSet]], Callable[[], Metric]] | None = None
+    # From what `read_truth` gave and the threshold, to a list of what one model does better.
+    find_changes: Callable[[Any, float], ChangeFinder] | None = None
     output_format: OutputFormat | None = None
+    tracking: Tracking | None = None  # if its results can be followed from frame to frame
 
     backdrop: Callable[[Sequence[Pixels]], Pixels] = lambda frames: frames[0]
     draw: Callable[[Any, View], Overlay | None] = lambda result, view: None

@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QScrollArea, QTabWidget, QWidget
+from PySide6.QtWidgets import QScrollArea, QStackedWidget, QTabWidget, QWidget
 
 from guiapp import theme
 from guiapp.panel import Panel
+from guiapp.panels.compare.changes_page import ChangesPage, has_two_models
 from guiapp.panels.compare.charts import badge
 from guiapp.panels.compare.fit_page import FitPage
 from guiapp.panels.compare.frame_page import FramePage
 from guiapp.panels.compare.layers_page import LayersPage
 from guiapp.panels.compare.optimize_page import OptimizePage
+from guiapp.panels.compare.over_time_page import OverTimePage
 from guiapp.panels.compare.rankings_page import RankingsPage
 from guiapp.panels.compare.results_page import ResultsPage
 from guiapp.panels.compare.setup import SetupForm
 from guiapp.panels.compare.state import CompareState
+from guiapp.panels.compare.suiting import PLAIN, suited
 from guiapp.panels.compare.sweeps import Sweeps
 from guiapp.panels.compare.worst import ComparisonPicker, WorstFrames
 from guiapp.widgets.controls import (
@@ -39,9 +42,12 @@ from guiapp.widgets.messages import Banner
 from guiapp.widgets.scope_picker import ScopePicker
 from guiapp.workspace import Workspace
 from workers.compare.optimize.request import Mended, Standing
-from workers.compare.plan import Plan
+from workers.compare.plan import Contender, Plan
 from workers.core.frames import FrameRef
 from workers.core.specs import ModelSpec
+from workers.engine.choice import fp32_engines
+from workers.media.inputs import resolve_input
+from workers.tasks import get_task
 
 _APART = " No judged frame played a part in the search."
 
@@ -50,6 +56,7 @@ class ComparePanel(Panel):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.state = state = CompareState(self)
+        self._asked_from: OverTimePage | ChangesPage | None = None  # where a sweep returns to
         self.form = SetupForm(workspace, state)
         self.sweeps = Sweeps(self, state)
         self.run = button("Sweep", self.sweep, tip="Run every engine on these frames", primary=True)
@@ -62,11 +69,19 @@ class ComparePanel(Panel):
         self.worst = WorstFrames(workspace, state)
         tools = (self.go_on, self.similar, self.trace, self.report)
         saved = row(self.saved, *map(action_button, tools), gap=2)
-        parts = self.form, self.scopes, self.progress, self.banner, saved, Grow(self.worst)
+        self._lists = QStackedWidget()
+        for listing in (self.worst, self.over_time.listing, self.changes.listing):
+            self._lists.addWidget(listing)
+        parts = self.form, self.scopes, self.progress, self.banner, saved, Grow(self._lists)
         self.setLayout(column(*parts, margin=MARGIN))
 
         self.worst.chosen.connect(self.open_frame)
         self.results.stretch_chosen.connect(self._open_stretch)
+        self.results.rescore_wanted.connect(self._rescore)
+        self.changes.rescore_wanted.connect(self._rescore)
+        self.changes.optimize_wanted.connect(self.optimize_model)
+        self.over_time.sweep_wanted.connect(self._sweep_every_frame)
+        self.pages.currentChanged.connect(self._page_changed)
         self.optimize.saved.connect(self.form.add_engine)
         self.optimize.again_wanted.connect(self._compare_again)
         self.form.calibration.changed.connect(self.frame.recalibrate)
@@ -80,7 +95,10 @@ class ComparePanel(Panel):
             signal.connect(self._show_engines)
         for signal in (state.results_changed, state.busy_changed, self.scopes.changed):
             signal.connect(self._enable)
+        for signal in (state.setup_changed, state.results_changed, self.over_time.changed):
+            signal.connect(self._offer_pages)
         self._show_engines()
+        self._offer_pages()
         self._enable()
         self._note_place()
         self.set_centre(self.pages)
@@ -89,7 +107,46 @@ class ComparePanel(Panel):
     def sweep(self) -> None:
         if (scope := self.scopes.scope()) is not None:
             self.banner.clear()
+            self._asked_from = self._paired_page()
             self.sweeps.sweep(scope)
+
+    def compare_models(
+        self, before: ModelSpec, after: ModelSpec, footage: Path | None, truth: Path | None
+    ) -> None:
+        """Put a checkpoint beside its original: on `footage`, or else on the chosen frames."""
+        if self.state.busy:
+            self.workspace.say(f"Wait for the {self.state.busy} to finish, or cancel it")
+            return
+        engine = self.selection.engine
+        engine = replace(engine, variant="fp32", file=None) if engine else fp32_engines()[0]
+        contenders = tuple(Contender(m, suited(engine, m, m)) for m in (before, after))
+        self.sweeps.close()
+        self.form.show_plan(Plan(after.task, contenders, (), truth=truth))
+        self.banner.clear()
+        self.show_page(self.changes if self.changes.applies else self.frame)
+        if footage is None:
+            self.sweep()
+            remedy = "Choose frames that it was not trained on, and their ground truth in Options."
+            self.banner.show_warning("This run held no frames out.", remedy)
+            return
+        setup, self._asked_from = self.state.setup, self._paired_page()
+
+        def plan() -> Plan:
+            sets, skipped = resolve_input(footage)
+            return replace(setup, sets=tuple(sets), skipped=tuple(skipped))
+
+        self.sweeps.sweep_plan("the held-out frames", plan, None)
+
+    def optimize_model(self, model: ModelSpec) -> None:
+        """On the open folder if there is one: held-out frames are too few to search on."""
+        if self.selection.sources:
+            self.sweeps.close()
+            if self.selection.source not in self.selection.sources:
+                self.workspace.show(self.selection.left_at(self.selection.sources[0]))
+        usual = replace(PLAIN, variant=get_task(model.task).usual_variant)
+        contenders = tuple(Contender(model, suited(e, model, model)) for e in (PLAIN, usual))
+        self.form.show_plan(Plan(model.task, contenders, (), threshold=self.state.setup.threshold))
+        self._open_search(mending=False)
 
     def open_frame(self, ref: FrameRef) -> None:
         """A swept frame. The engines run again unless the sweep kept their results."""
@@ -106,6 +163,7 @@ class ComparePanel(Panel):
             self.workspace.dropped_model = None
             self.use_model(model)
         self.sweeps.plot()
+        self.sweeps.check_labels()
         self.frame.refresh()
 
     def deactivated(self) -> None:
@@ -131,8 +189,8 @@ class ComparePanel(Panel):
         add = self.add_action
         self.start = add("Sweep", self.sweep, "Ctrl+R", icon="play-outline")
         self.go_on = add("Continue this sweep", self._continue, icon="step-forward")
-        add("Next worst frame", lambda: self.worst.grid.step(1), "Ctrl+]")
-        add("Previous worst frame", lambda: self.worst.grid.step(-1), "Ctrl+[")
+        add("Next worst frame", lambda: self._step(1), "Ctrl+]")
+        add("Previous worst frame", lambda: self._step(-1), "Ctrl+[")
         self.similar = add(
             "Search for frames like this one",
             self._search,
@@ -142,6 +200,7 @@ class ComparePanel(Panel):
         self.trace = add(
             "Trace this frame", self._trace, "Ctrl+Shift+R", icon="layers-search-outline"
         )
+        self.rescore = add("Score again on the ground truth", self._rescore, icon="refresh")
         add("Optimize…", lambda: self._open_search(mending=False), icon="speedometer")
         add("Mend…", lambda: self._open_search(mending=True), icon="wrench-outline")
         add("Fit the card to my pipeline…", lambda: self.show_page(self.fit), icon="tune-variant")
@@ -154,18 +213,28 @@ class ComparePanel(Panel):
         self.frame = FramePage(self, self.state)
         self.rankings = RankingsPage(self, self.state, self.frame)
         self.results = ResultsPage(self.state)
+        self.over_time = OverTimePage(self, self.state)
+        self.changes = ChangesPage(self, self.state)
         self.layers = LayersPage(self, self.state, self.frame.engines)
         self.optimize = OptimizePage(self, self.state, self.frame.engines, self.scopes.scope)
         self.fit = FitPage(
             self, self.state, self.frame.engines, lambda: self.scopes.scope(sampled=False)
         )
         self.pages = QTabWidget()
-        pages = self.frame, self.rankings, self.results, self.layers, self.optimize, self.fit
-        titles = "Frame", "Rankings", "Results", "Layers", "Optimize", "My pipeline"
-        self._tabs: dict[QWidget, QScrollArea] = {
-            page: QScrollArea(widgetResizable=True) for page in pages
+        pages = {
+            "Frame": self.frame,
+            "Rankings": self.rankings,
+            "Results": self.results,
+            "Over time": self.over_time,
+            "Before and after": self.changes,
+            "Layers": self.layers,
+            "Optimize": self.optimize,
+            "My pipeline": self.fit,
         }
-        for (page, tab), title in zip(self._tabs.items(), titles, strict=True):
+        self._tabs: dict[QWidget, QScrollArea] = {
+            page: QScrollArea(widgetResizable=True) for page in pages.values()
+        }
+        for (page, tab), title in zip(self._tabs.items(), pages, strict=True):
             tab.setWidget(page)  # in a small window it scrolls, and does not push the docks
             tab.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             self.pages.addTab(tab, title)
@@ -185,14 +254,47 @@ class ComparePanel(Panel):
             self.against.addItem(badge(index), name)
         self.against.setCurrentIndex(self.state.inspected - 1)
         self._corner.setVisible(len(setup.contenders) > 2)
-        rankings = self.pages.indexOf(self._tabs[self.rankings])
-        self.pages.setTabVisible(rankings, setup.definition.neighbour_overlap is not None)
+
+    def _offer_pages(self) -> None:
+        applies: dict[QWidget, bool] = {
+            self.rankings: self.state.setup.definition.neighbour_overlap is not None,
+            self.over_time: self.over_time.applies,
+            self.changes: self.changes.applies,
+        }
+        for page, offered in applies.items():
+            if not offered and self._is_current(page):
+                self.show_page(self.results if self.state.results else self.frame)
+            self.pages.setTabVisible(self.pages.indexOf(self._tabs[page]), offered)
+
+    def _is_current(self, page: QWidget) -> bool:
+        return self.pages.currentWidget() is self._tabs[page]
+
+    def _paired_page(self) -> OverTimePage | ChangesPage | None:
+        pages: tuple[OverTimePage | ChangesPage, ...] = self.over_time, self.changes
+        return next((page for page in pages if self._is_current(page)), None)
+
+    def _page_changed(self) -> None:
+        page = self._paired_page()
+        self._lists.setCurrentWidget(page.listing if page else self.worst)
+        if page is not None:  # it draws from what the sweep kept, so no engine need run
+            self.frame.set_live(False)
+
+    def _step(self, by: int) -> None:
+        page = self._paired_page()
+        (page.rows if page else self.worst.grid).step(by)
+
+    def _sweep_every_frame(self) -> None:
+        self.scopes.samplings.setCurrentIndex(0)
+        if self.scopes.kind not in ("source", "range", "folder"):
+            self.scopes.set_kind("source")
+        self.sweep()
 
     def _enable(self) -> None:
         results, idle = self.state.results, not self.state.busy
         for control in (self.run, self.start):
             control.setEnabled(idle and self.scopes.scope() is not None)
         self.go_on.setEnabled(idle and results is not None and results.comparison.can_continue)
+        self.rescore.setEnabled(idle and bool(results and results.comparison.plan.truth))
         self.report.setEnabled(results is not None)
         self.trace.setEnabled(idle)
         self.form.setEnabled(self.state.busy != "sweep")
@@ -228,7 +330,18 @@ class ComparePanel(Panel):
     def _finished(self) -> None:
         """Someone who is looking through frames stays with them."""
         if self._unmoved():
+            self._show_outcome()
+
+    def _show_outcome(self) -> None:
+        results, asked_from = self.state.results, self._asked_from
+        if asked_from is not None and asked_from.applies:
+            self.show_page(asked_from)
+        elif results and self.changes.found and has_two_models(results.comparison.plan):
+            self.show_page(self.changes)
+        else:
             self.show_page(self.results)
+        if self._is_current(self.changes):
+            self.changes.rows.step(0)
 
     def _opened(self, unmoved: bool) -> None:
         if (results := self.state.results) is not None:
@@ -236,9 +349,10 @@ class ComparePanel(Panel):
             if len(plan.contenders) > 1:
                 self.form.show_plan(plan)
             self.banner.clear()
-            self.show_page(self.results)
             if unmoved and self.selection.source not in [frames.source for frames in plan.sets]:
                 self.workspace.show(plan.refs(0)[0])
+            two = self.changes.found is not None and has_two_models(plan)
+            self.show_page(self.changes if two else self.results)
 
     def _open_stretch(self, first: FrameRef, last: FrameRef) -> None:
         self.open_frame(first)
@@ -246,13 +360,20 @@ class ComparePanel(Panel):
 
     def _continue(self) -> None:
         self.banner.clear()
+        self._asked_from = self._paired_page()
         self.sweeps.resume()
+
+    def _rescore(self) -> None:
+        self.banner.clear()
+        self._asked_from = self._paired_page()
+        self.sweeps.rescore()
 
     def _compare_again(self, found: Mended | Standing) -> None:
         plan = self.state.live_plan
         held_out = plan.held_out.removesuffix(_APART) + _APART * found.apart
         again = replace(plan, sets=found.unused, held_out=held_out.strip())
         title = "held-out frames" if found.apart else "the search's frames"
+        self._asked_from = None
         self.sweeps.sweep_plan(title, lambda: again, self.state.calibration)
 
     def _search(self) -> None:

@@ -21,6 +21,7 @@ _WARNINGS = 4
 
 class ResultsPage(QWidget):
     stretch_chosen = Signal(object, object)  # its first and last FrameRef
+    rescore_wanted = Signal()
 
     def __init__(self, state: CompareState) -> None:
         super().__init__()
@@ -64,7 +65,9 @@ class ResultsPage(QWidget):
             more = (
                 f"The report lists {n:,} more." if (n := len(results.warnings[_WARNINGS:])) else ""
             )
-            self.banner.show_warning("\n".join(results.warnings[:_WARNINGS]), more)
+            again = self.rescore_wanted.emit if results.labels_changed else None
+            text = "\n".join(results.warnings[:_WARNINGS])
+            self.banner.show_warning(text, more, "Score again", again)
         else:
             self.banner.clear()
         self._show_engines(results.engines, engine)

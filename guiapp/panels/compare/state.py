@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Signal
 
 from workers.compare.plan import Contender, Plan
 from workers.compare.saved import Comparison
-from workers.compare.summary import EngineSummary, worst_frames
+from workers.compare.summary import LABELS_CHANGED, EngineSummary, worst_frames
 from workers.core.frames import FrameRef
 from workers.tasks import FIRST_SHOWN
 
@@ -20,6 +20,10 @@ class Results:
     comparison: Comparison
     engines: list[EngineSummary]
     warnings: list[str]  # what would fail any gate, and what else limits the figures
+
+    @property
+    def labels_changed(self) -> bool:
+        return LABELS_CHANGED in self.warnings
 
     def engine(self, index: int) -> EngineSummary:
         """The last one stands in for an engine that was added after the sweep."""

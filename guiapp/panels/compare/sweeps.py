@@ -23,7 +23,7 @@ from workers.compare.plots import agreement_floor
 from workers.compare.report import write_html
 from workers.compare.saved import Entry, Status
 from workers.compare.summary import caveats, failures, summarise
-from workers.compare.sweep import RESUME_JOB, SWEEP_JOB, ResumeRequest, SweepRequest
+from workers.compare.sweep import RESCORE_JOB, RESUME_JOB, SWEEP_JOB, ResumeRequest, SweepRequest
 from workers.compare.wording import figure, letter
 from workers.core.errors import FramescopeError
 from workers.core.frames import Source
@@ -73,6 +73,17 @@ class Sweeps(QObject):
         if self._folder is not None and not self._state.busy:
             request = ResumeRequest(self._folder, self._panel.selection.sources)
             self._start("Continue a comparison", partial(run_in_child, RESUME_JOB, request))
+
+    def rescore(self) -> None:
+        if self._folder is not None and not self._state.busy:
+            request = ResumeRequest(self._folder, self._panel.selection.sources)
+            self._start("Score a comparison again", partial(run_in_child, RESCORE_JOB, request))
+
+    def check_labels(self) -> None:
+        """The user may have edited those that the open comparison was scored on."""
+        results = self._state.results
+        if results and any(engine.state.labels_digest for engine in results.engines):
+            self._load()
 
     def open(self, folder: Path) -> None:
         self._folder, unmoved = folder, self._panel.selection.unmoved()

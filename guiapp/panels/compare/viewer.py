@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import pyqtgraph as pg
@@ -68,6 +69,16 @@ class Viewer(QWidget):
         """The bare frame, until its scene is there."""
         self.scene, self._frame, self._labels = None, frame, labels
         self._draw()
+
+    def show_overlays(
+        self, frame: Frame | None, captions: Sequence[str], overlays: Sequence[Sequence[Overlay]]
+    ) -> None:
+        """Side by side, with a view for each caption."""
+        self.show_frame(frame, ("",) * len(captions))
+        for view, caption in zip(self.views, captions, strict=False):
+            view.set_caption(caption)
+        for view, layers in zip(self.views, overlays, strict=False):
+            view.set_overlay(OVERLAY, view.ref, [i for layer in layers for i in items_of(layer)])
 
     def show_message(self, error: FramescopeError) -> None:
         for view in self.views:

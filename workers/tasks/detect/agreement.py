@@ -60,11 +60,7 @@ def pair_boxes(reference: Detections, other: Detections, threshold: float) -> li
         reference.scores[rows] >= threshold,
         other.scores[columns] >= threshold,
     )
-    ids, _ = align_labels(reference.labels, other.labels)
-    classes = other.class_ids[columns]
-    if len(ids):
-        classes = np.where(classes < len(ids), ids[classes.clip(0, len(ids) - 1)], classes)
-    same = reference.class_ids[rows, None] == classes
+    same = same_class(ours, theirs)
 
     # Each term outweighs any sum of the next: boxes given a partner, sure pairs, then overlap.
     step = min(iou.shape) + 2.0
@@ -72,7 +68,7 @@ def pair_boxes(reference: Detections, other: Detections, threshold: float) -> li
     worth = np.where((iou >= SAME_OBJECT_IOU) & (sure > 0), (sure * step + (sure == 2)) * step, 0)
     pairs = []
     for relabelled in (False, True):
-        for row, column in _assign(np.where((worth > 0) & (same != relabelled), worth + fit, 0)):
+        for row, column in assign(np.where((worth > 0) & (same != relabelled), worth + fit, 0)):
             overlap = float(iou[row, column])
             alike = 1.0 if likeness is None else float(likeness[row, column])
             fate: Fate = (
@@ -84,6 +80,15 @@ def pair_boxes(reference: Detections, other: Detections, threshold: float) -> li
             sure_rows[row] = sure_columns[column] = False
     pairs += [BoxPair("lost", int(row), None) for row in rows[sure_rows]]
     return pairs + [BoxPair("new", None, int(column)) for column in columns[sure_columns]]
+
+
+def same_class(reference: Detections, other: Detections) -> NDArray[np.bool_]:
+    """For each pair of rows. Only a list of the same length can be the other's, renamed."""
+    renamed = len(reference.labels) == len(other.labels)
+    ids, classes = align_labels(reference.labels, other.labels, renamed)[0], other.class_ids
+    if len(ids):
+        classes = np.where(classes < len(ids), ids[classes.clip(0, len(ids) - 1)], classes)
+    return np.asarray(reference.class_ids[:, None] == classes)
 
 
 def compared_shapes(reference: Detections, other: Detections) -> list[str]:
@@ -113,7 +118,7 @@ def _likeness(a: Detections, b: Detections) -> NDArray[np.float64] | None:
     return np.min(measures, axis=0) if measures else None
 
 
-def _assign(worth: NDArray[np.float64]) -> list[tuple[int, int]]:
+def assign(worth: NDArray[np.float64]) -> list[tuple[int, int]]:
     if not worth.any():
         return []
     from scipy.optimize import linear_sum_assignment

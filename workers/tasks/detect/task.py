@@ -13,8 +13,8 @@ from workers.core.specs import ModelSpec
 from workers.media.annotations.coco import read_coco
 from workers.models.catalog import presets
 from workers.tasks.base import OutputFormat, Settings, Task
-from workers.tasks.detect.accuracy import DetectionScore
 from workers.tasks.detect.agreement import FATES, agreement
+from workers.tasks.detect.changes import DetectionChanges, DetectionTruth
 from workers.tasks.detect.decoding import SCORE_FLOOR, split_phrases
 from workers.tasks.detect.drawing import box_marks, paired_marks
 from workers.tasks.detect.label_formats import read_ground_truth
@@ -53,7 +53,8 @@ TASK = Task(
     "both sides have masks or poses, a pair counts in full from a mask IoU or an OKS of 0.9, and "
     "in proportion below that.",
     groups=("Class", "Boxes"),
-    read_truth=lambda path, _: partial(DetectionScore, read_ground_truth(path)),
+    read_truth=lambda path, sets: DetectionTruth(read_ground_truth(path, sets)),
+    find_changes=DetectionChanges,
     output_format=OutputFormat(
         "detections from a COCO file", "", lambda path: partial(saved_detections, read_coco(path))
     ),
