@@ -40,7 +40,7 @@ def detect(
         list[str] | None, typer.Option("--class", help="Keep only this class; repeat for more.")
     ] = None,
     ground_truth: Annotated[
-        Path | None, typer.Option(help="Score against COCO, YOLO, VOC, CVAT or MOT labels.")
+        Path | None, typer.Option(help="Score against COCO, YOLO, VOC, CVAT, MOT or @labels.")
     ] = None,
     overlay: Annotated[
         Path | None, typer.Option(help="Paint the boxes into a picture, a video or a folder.")
@@ -74,7 +74,7 @@ def detect(
             DetectionFilter(
                 threshold,
                 tuple(classes) if classes else None,
-                read_ground_truth(ground_truth) if ground_truth else None,
+                read_ground_truth(ground_truth, sets) if ground_truth else None,
             ),
             tuple((path, _format(path)) for path in outputs or ()),
             overlay,
