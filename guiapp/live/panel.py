@@ -95,6 +95,10 @@ class LivePanel(Panel):
         """Why there is nothing to list, although there is a frame and the model can run."""
         return None
 
+    def needs_result(self) -> bool:
+        """False if its page is of use while the model is still starting."""
+        return True
+
     def model_changed(self) -> None:
         """Another model or engine was chosen, or has loaded. `info` is None until it has."""
 
@@ -285,7 +289,7 @@ class LivePanel(Panel):
             self.empty.set_text("No model is running", "Choose another model, or another engine.")
         elif advice is not None:
             self.empty.set_text(*advice)
-        elif follower.busy and not follower.proven and self.result is None:
+        elif follower.busy and not follower.proven and self.result is None and self.needs_result():
             self.empty.set_text(
                 "Starting the model…", "Its first start on an engine is the slowest."
             )

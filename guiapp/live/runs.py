@@ -23,6 +23,7 @@ class RunBar(QWidget):
     def __init__(self, workspace: Workspace, run: QAction) -> None:
         super().__init__()
         self.job: Job | None = None
+        self.run_action = run
         self.banner = Banner()
         self.scopes = ScopePicker(
             workspace, ("source", "range", "hits", "picked", "bookmarks", "folder", "frame")
@@ -33,7 +34,7 @@ class RunBar(QWidget):
         self.export_button = button("Export", icon="export-variant", tip="Save results or pictures")
         self.export_button.setMenu(self.exports)
         self.progress = JobProgress()
-        self._workspace, self._run = workspace, run
+        self._workspace = workspace
         self._ready = True
         self._buttons = holding(row(self.run_button, self.export_button))
         self.setLayout(column(self.banner, self.scopes, self._buttons, self.progress, gap=6))
@@ -81,7 +82,7 @@ class RunBar(QWidget):
 
     def _refresh(self) -> None:
         possible = self._ready and not self.running and self.scopes.scope() is not None
-        for action in (self._run, *self.exports.actions()):
+        for action in (self.run_action, *self.exports.actions()):
             action.setEnabled(possible)
         self._buttons.setEnabled(possible)
         self._buttons.setVisible(not self.running)
