@@ -50,6 +50,9 @@ PANELS = (
         "tensor",
         occasional=True,
     ),
+    PanelEntry(
+        "label", "Label", "right", "panels.label.panel:LabelPanel", "Ctrl+8", occasional=True
+    ),
     PanelEntry("compare", "Compare", "right", "panels.compare.panel:ComparePanel", "Ctrl+5"),
     PanelEntry("jobs", "Jobs", "bottom", "panels.jobs:JobsPanel", "Ctrl+J"),
     PanelEntry(
