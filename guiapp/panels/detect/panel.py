@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QRectF
-from PySide6.QtWidgets import QLineEdit
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtWidgets import QLineEdit, QStackedWidget, QTabBar
 
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import InstanceMasks
@@ -18,14 +19,25 @@ from guiapp.live import Advice, FrameWork, LivePanel
 from guiapp.live.sliders import ThresholdSlider
 from guiapp.panels.detect.filters import ClassFilter, ShapeToggles
 from guiapp.panels.detect.objects import ObjectList
+from guiapp.panels.detect.page import DetectPage
 from guiapp.panels.detect.truth import BoxTruthPicker, accuracy_text, fates_text
 from guiapp.state.selection import Scope
-from guiapp.widgets.controls import ElidedLabel, column, form, label, plain_tip
+from guiapp.widgets.controls import (
+    STRETCH,
+    ElidedLabel,
+    action_button,
+    column,
+    form,
+    holding,
+    label,
+    plain_tip,
+    row,
+)
 from guiapp.widgets.files import ask_folder
 from guiapp.workspace import Workspace
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import InputError
-from workers.core.frames import Frame, Pixels
+from workers.core.frames import Frame, FrameRef, Pixels
 from workers.core.text import MAX_PROMPT_CHARACTERS, counted
 from workers.engine.painting import export_overlays
 from workers.engine.predict import Prediction
@@ -78,9 +90,28 @@ class DetectPanel(LivePanel):
             ("Show", self.shapes),
             ("Ground truth", self.truth),
         )
+        self.tabs = QTabBar(expanding=False, drawBase=False, usesScrollButtons=False)
+        self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # after a click, the arrows still step
+        self.tabs.addTab("Objects")
+        self._stack = QStackedWidget()
+        self._stack.addWidget(self.objects)
+        self._figures = holding(column(self.accuracy, self.summary))
         self._add_actions()
+        self.pages: list[DetectPage] = []
+        for page in self.pages:
+            self.tabs.addTab(page.title)
+            self._stack.addWidget(page)
         self._connect()
-        self.set_content(column(self._form, self.accuracy, self.summary), self.objects)
+        tabs = row(self.tabs, STRETCH, action_button(self.correct, with_text=True), gap=0)
+        self.set_content(column(self._form, tabs, self._figures), self._stack)
+
+    @property
+    def page(self) -> DetectPage | None:
+        """The one whose tab is chosen; None for Objects."""
+        return self.pages[self.tabs.currentIndex() - 1] if self.tabs.currentIndex() else None
+
+    def show_page(self, page: DetectPage | None) -> None:
+        self.tabs.setCurrentIndex(0 if page is None else self.pages.index(page) + 1)
 
     @property
     def box_filter(self) -> DetectionFilter:
@@ -91,6 +122,26 @@ class DetectPanel(LivePanel):
         if self.info is not None:
             return self.info.model.takes_prompt
         return self.models.preset is not None and self.models.preset.takes_prompt
+
+    def open_in_label(
+        self, ref: FrameRef | None = None, box: tuple[float, float, float, float] | None = None
+    ) -> None:
+        """Correct this model's boxes by hand: on the frame that is shown, or on `ref` at `box`."""
+        prompt = self.settings().get("prompt", "")
+        if (panel := self.workspace.show_panel("label")) is not None:
+            model = self.models.model
+            panel.correct(ref, model, threshold=self.threshold.value, prompt=prompt, box=box)
+
+    def start_run(self, scope: Scope, title: str, work: Callable[[], Any], done: str = "") -> None:
+        """`work` yields what `detect` does, and every page hears it."""
+        if self.runs.running:
+            return
+        self._measure()
+        self.start_job(title, work, partial(self._heard, self.box_filter), done=done)
+        assert self.runs.job is not None
+        for page in self.pages:
+            page.run_began(scope)
+            self.runs.job.ended.connect(page.run_ended)
 
     def set_prompt(self, text: str) -> None:
         self.prompt.setText(text)
@@ -118,6 +169,8 @@ class DetectPanel(LivePanel):
 
     def outdated(self) -> None:
         self.accuracy.hide()
+        for page in self.pages:
+            page.outdated()
 
     def draw_result(self) -> None:
         prediction: Prediction | None = self.result
@@ -138,7 +191,7 @@ class DetectPanel(LivePanel):
         self.masks.set_marks(marks)
         self.objects.set_objects(marks, kept, verdict)
         self.objects.select(next((i for i, m in enumerate(marks) if m.box == chosen), None))
-        if prediction is not None and self.active:
+        if prediction is not None and self.active and not (self.page and self.page.own_overlay):
             items = [self.masks, self.boxes]
             self.workspace.view.set_overlay(self.task, prediction.frame.ref, items)
         else:
@@ -146,11 +199,14 @@ class DetectPanel(LivePanel):
         above = found.above(self.threshold.value)
         self.classes.counts = Counter(found.labels[k] for k in above.class_ids)
         self.summary.setText(remark or (counted(len(kept), "object") if marks else ""))
+        self.correct.setEnabled(self.selection.frame is not None)
+        for page in self.pages:
+            page.draw()
 
     def advice(self) -> Advice | None:
         if self.takes_prompt and not self._phrases:
             return "What should be found?", "Type phrases, separated by commas, and press Enter."
-        if self.result is None or self.boxes.marks:
+        if self.result is None or self.boxes.marks or self.page is not None:
             return None
         candidates = self.box_filter.of_classes(self.result.result)
         if not len(candidates):
@@ -180,24 +236,32 @@ class DetectPanel(LivePanel):
 
     def save_state(self) -> dict[str, Any]:
         state = {"prompt": self.prompt.text(), "threshold": self.threshold.value}
-        return super().save_state() | state
+        pages = {page.title.lower(): page.save_state() for page in self.pages}
+        return super().save_state() | state | {name: own for name, own in pages.items() if own}
 
     def restore_state(self, state: dict[str, Any]) -> None:
         super().restore_state(state)
         self.threshold.set_value(float(state.get("threshold", DEFAULT_THRESHOLD)))
         self.set_prompt(str(state.get("prompt", "")))
+        for page in self.pages:
+            page.restore_state(state.get(page.title.lower(), {}))
 
     def _add_actions(self) -> None:
         self.add_export("Export COCO…", partial(self._export_labels, "coco"))
         self.add_export("Export YOLO…", partial(self._export_labels, "yolo"))
         self.add_export("Export CSV…", partial(self._export_labels, "csv"))
         self.add_export("Export the plain frames…", self.export_frames)
+        tip = "Accept, move, add or delete this frame's boxes, as labels of your own"
+        self.correct = self.add_action(
+            "Correct", self.open_in_label, icon="pencil-outline", tip=tip
+        )
         self.add_action("Load ground truth…", self.truth.ask_file, "Ctrl+Shift+G")
         self.add_action("Raise the threshold", partial(self._nudge, 0.05), "]")
         self.add_action("Lower the threshold", partial(self._nudge, -0.05), "[")
         self.add_action("Show labels", self._toggle_labels, "L", checkable=True).setChecked(True)
 
     def _connect(self) -> None:
+        self.tabs.currentChanged.connect(self._page_changed)
         self.prompt.editingFinished.connect(self._apply_prompt)
         self.threshold.changed.connect(self._filter_changed)
         self.shapes.changed.connect(self.show_result)
@@ -232,8 +296,15 @@ class DetectPanel(LivePanel):
         self.boxes.update()
 
     def _filter_changed(self) -> None:
+        for page in self.pages:
+            page.filter_changed()
         self.show_result()
         self._measure()
+
+    def _page_changed(self, index: int) -> None:
+        self._stack.setCurrentIndex(index)
+        self._figures.setVisible(self.page is None)
+        self.show_result()
 
     def _export_labels(self, kind: Format) -> None:
         if (scope := self.runs.scopes.scope()) is None:
@@ -257,15 +328,16 @@ class DetectPanel(LivePanel):
 
     def _start(self, scope: Scope, title: str, *outputs: tuple[Path, Format]) -> None:
         request, box_filter = self.request(scope), self.box_filter
-        self._measure()
-        self.start_job(
+        self.start_run(
+            scope,
             title,
             lambda: detect(DetectRequest(request(), box_filter, outputs)),
-            partial(self._heard, box_filter),
             done=f"Saved {outputs[0][0]}" if outputs else "",
         )
 
-    def _heard(self, used: DetectionFilter, event: FrameDetected | DetectSummary) -> None:
+    def _heard(self, used: DetectionFilter, event: object) -> None:
+        for page in self.pages:
+            page.heard(event)
         if isinstance(event, FrameDetected):
             if event.found.labels != self._curve_labels:
                 self._curve_labels = event.found.labels
@@ -273,6 +345,7 @@ class DetectPanel(LivePanel):
             boxes = np.empty(len(event.found), _SAMPLE)
             boxes["score"], boxes["class_id"] = event.found.scores, event.found.class_ids
             self.curve.add(event.ref, boxes)
+        if not isinstance(event, DetectSummary):
             return
         if (job := self.runs.job) is not None:
             objects = counted(sum(event.objects.values()), "object")
