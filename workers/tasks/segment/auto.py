@@ -15,6 +15,7 @@ from workers.models.preprocessing import Placement
 from workers.tasks.auto_model import AutoModel
 from workers.tasks.segment.decoding import on_frame, segmentation_from_logits, without_padding
 from workers.tasks.segment.result import Segmentation
+from workers.tasks.segment.sam2.prompts import refuse_prompts
 
 _TRIAL_FRAME = (301, 200)
 
@@ -26,7 +27,10 @@ class AutoSegmenter(AutoModel):
     mapping = "MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES"
     outputs = ("logits",)
 
-    def predict(self, run: RunGraph, images: Sequence[Pixels], **_: Any) -> list[Segmentation]:
+    def predict(
+        self, run: RunGraph, images: Sequence[Pixels], **settings: Any
+    ) -> list[Segmentation]:
+        refuse_prompts(self.info.name, settings)
         return [self._mask(found["logits"][0], at) for found, at in self.each_output(run, images)]
 
     def _mask(self, logits: Floats, placement: Placement) -> Segmentation:

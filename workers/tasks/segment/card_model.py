@@ -26,6 +26,7 @@ from workers.tasks.segment.decoding import (
     without_padding,
 )
 from workers.tasks.segment.result import Segmentation
+from workers.tasks.segment.sam2.prompts import refuse_prompts
 from workers.tasks.segment.schema import SegmentCard
 
 OUTPUT_CLUES = {"logits": (named("^(out|output|logits)$"), of_rank(4), anything)}
@@ -65,7 +66,10 @@ class CardSegmenter(ImageModel):
         batch_size = self.feed.batch_size
         self.info = ModelInfo("segment", name, network.fingerprint(), labels, batch_size=batch_size)
 
-    def predict(self, run: RunGraph, images: Sequence[Pixels], **_: Any) -> list[Segmentation]:
+    def predict(
+        self, run: RunGraph, images: Sequence[Pixels], **settings: Any
+    ) -> list[Segmentation]:
+        refuse_prompts(self.info.name, settings)
         masks = (self._mask(*pair) for pair in self.each_output(run, images, "logits"))
         return [replace(mask, background=self._background) for mask in masks]
 

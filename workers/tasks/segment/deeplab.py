@@ -23,6 +23,7 @@ from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocess
 from workers.models.pretrained import with_output
 from workers.tasks.segment.decoding import segmentation_from_logits
 from workers.tasks.segment.result import Segmentation
+from workers.tasks.segment.sam2.prompts import refuse_prompts
 
 MAX_BATCH = 16
 _EXPORT_REVISION = 1
@@ -50,6 +51,7 @@ class DeepLab(Model):
     def predict(
         self, run: RunGraph, images: Sequence[Pixels], **settings: Any
     ) -> list[Segmentation]:
+        refuse_prompts(self.info.name, settings)
         outputs = self._preprocessing.each_output(
             lambda batch: run(self._graph, {"input": batch}), images, MAX_BATCH
         )

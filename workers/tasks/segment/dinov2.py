@@ -20,6 +20,7 @@ from workers.models.pretrained import load_network, read_config, weight_files, w
 from workers.tasks.match.result import Features
 from workers.tasks.segment.clicks import LABELS, Click, Example, mask_from_examples, patches_of
 from workers.tasks.segment.result import Segmentation
+from workers.tasks.segment.sam2.prompts import refuse_prompts
 
 _EXPORT_REVISION = 2
 
@@ -56,6 +57,7 @@ class Dinov2Clicks(Model):
         self, run: RunGraph, images: Sequence[Pixels], **settings: Any
     ) -> list[Segmentation]:
         """What resembles each frame's centre. A user's clicks are applied to `extract` instead."""
+        refuse_prompts(self.info.name, settings)
         found = self.extract(run, images)
         return [mask_from_examples(patches, [_centre(patches)]) for patches in found]
 

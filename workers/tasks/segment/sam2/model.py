@@ -11,7 +11,7 @@ import numpy as np
 from workers.core.errors import UsageError
 from workers.core.frames import Pixels
 from workers.core.specs import ModelInfo
-from workers.core.storage import content_key, with_tuples
+from workers.core.storage import content_key
 from workers.models.base import Arrays, Description, Model, RunGraph
 from workers.models.catalog import ResolvedModel
 from workers.models.preprocessing import size_of
@@ -64,10 +64,10 @@ class Sam2(Model):
 
         Nothing is kept between calls, because each may be timed, or be given other graphs.
         """
-        given = with_tuples({key: settings[key] for key in ("box", "points") if key in settings})
-        if not given:
+        points, box = tuple(map(tuple, settings.get("points", ()))), settings.get("box")
+        if not points and box is None:
             return [self._trial(run, image) for image in images]
-        prompt, results = Prompt(**given), []
+        prompt, results = Prompt(points, box), []
         for image in images:
             prompt.check(size_of(image))
             mask = self._mask(run, image, self._networks.encode_frame(run, image), prompt).mask

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +44,12 @@ class Prompt:
         across = -slack_x <= left < width and 0 < right <= width + slack_x
         if not (across and -slack_y <= top < height and 0 < bottom <= height + slack_y):
             raise UsageError(f"{box} is outside {frame}.")
+
+
+def refuse_prompts(model_name: str, settings: Mapping[str, Any]) -> None:
+    """For the `predict` of every other model, which would ignore them."""
+    if "box" in settings or "points" in settings:
+        raise UsageError(f"{model_name} takes no box or click here.", f"Use {SAM_PRESET}.")
 
 
 @dataclass(frozen=True, eq=False)
