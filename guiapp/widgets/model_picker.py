@@ -1,4 +1,4 @@
-"""Chooses a task's model: a preset, a hub id, a local folder or a model card."""
+"""Chooses a task's model: a preset, a fine-tuned model, a hub id, a folder or a model card."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from workers.core.paths import data_dir
 from workers.core.specs import ModelSpec
 from workers.models import catalog
 from workers.models.files.kinds import GRAPH_FILTER
+
+_MOST_TRAINED = 6  # in the menu itself
 
 
 def _from_state(task: str, state: Any) -> ModelSpec | None:
@@ -76,8 +78,9 @@ class ModelPicker(Picker):
                 tip=_describe(preset),
                 chosen=spec == self.model,
             )
+        listed = self._add_trained(menu)
         for other in self._others:
-            if other.task == self.task:
+            if other.task == self.task and other not in listed:
                 slot = partial(self.set_model, other)
                 add_choice(menu, _name(other), slot, tip=other.name, chosen=other == self.model)
         menu.addSeparator()
@@ -91,6 +94,24 @@ class ModelPicker(Picker):
             add_choice(menu, f"Local weights for {current.title}…", ask)
             if current.urls:
                 add_choice(menu, "A folder of local weights…", self._ask_weights_folder)
+
+    def _add_trained(self, menu: QMenu) -> list[ModelSpec]:
+        from workers.training.finetune.trained import trained_models
+
+        found = trained_models(self.task)
+        target = menu
+        for at, made in enumerate(found):
+            if at == _MOST_TRAINED:
+                target = menu.addMenu("Earlier fine-tuned models")
+            add_choice(
+                target,
+                made.title,
+                partial(self.set_model, made.model),
+                aside="fine-tuned",
+                tip=f"{made.model.name}\nFrom {made.base.name}",
+                chosen=made.model == self.model,
+            )
+        return [made.model for made in found]
 
     def _choose(self, model: ModelSpec) -> None:
         self.model = model

@@ -17,7 +17,14 @@ RECIPE = 'trainer = "instancev"\n\n[settings]\nlearning_rate = 2e-5\nwandb_proje
 def test_a_saved_recipe_is_listed_and_can_be_started(cli):
     cli("train", "recipes", "command", "--save-as", "../mine", *sets(command="echo loss=0.5"))
     names = [recipe["name"] for recipe in cli("train", "recipes", "--json").json]
-    assert names == ["command", "instancev", "instancev-diffsynth", "instancev-tiny", "_mine"]
+    assert names == [
+        "command",
+        "finetune-detector",
+        "instancev",
+        "instancev-diffsynth",
+        "instancev-tiny",
+        "_mine",
+    ]
     assert cli("train", "start", "../mine", "--json").json["loss"] == 0.5
     assert "another name" in cli("train", "recipes", "command", "--save-as=instancev", expect=2).err
 

@@ -98,7 +98,9 @@ def run(
 
 @app.command()
 def models(as_json: options.Json = False) -> None:
-    """List the presets. One is available when it runs with no download."""
+    """List the presets and your fine-tuned models. One is available if it needs no download."""
+    from workers.training.finetune.trained import trained_models
+
     rows = [
         {
             "name": preset.name,
@@ -111,6 +113,19 @@ def models(as_json: options.Json = False) -> None:
             "default": preset.default,
         }
         for preset in presets()
+    ]
+    rows += [
+        {
+            "name": made.model.name,
+            "available": True,
+            "reason": "",
+            "task": made.model.task,
+            "title": made.title,
+            "licence": f"As {Path(made.base.name).name}",
+            "size_mb": made.size_mb,
+            "default": False,
+        }
+        for made in trained_models()
     ]
     if as_json:
         print_json(rows)

@@ -34,7 +34,7 @@ COMMANDS = {
     "variants": (".graphs", "List or delete the variants that optimize and mend have saved"),
     "export": (".graphs", "Write a variant's ONNX"),
     "run": (".graphs", "Save a graph's own outputs"),
-    "models": (".graphs", "List the model presets"),
+    "models": (".graphs", "List the presets and your fine-tuned models"),
     "engines": (".engines", "List or self-test the runtimes"),
     "hosts": (".engines", "Name other interpreters and ssh machines"),
     "train": (".train", "Start, watch, stop and resume training runs"),

@@ -14,6 +14,7 @@ from workers.cli.output import Reporter, print_json, print_table, say
 from workers.cli.train_output import follow_log, print_attached, print_log, print_runs, see_through
 from workers.core.errors import CancelledError, UsageError
 from workers.training import launch, recipes, runs
+from workers.training.finetune.trained import fetch_model
 from workers.training.instancev import flags
 from workers.training.launch import Request, Resume
 from workers.training.machines import Machine
@@ -114,6 +115,16 @@ def sample(
     """
     plan = launch.start_sampling(runs.find_run(name), checkpoint, key_values("--set", changes))
     see_through(plan, background, as_json)
+
+
+@train.command()
+def fetch(
+    name: Name, checkpoint: Annotated[str, typer.Option(help="Default: the newest.")] = ""
+) -> None:
+    """Print a fine-tuned model's folder. From a host, it is first copied here."""
+    with Reporter():
+        model = fetch_model(runs.find_run(name), checkpoint).model
+    print(model.name)
 
 
 @train.command("list")

@@ -13,8 +13,9 @@ from typing import Any, TextIO
 
 import typer
 
-from workers.cli.output import print_json, print_table, say
+from workers.cli.output import Reporter, print_json, print_table, say
 from workers.core.errors import CancelledError, UsageError
+from workers.training.finetune.trained import fetch_model, makes_models, model_at_hand
 from workers.training.launch import LaunchPlan
 from workers.training.machines import Machine
 from workers.training.reading import log_text
@@ -54,6 +55,10 @@ def see_through(plan: LaunchPlan, background: bool, as_json: bool) -> None:
         follow_log(run, sys.stderr if as_json else sys.stdout, log_text.attempt_start)
     snapshot = _snapshot(run, LISTED_BYTES)
     _say_notes(snapshot)
+    if snapshot.standing.state == "finished" and makes_models(snapshot.standing):
+        with Reporter():
+            model = fetch_model(run).model
+        say(f"To use it: --model {shlex.quote(model.name)}")
     if as_json:
         notes = [*plan.notes, *snapshot.notes]
         print_json(_summary(snapshot) | {"notes": notes})
@@ -136,6 +141,8 @@ def _finite(value: float | None) -> float | None:
 
 def _summary(snapshot: Snapshot) -> dict[str, Any]:
     standing = snapshot.standing
+    made = model_at_hand(snapshot.run, standing.newest_checkpoint)
+    held_out = made and made.held_out
     return {
         "name": snapshot.run.name,
         "state": standing.state,
@@ -153,6 +160,10 @@ def _summary(snapshot: Snapshot) -> dict[str, Any]:
         "attached": snapshot.run.attached,
         "usage": standing.usage,
         "checkpoints": [one.path for one in standing.checkpoints if one.complete],
+        "model": made and made.model.name,
+        "base_model": made and made.base.name,
+        "validation_images": held_out and str(held_out.images),
+        "validation_labels": held_out and str(held_out.labels),
         "problem": snapshot.problem and snapshot.problem.message,
         "notes": list(snapshot.notes),
     }

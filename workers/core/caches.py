@@ -24,6 +24,7 @@ SPARED_SECONDS = 3600  # what was used this lately may be in use by another proc
 DESCRIPTIONS = {
     "graphs": "Exported, quantized and built graphs",
     "results": "Detections, masks and keypoints",
+    "features": "What fine-tuning trains its heads on",
     "thumbnails": "Thumbnails",
     "footage": "Timestamps and facts of footage",
     "hashes": "Hashes of weights",

@@ -95,8 +95,11 @@ def needs_download(spec: ModelSpec) -> bool:
         return False
     if preset := next((p for p in presets(spec.task) if p.name == spec.name), None):
         return not preset.at_hand()
-    is_hub_id = bool(_HUB_ID.fullmatch(spec.name)) and not os.path.exists(spec.name)
-    return is_hub_id and not _is_missing_file(spec.name) and not weights.cached_snapshot(spec.name)
+    return is_hub_id(spec.name) and not weights.cached_snapshot(spec.name)
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name)) and not os.path.exists(name) and not _is_missing_file(name)
 
 
 def takes_hub_models(task: str) -> bool:
@@ -136,7 +139,7 @@ def load_model(spec: ModelSpec, try_file: TryFile | None = None) -> Model:
         if is_card(spec.name) or is_graph(spec.name):
             model: Model = _import(_CARD_LOADER)(spec, try_file)
         else:
-            resolved = _resolve(spec)
+            resolved = resolve_model(spec)
             model = _import(f"tasks.{spec.task}.{resolved.preset.family}")(resolved)
     except WeightsError as error:
         others = [p.name for p in presets(spec.task) if p.name != spec.name and p.at_hand()]
@@ -149,7 +152,7 @@ def load_model(spec: ModelSpec, try_file: TryFile | None = None) -> Model:
 
 def preset_of(spec: ModelSpec) -> Preset | None:
     """The one that would load it; None for a card or a graph. It may download a hub model."""
-    return None if is_card(spec.name) or is_graph(spec.name) else _resolve(spec).preset
+    return None if is_card(spec.name) or is_graph(spec.name) else resolve_model(spec).preset
 
 
 def former_fingerprint(spec: ModelSpec) -> str:
@@ -163,7 +166,8 @@ def _import(name: str) -> Any:
     return getattr(importlib.import_module(f"workers.{module}"), attribute)
 
 
-def _resolve(spec: ModelSpec) -> ResolvedModel:
+def resolve_model(spec: ModelSpec) -> ResolvedModel:
+    """The family and weights of a preset, a folder or a hub id, which it downloads."""
     preset = next((preset for preset in presets() if preset.name == spec.name), None)
     local = spec.weights
     if preset is not None and preset.task != spec.task:

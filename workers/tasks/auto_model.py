@@ -31,7 +31,7 @@ from workers.models.image_processors import checked_processor, trial_frames
 from workers.models.preprocessing import Placement, Preprocessing, Size, size_of
 
 _REVISION = 1  # raise it when the graph, the processing or the checks change
-_LEAST_SIDE = 32  # a thinner frame is stretched, or the network would have nothing to see
+LEAST_SIDE = 32  # a thinner frame is stretched, or the network would have nothing to see
 _REMEDY = "Export it to ONNX and describe it in a model card."
 
 
@@ -135,7 +135,7 @@ class AutoModel(Model):
         if self._config["model_type"] not in getattr(modeling_auto, self.mapping):
             raise self.refuse(f"transformers has no {self.auto_class} of that type")
         preprocessing, processor = checked_processor(self._folder)
-        self.preprocessing = replace(preprocessing, least=_LEAST_SIDE)
+        self.preprocessing = replace(preprocessing, least=LEAST_SIDE)
         network = self._network()
         names = network.config.id2label
         labels = tuple(str(names.get(i, f"class {i}")) for i in range(len(names)))

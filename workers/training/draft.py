@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -26,6 +26,7 @@ class PlanDraft:
         self.data: dict[str, str] = {}  # where our trainer's metadata is, for the viewer
         self.directory = ""
         self.lightning_folder = ""  # read only if the command turns out to be Lightning's
+        self.upload: Callable[[], None] | None = None  # sends a host its data, just before launch
         self.attempt = 1  # above 1 if the folder has been trained in
         for setting in recipe.settings.values():
             if setting.required and not self.values[setting.key]:
@@ -49,6 +50,24 @@ class PlanDraft:
         )
         self.problems.setdefault(key, problem)
         return False
+
+    def our_python(self, folder: str, modules: Sequence[str]) -> list[str]:
+        """The start of a command that runs one of our programs, which needs these modules."""
+        wanted = [*modules, *["wandb"] * bool(self.values.get("use_wandb"))]
+        facts = self.machine.ask("survey", modules=wanted)
+        if facts["version"] < [3, 11]:
+            self.problems[""] = f"Our trainer needs Python 3.11 or later{self.where}."
+        elif facts["missing"]:
+            missing = ", ".join(facts["missing"])
+            self.problems[""] = (
+                f"{facts['python']}{self.where} lacks {missing}. Install that first."
+            )
+        self.directory = folder
+        self.environment["PYTHONSAFEPATH"] = "1"  # `python -P`, for the processes of accelerate
+        self.environment.setdefault("CUDA_VISIBLE_DEVICES", "")
+        if self.machine.host:
+            self.environment["PYTHONPATH"] = self.machine.code_root()
+        return [facts["python"], "-P", "-m"]
 
     def add_stage(self, label: str, *command: str) -> None:
         self.stages.append({"label": label, "command": list(command)})

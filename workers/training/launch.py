@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import PurePath
@@ -46,6 +46,7 @@ class LaunchPlan:
     problems: dict[str, str]  # by setting; also "name", "resume", and "" for the rest
     notes: list[str] = field(default_factory=list)
     afresh: bool = False
+    upload: Callable[[], None] | None = None
 
 
 def recipe_of(standing: Standing) -> Recipe:
@@ -74,7 +75,8 @@ def make_plan(request: Request, machine: Machine) -> LaunchPlan:
     )
     if afresh:
         draft.notes.append("The folder's checkpoints will be moved to a subfolder, earlier-DATE.")
-    return LaunchPlan(run, _record(run, draft, checkpoint), draft.problems, draft.notes, afresh)
+    record = _record(run, draft, checkpoint)
+    return LaunchPlan(run, record, draft.problems, draft.notes, afresh, draft.upload)
 
 
 def _record(run: Run, draft: PlanDraft, checkpoint: str) -> dict[str, Any]:
@@ -191,6 +193,8 @@ def _launch(plan: LaunchPlan, machine: Machine) -> LaunchPlan:
         raise UsageError("\n".join(plan.problems.values()), "Nothing was started.")
     record = {**plan.record, "id": uuid.uuid4().hex, "created": time.time()}
     code = machine.code_root()
+    if plan.upload is not None:
+        plan.upload()
     runs.register(plan.run)  # first, so that a link that drops now cannot lose the run
     machine.ask("launch", folder=plan.run.folder, record=record, afresh=plan.afresh, code_root=code)
     return plan

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import io
 import zipfile
+import zlib
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -17,6 +19,7 @@ from workers.training.node.operations import OPERATIONS
 ANSWER_SECONDS = 90
 REMOTE_HOME = "~/.framescope"
 NODE_FILES = ("training/node/*.py",)
+_PIECE_BYTES = 4 << 20
 
 
 @cache
@@ -24,7 +27,8 @@ def _code_archive() -> bytes:
     """The `workers` package, so that a host needs the trainer's libraries but not Framescope."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for file in sorted((PACKAGE_ROOT / "workers").rglob("*.py")):
+        package = PACKAGE_ROOT / "workers"
+        for file in sorted([*package.rglob("*.py"), *package.rglob("presets.toml")]):
             entry = zipfile.ZipInfo(file.relative_to(PACKAGE_ROOT).as_posix())
             archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
@@ -55,6 +59,15 @@ class Machine(Closing):
             self.close()
             self._link = Link(find_host(self.host), "workers.training.node.operations", NODE_FILES)
         return self._link.call(operation, ANSWER_SECONDS, cancellable=True, **arguments)
+
+    def pieces(self, path: str) -> Iterator[bytes]:
+        """A whole file."""
+        offset = 0
+        while piece := zlib.decompress(
+            self.ask("read", path=path, offset=offset, size=_PIECE_BYTES)
+        ):
+            offset += len(piece)
+            yield piece
 
     def code_root(self) -> str:
         """The folder that holds `workers`. A host keeps each version: runs outlive the link."""

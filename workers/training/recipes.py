@@ -15,6 +15,7 @@ from workers.core.paths import RESOURCES, config_dir
 from workers.core.progress import Notice, report
 from workers.core.storage import require_version, write_bytes
 from workers.core.text import file_stem, read_text
+from workers.training.finetune import flags as finetune
 from workers.training.instancev import flags
 from workers.training.settings import Setting, Value, unknown_key
 
@@ -66,6 +67,10 @@ TRAINERS: dict[str, Sequence[Setting]] = {
         _OUTPUT, *_without(flags.TRAIN_SHARED[2:], *_PLANNED),
         Setting("extra_arguments", "", "Added to the training script's, such as --lora_rank 32."),
         _ANY_GPUS, *_ACCELERATE,
+    ),
+    finetune.TRAINER: (
+        *finetune.DATA, _OUTPUT, *_without(finetune.TRAIN, *_PLANNED, "skip_empty_classes"),
+        replace(_GPUS, help="The GPU's number, such as 0. Empty: the CPU."), _DISK,
     ),
     "command": (
         Setting("command", "", "As you would type it in a shell.", "Command", required=True),

@@ -11,6 +11,7 @@ from typing import Any
 
 from workers.core.errors import UsageError
 from workers.training.draft import PlanDraft
+from workers.training.finetune.planning import add_finetuning
 from workers.training.instancev import flags
 from workers.training.machines import Machine
 from workers.training.recipes import TINY_FIXED, Recipe
@@ -32,20 +33,7 @@ _OUTPUT_FLAG = re.compile(
 
 
 def _our_python(draft: PlanDraft, folder: str) -> list[str]:
-    """The start of a command that runs one of our programs."""
-    modules = _TRAINER_MODULES.split() + ["wandb"] * bool(draft.values.get("use_wandb"))
-    facts = draft.machine.ask("survey", modules=modules)
-    if facts["version"] < [3, 11]:
-        draft.problems[""] = f"Our trainer needs Python 3.11 or later{draft.where}."
-    elif facts["missing"]:
-        missing = ", ".join(facts["missing"])
-        draft.problems[""] = f"{facts['python']}{draft.where} lacks {missing}. Install that first."
-    draft.directory = folder
-    draft.environment["PYTHONSAFEPATH"] = "1"  # `python -P`, for the processes of accelerate
-    draft.environment.setdefault("CUDA_VISIBLE_DEVICES", "")
-    if draft.machine.host:
-        draft.environment["PYTHONPATH"] = draft.machine.code_root()
-    return [facts["python"], "-P", "-m"]
+    return draft.our_python(folder, _TRAINER_MODULES.split())
 
 
 def _add_training(draft: PlanDraft, python: list[str], **more: Value) -> None:
@@ -245,6 +233,7 @@ _BUILDERS = {
     "instancev": _instancev,
     "instancev-tiny": _tiny,
     "diffsynth": _diffsynth,
+    "finetune": add_finetuning,
     "command": _command,
 }
 

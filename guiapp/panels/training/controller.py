@@ -14,6 +14,7 @@ from guiapp.panels.training.form_dialog import FormDialog
 from guiapp.panels.training.launch_dialog import LaunchDialog
 from workers.thread import WorkerThread
 from workers.training import launch, runs
+from workers.training.finetune.trained import Trained, fetch_model
 from workers.training.instancev import flags
 from workers.training.launch import Request, Resume
 from workers.training.reading.watcher import Snapshot
@@ -32,6 +33,7 @@ class Controller(QObject):
     began = Signal()  # some work, which disables some actions
     ended = Signal()  # some work, which may have changed the runs
     failed = Signal(object)
+    progressed = Signal(object)  # a Progress, of fetching a model
     started = Signal(object)  # the LaunchPlan of a run that is new or resumed
     sampling = Signal(object)  # the LaunchPlan of a sampling run
     attached = Signal(object)  # the Run
@@ -42,12 +44,17 @@ class Controller(QObject):
         self._parent, self._make_worker = parent, make_worker
         self._worker = make_worker("training actions")
         self._stopper = make_worker("stopping runs")  # a stop can take its 10 s of grace
+        self._fetcher = make_worker("fetching models")
         self._launcher: LaunchDialog | None = None
         self.stopping: set[str] = set()  # names of runs
 
     @property
     def busy(self) -> bool:
         return self._worker.busy
+
+    @property
+    def fetching(self) -> bool:
+        return self._fetcher.busy
 
     @property
     def launcher(self) -> LaunchDialog:
@@ -128,6 +135,17 @@ class Controller(QObject):
             work=partial(launch.start_sampling, snapshot.run, checkpoint),
             done=self.sampling.emit,
         ).open()
+
+    def with_model(self, run: Run, checkpoint: str, done: Callable[[Trained], object]) -> None:
+        """The newest, if `checkpoint` is empty. One on a host is fetched first."""
+        self._fetcher.submit(
+            partial(fetch_model, run, checkpoint),
+            done,
+            on_event=self.progressed.emit,
+            on_error=self.failed.emit,
+            on_end=self.ended.emit,
+        )
+        self.began.emit()
 
     def ask_remove(self, run: Run) -> None:
         deletes = runs.is_stored_here(run)

@@ -14,6 +14,7 @@ from guiapp.panels.training.curves import Curves
 from guiapp.panels.training.log_view import LogView, text_box
 from guiapp.panels.training.viewer import InstanceViewer
 from guiapp.widgets.controls import STRETCH, ElidedLabel, column, label, plain_tip, row, set_role
+from workers.training.finetune.trained import makes_models
 from workers.training.launch import OUR_TRAINERS
 from workers.training.node.folder import MARK
 from workers.training.reading.log_text import Tail, exit_words
@@ -76,6 +77,10 @@ class Details(QWidget):
 
     def show_run(self, snapshot: Snapshot | None, *, stopping: bool) -> None:
         self._show_state(snapshot, stopping)
+        has_clips = snapshot is None or not makes_models(snapshot.standing)
+        for at in map(self._pages.indexOf, (self.samples, self.data)):
+            if self.tabs.isTabVisible(at) != (shown := has_clips or at == self.tabs.currentIndex()):
+                self.tabs.setTabVisible(at, shown)
         if snapshot is None:
             self.log.show_log(None, Tail())
             self.checkpoints.show_checkpoints((), False, False)
@@ -86,7 +91,7 @@ class Details(QWidget):
         self.log.show_log(snapshot.log, snapshot.tail)
         last = "".join(snapshot.tail.everything[-1:])
         ours = record.get("trainer") in OUR_TRAINERS
-        busy = ours and standing.state == "running"
+        busy = (ours or makes_models(standing)) and standing.state == "running"
         self.curves.show_last_words(("Starting…" if last.startswith(MARK) else last) * busy)
         self.checkpoints.show_checkpoints(standing.checkpoints, can_resume(snapshot), ours)
         self.samples.show_samples(snapshot.samples)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -35,7 +36,7 @@ from workers.training import launch, recipes, runs
 from workers.training.launch import LaunchPlan, Request, Resume
 from workers.training.machines import Machine
 from workers.training.recipes import Recipe
-from workers.training.settings import Setting
+from workers.training.settings import Setting, Value
 
 _RESUMES = {
     "From the newest checkpoint, if there is one": Resume.IF_POSSIBLE,
@@ -91,9 +92,16 @@ class LaunchDialog(QDialog):
             signal.connect(self._changed)
         self.finished.connect(self._closed)
 
-    def ask(self, recipe: str, again: Request | None = None) -> None:
-        """Open it for a new run; or, with `again`, to resume one with other settings."""
-        if self._again or again:
+    def ask(
+        self, recipe: str, again: Request | None = None, values: Mapping[str, Value] | None = None
+    ) -> None:
+        """Open it for a new run; or, with `again`, to resume one with other settings.
+
+        `values` fill in a new run's form, in place of whatever was typed before.
+        """
+        if values:
+            self.resume.setCurrentIndex(0)
+        if self._again or again or values:
             self._recipe = None
             self.name.setText(again.name if again else "")
         self._again = again is not None
@@ -104,7 +112,7 @@ class LaunchDialog(QDialog):
         self.start.setEnabled(False)  # until the form has been filled in and checked again
         self._worker.submit(
             lambda: (recipes.list_recipes(), [host.name for host in list_hosts()]),
-            partial(self._offer, recipe, again),
+            partial(self._offer, recipe, again, values),
             on_event=self._noticed,
             on_error=self.banner.show_error,
         )
@@ -138,7 +146,11 @@ class LaunchDialog(QDialog):
         self.resize(820, 620)
 
     def _offer(
-        self, name: str, again: Request | None, found: tuple[list[Recipe], list[str]]
+        self,
+        name: str,
+        again: Request | None,
+        values: Mapping[str, Value] | None,
+        found: tuple[list[Recipe], list[str]],
     ) -> None:
         known, hosts = [again.recipe] if again else found[0], found[1]
         host = again.host if again else self.host.currentData()
@@ -151,7 +163,7 @@ class LaunchDialog(QDialog):
             self.recipe.addItem(recipe.name, recipe)
         self.recipe.setCurrentIndex(max(self.recipe.findText(name), 0))
         if self._recipe != self.recipe.currentData():
-            self._set_recipe(self.recipe.currentData())
+            self._set_recipe(self.recipe.currentData().changed(values or {}))
         self._changed()
 
     def _noticed(self, event: object) -> None:

@@ -61,11 +61,11 @@ class Checkpoints(_Page):
         self.table.setHeaderLabels(["Checkpoint", "Size", "Saved", "State"])
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.table.currentItemChanged.connect(self._enable)
-        self.resume = button("Resume here", lambda: self.resume_requested.emit(self._path()),
+        self.resume = button("Resume here", lambda: self.resume_requested.emit(self.path()),
                              tip="Continue the run from the chosen checkpoint")  # fmt: skip
-        self.sample = button("Sample…", lambda: self.sample_requested.emit(self._path()),
+        self.sample = button("Sample…", lambda: self.sample_requested.emit(self.path()),
                              tip="Generate a clip with the chosen checkpoint")  # fmt: skip
-        copy = _copy_button("Copy its path", self._path)
+        copy = _copy_button("Copy its path", self.path)
         self._listed: Sequence[Checkpoint] = ()
         self._can_resume = self._can_sample = False
         hint = "step-N.safetensors, epoch-N.safetensors and checkpoint-N appear here."
@@ -76,8 +76,9 @@ class Checkpoints(_Page):
         self, checkpoints: Sequence[Checkpoint], can_resume: bool, can_sample: bool
     ) -> None:
         self._can_resume, self._can_sample = can_resume, can_sample
+        self.sample.setVisible(can_sample)
         if checkpoints[::-1] != self._listed:
-            chosen, self._listed = self._path(), checkpoints[::-1]
+            chosen, self._listed = self.path(), checkpoints[::-1]
             self.table.clear()
             for one in self._listed:
                 saved = time.strftime("%d %b %H:%M:%S", time.localtime(one.time))
@@ -93,7 +94,7 @@ class Checkpoints(_Page):
         at = self.table.currentIndex().row()
         return self._listed[at] if 0 <= at < len(self._listed) else None
 
-    def _path(self) -> str:
+    def path(self) -> str:
         chosen = self._chosen()
         return chosen.path if chosen else ""
 

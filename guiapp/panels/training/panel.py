@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt, QUrl
@@ -19,15 +20,19 @@ from guiapp.widgets.controls import STRETCH, action_button, button, column, row,
 from guiapp.widgets.messages import Banner, EmptyState
 from guiapp.workspace import Workspace
 from workers.core.errors import FramescopeError
-from workers.core.progress import Notice
+from workers.core.progress import Notice, Progress
 from workers.core.settings import like
+from workers.core.specs import ModelSpec
+from workers.training.finetune import flags as finetuning
+from workers.training.finetune.trained import Trained, makes_models
 from workers.training.launch import LaunchPlan
 from workers.training.reading.monitor import Wanted
 from workers.training.reading.watcher import Snapshot
 from workers.training.runs import Run
+from workers.training.settings import Value
 
 _FIRST_HINT = (
-    "Start a recipe or any command; instancev-tiny learns on a CPU in a few minutes.\n"
+    "Start a recipe or any command; finetune-detector teaches a detector your labels.\n"
     "Or attach to a run that was started elsewhere."
 )
 
@@ -52,8 +57,11 @@ class TrainingPanel(Panel):
         self.new_button.setToolTip(self.new_run.toolTip())
         self.stop_button = action_button(self.stop, with_text=True)
         self.resume_button = action_button(self.resume, with_text=True)
+        self.use_button = action_button(self.use, with_text=True)
+        self.compare_button = action_button(self.compare, with_text=True)
+        of_model = self.use_button, self.compare_button
         self.details = Details(
-            self, [self.stop_button, self.resume_button, action_button(self.enlarge)]
+            self, [*of_model, self.stop_button, self.resume_button, action_button(self.enlarge)]
         )
         self.banner = Banner()
         self.empty = EmptyState("school-outline", "No training runs yet", _FIRST_HINT)
@@ -64,6 +72,17 @@ class TrainingPanel(Panel):
     @property
     def current(self) -> Snapshot | None:
         return self.feed.snapshots.get(self.list.current)
+
+    def new_run_with(self, recipe: str, values: Mapping[str, Value]) -> None:
+        """Open the launch form with these fields filled in."""
+        self.controller.launcher.ask(recipe, values=values)
+
+    def finetune(self, model: ModelSpec, footage: Path) -> None:
+        """Offer to train the model on the reviewed frames of that footage."""
+        name = str(model.weights or model.name)
+        self.new_run_with(
+            finetuning.RECIPE, {"model": name, "data": finetuning.MY_LABELS, "images": str(footage)}
+        )
 
     def activated(self) -> None:
         self.feed.start()
@@ -108,6 +127,11 @@ class TrainingPanel(Panel):
         self.resume = add("Resume", self._resume, "Ctrl+Alt+R", icon="play",
                           tip="Continue from the newest complete checkpoint")  # fmt: skip
         self.change = add("Resume with changes…", on_run(control.ask_changes), "Ctrl+Alt+Shift+R")
+        self.use = add("Use in Detect", lambda: self._with_model(self._use), icon="vector-square",
+                       tip="Run the fine-tuned model on your footage")  # fmt: skip
+        self.compare = add("Compare with the original", lambda: self._with_model(self._compare),
+                           icon="compare-horizontal",
+                           tip="See what was fixed on the held-out frames")  # fmt: skip
         self.reveal = add("Open the run's folder", on_run(_reveal), icon="folder-open-outline")
         self.remove = add("Remove the run…", on_run(control.ask_remove), icon="delete-outline")
         add("Search the log", self._search_log, "Ctrl+Alt+G", icon="magnify")
@@ -151,6 +175,7 @@ class TrainingPanel(Panel):
         control.ended.connect(self.feed.refresh)
         control.started.connect(self._started)
         control.sampling.connect(self._sampling)
+        control.progressed.connect(self._progressed)
         control.attached.connect(self._show)
         details.checkpoints.resume_requested.connect(self._resume_from)
         details.checkpoints.sample_requested.connect(self._sample_from)
@@ -177,6 +202,12 @@ class TrainingPanel(Panel):
         for action in (self.resume, self.change):
             action.setEnabled(resumable and not self.controller.busy)
         self.resume_button.setVisible(resumable)
+        has_model = bool(
+            current and makes_models(current.standing) and current.standing.newest_checkpoint
+        )
+        for action, own in ((self.use, self.use_button), (self.compare, self.compare_button)):
+            action.setEnabled(has_model and not self.controller.fetching)
+            own.setVisible(has_model)
         self.reveal.setEnabled(current is not None and not current.run.host)
         self.remove.setEnabled(current is not None)
 
@@ -204,6 +235,25 @@ class TrainingPanel(Panel):
     def _sample_from(self, checkpoint: str) -> None:
         if self.current is not None:
             self.controller.ask_sample(self.current, checkpoint)
+
+    def _with_model(self, then: Callable[[Trained], None]) -> None:
+        """The checkpoint that is chosen on its page, if that is in front; else the newest."""
+        page = self.details.checkpoints
+        if self.current is not None:
+            chosen = page.path() if page.isVisible() else ""
+            self.controller.with_model(self.current.run, chosen, then)
+
+    def _use(self, made: Trained) -> None:
+        self.workspace.use_model(made.model)
+
+    def _compare(self, made: Trained) -> None:
+        side = made.held_out
+        if (panel := self.workspace.show_panel("compare")) is not None:
+            panel.compare_models(made.base, made.model, side and side.images, side and side.labels)
+
+    def _progressed(self, event: object) -> None:
+        if isinstance(event, Progress) and event.total:
+            self.workspace.say(f"{event.stage}: {event.done:,.0f} of {event.total:,.0f} MB")
 
     def _show(self, run: Run) -> None:
         self.feed.add(run)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workers.core.errors import UsageError
 from workers.core.frames import Pixels
 from workers.core.results import Floats
 from workers.models.activations import sigmoid, softmax
@@ -37,7 +38,7 @@ class AutoDetector(AutoModel):
     ) -> list[Detections]:
         refuse_prompt(self.info.name, prompt)
         return [
-            _decode(outputs, placement.frame, self.info.labels, floor, **self.decoding)
+            decode(outputs, placement.frame, self.info.labels, floor, **self.decoding)
             for outputs, placement in self.each_output(run, images)
         ]
 
@@ -49,32 +50,40 @@ class AutoDetector(AutoModel):
     def checked_decoding(
         self, processor: Any, outputs: Any, labels: tuple[str, ...]
     ) -> dict[str, Any]:
-        import torch
-
         if self.preprocessing.crop:
             raise self.refuse("its processor crops each frame, which would lose objects")
-        # Made-up outputs, as a network's own may tie. Every pair of query and class has its rank.
-        random, shape = np.random.default_rng(0), outputs["logits"].shape
-        made_up = {
-            "logits": random.permutation(np.linspace(-4, 2, shape.numel())).reshape(shape),
-            "pred_boxes": random.uniform(0.1, 0.9, outputs["pred_boxes"].shape),
-        }
-        for name, values in made_up.items():
-            outputs[name] = torch.from_numpy(values).float()
-        (wanted,) = processor.post_process_object_detection(outputs, 0.0, [_TRIAL_FRAME[::-1]])
-        # One more column than classes is "no object", which goes with a softmax.
-        decoding = {"top_k": None if shape[-1] == len(labels) + 1 else len(wanted["scores"])}
-        if shape[-1] - len(labels) not in (0, 1) or not _same(
-            _decode(made_up, _TRIAL_FRAME, labels, 0, **decoding), wanted
-        ):
-            raise self.refuse(
-                f"{type(processor).__name__} decodes its {shape[-1]} scores for {len(labels)} "
-                "classes neither by a softmax with a no-object class, nor by a sigmoid and top-k"
-            )
-        return decoding
+        try:
+            return {"top_k": checked_top_k(processor, outputs, labels)}
+        except UsageError as error:
+            raise self.refuse(error.message) from None
 
 
-def _decode(
+def checked_top_k(processor: Any, outputs: Any, labels: tuple[str, ...]) -> int | None:
+    """The `top_k` with which `decode` reads such outputs as the processor does. It spoils them."""
+    import torch
+
+    # Made-up outputs, as a network's own may tie. Every pair of query and class has its rank.
+    random, shape = np.random.default_rng(0), outputs["logits"].shape
+    made_up = {
+        "logits": random.permutation(np.linspace(-4, 2, shape.numel())).reshape(shape),
+        "pred_boxes": random.uniform(0.1, 0.9, outputs["pred_boxes"].shape),
+    }
+    for name, values in made_up.items():
+        outputs[name] = torch.from_numpy(values).float()
+    (wanted,) = processor.post_process_object_detection(outputs, 0.0, [_TRIAL_FRAME[::-1]])
+    # One more column than classes is "no object", which goes with a softmax.
+    top_k = None if shape[-1] == len(labels) + 1 else len(wanted["scores"])
+    if shape[-1] - len(labels) not in (0, 1) or not _same(
+        decode(made_up, _TRIAL_FRAME, labels, 0, top_k), wanted
+    ):
+        raise UsageError(
+            f"{type(processor).__name__} decodes its {shape[-1]} scores for {len(labels)} "
+            "classes neither by a softmax with a no-object class, nor by a sigmoid and top-k"
+        )
+    return top_k
+
+
+def decode(
     outputs: Mapping[str, Any],
     frame: Size,
     labels: tuple[str, ...],

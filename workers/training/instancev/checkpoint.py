@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import json
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import nn
 
 from workers.core.errors import FramescopeError, InputError
-from workers.core.partial_files import TEMPORARY_PREFIX
-from workers.core.storage import atomic_path, require_version, write_bytes
+from workers.core.storage import require_version, write_bytes
 from workers.training.node.folder import list_checkpoints
+from workers.training.state import read_state, write_state
 
 FORMAT_VERSION = 1
 _PREFIX = "pipe.dit."  # as DiffSynth-Studio names the transformer's parameters
@@ -32,8 +30,7 @@ def save_checkpoint(
     }
     header = json.dumps({"version": FORMAT_VERSION, "settings": dict(settings)})
     path.unlink(missing_ok=True)  # from an abandoned attempt: it must not meet the new state
-    with atomic_path(path.with_suffix(".state")) as temporary, temporary.open("wb") as file:
-        torch.save({"version": FORMAT_VERSION, **state}, file)
+    write_state(path.with_suffix(".state"), state)
     write_bytes(path, save(weights, {"framescope": header}))
 
 
@@ -56,13 +53,6 @@ def _is_prunable(path: Path) -> bool:
         return bool(read_settings(path).get("keep_checkpoints"))
     except FramescopeError:  # not ours, or of a newer release
         return False
-
-
-def remove_unfinished(folder: Path) -> None:
-    """What a kill in mid-save left behind: gigabytes, for the full model."""
-    for suffix in (".state", ".safetensors"):
-        for path in folder.glob(f"{TEMPORARY_PREFIX}*{suffix}"):
-            path.unlink(missing_ok=True)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -89,15 +79,7 @@ def load_weights(path: Path, adapter: nn.Module) -> None:
 
 def load_state(path: Path) -> dict[str, Any] | None:
     """None if the weights came without one."""
-    path = path.with_suffix(".state")
-    try:
-        state = torch.load(path, "cpu", weights_only=True)
-    except FileNotFoundError:
-        return None
-    except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
-        raise InputError(f"{path} is damaged.", "Resume from an earlier checkpoint.") from error
-    require_version(path, state["version"], FORMAT_VERSION)
-    return state
+    return read_state(path.with_suffix(".state"))
 
 
 def _stored_name(name: str, settings: Mapping[str, Any]) -> str:

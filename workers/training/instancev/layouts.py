@@ -26,7 +26,7 @@ from torch import Tensor, nn
 from workers.core.errors import WeightsError
 from workers.core.storage import content_key
 from workers.training.instancev.flags import WAN_ORIGINAL, WAN_REPO
-from workers.training.instancev.program import say
+from workers.training.program import say
 
 TOKENIZER_FOLDER = "google/umt5-xxl"
 _DIFFSYNTH_CONVERTED = "DiffSynth-Studio/Wan-Series-Converted-Safetensors"

@@ -17,8 +17,8 @@ from workers.training.instancev import checkpoint
 from workers.training.instancev.adapter import InstanceV
 from workers.training.instancev.encoded import Blanks, load
 from workers.training.instancev.flow import flow_loss
-from workers.training.instancev.program import say
-from workers.training.instancev.tracking import Tracker
+from workers.training.program import say
+from workers.training.tracking import Tracker
 
 _WEIGHT_DECAY = 0.01
 

@@ -16,7 +16,7 @@ from workers.core.storage import content_key, read_versioned, write_bytes, write
 from workers.training.instancev import flags
 from workers.training.instancev.iground import Preparation, convert
 from workers.training.instancev.metadata import RowError, json_object, numbered_lines
-from workers.training.instancev.program import run_program, say
+from workers.training.program import run_program, say
 from workers.training.settings import parse_flags
 
 RECORD_VERSION = 1

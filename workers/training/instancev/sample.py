@@ -16,9 +16,9 @@ from workers.training.instancev.adapter import InstanceV
 from workers.training.instancev.clips import write_sample
 from workers.training.instancev.flow import Guidance
 from workers.training.instancev.metadata import Row, row_at
-from workers.training.instancev.program import run_program, say
 from workers.training.instancev.sampler import Sampler, open_cache, open_pipeline
 from workers.training.node.folder import SAMPLES
+from workers.training.program import run_program, say
 from workers.training.settings import parse_flags
 
 

@@ -12,6 +12,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from tqdm import tqdm
 
 from workers.core.errors import InputError
+from workers.core.partial_files import clear_abandoned
 from workers.core.progress import listening
 from workers.training.instancev import checkpoint, encoded, flags, memory, placement, ranks, tiny
 from workers.training.instancev.adapter import InstanceV
@@ -20,10 +21,10 @@ from workers.training.instancev.flow import Guidance
 from workers.training.instancev.loop import Loop
 from workers.training.instancev.metadata import Row, read_rows
 from workers.training.instancev.pipeline import Pipeline
-from workers.training.instancev.program import say
 from workers.training.instancev.sampler import Sampler, open_cache, open_pipeline
-from workers.training.instancev.tracking import Tracker
 from workers.training.node.folder import SAMPLES
+from workers.training.program import say
+from workers.training.tracking import Tracker
 
 _BACKBONE_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -38,7 +39,7 @@ def train(settings: Namespace) -> InstanceV:
     leader = accelerator.is_main_process
     Path(settings.output_path).mkdir(parents=True, exist_ok=True)
     if leader:
-        checkpoint.remove_unfinished(Path(settings.output_path))
+        clear_abandoned(Path(settings.output_path))  # a kill in mid-save may leave gigabytes
     with nullcontext() if leader else listening(lambda _: None):
         rows = read_rows(
             Path(settings.dataset_metadata_path), flags.video_key(settings.data_file_keys)

@@ -14,7 +14,7 @@ from workers.training.instancev import flags
 from workers.training.instancev.clips import Video, write_video
 from workers.training.instancev.masks import FRAMES_PER_LATENT, TOKEN_PIXELS
 from workers.training.instancev.metadata import Instance, Row
-from workers.training.instancev.program import run_program, say
+from workers.training.program import run_program, say
 from workers.training.settings import parse_flags
 
 COLOURS = {

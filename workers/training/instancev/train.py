@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workers.training.instancev import flags, ranks
-from workers.training.instancev.program import run_program
+from workers.training.program import run_program
 from workers.training.settings import parse_flags
 
 

@@ -14,7 +14,7 @@ from workers.training.node.folder import LOG, METRICS, SAMPLES
 MAX_ENTRIES = 5000  # looked at in each folder, in the search for metrics
 MMENGINE_SCALARS = "scalars.json"
 _HEAD_BYTES = 1 << 20  # of an attempt's log, in which its trainer introduces itself
-_SKIPPED_FOLDERS = re.compile(r"\..*|cache|data|wandb|earlier-.*|checkpoint-\d+")
+_SKIPPED_FOLDERS = re.compile(r"\..*|cache|data|frozen-data|wandb|earlier-.*|checkpoint-\d+")
 _HEADER = re.compile(rb'(?i)(?:[^\r\n]*[,;\t])?[^\w\r\n]*(?:step|global_step|iter|epoch)"? *[,;\t]')
 _ULTRALYTICS_FOLDER = re.compile(rb"Logging results to (?:\x1b\[\d+m)*([^\x1b\r\n]+)[\x1b\r\n]")
 _LIGHTNING_BANNER = b"TPU available: "
@@ -63,6 +63,22 @@ def find_files(folder: str, with_logs: bool, depth: int = 3) -> Iterator[str]:
             or _holds_metrics(entry.path, name)
         ):
             yield entry.path
+
+
+def list_files(folder: str) -> list[list[Any]]:
+    """All under a folder, as [relative path, size]."""
+    paths = [os.path.join(top, name) for top, _, names in os.walk(folder) for name in names]
+    return [[os.path.relpath(path, folder), os.path.getsize(path)] for path in sorted(paths)]
+
+
+def locate_files(folder: str, names: list[str]) -> list[str]:
+    """The path of each, or "". A name may begin with the folders that it once lay in."""
+    found = []
+    for name in names:
+        parts = name.split("/")
+        paths = (os.path.join(folder, "/".join(parts[at:])) for at in range(len(parts)))
+        found.append(next((os.path.normpath(path) for path in paths if os.path.isfile(path)), ""))
+    return found
 
 
 def next_lightning_folder(directory: str) -> str:

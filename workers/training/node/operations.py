@@ -21,7 +21,13 @@ from typing import Any
 from workers.core.errors import FramescopeError, StorageError, UsageError
 from workers.rpc.serve import host_server
 from workers.training.node import processes
-from workers.training.node.files import find_files, next_lightning_folder, trainer_folders
+from workers.training.node.files import (
+    find_files,
+    list_files,
+    locate_files,
+    next_lightning_folder,
+    trainer_folders,
+)
 from workers.training.node.folder import (
     RUN,
     STATUS,
@@ -63,6 +69,7 @@ def examine(path: str, base: str = "") -> dict[str, Any]:
         "path": path,
         "kind": "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else "",
         "complete": is_complete(path),
+        "stamp": [os.path.getsize(existing), os.path.getmtime(existing)],
         "writable": os.path.isdir(existing) and os.access(existing, os.W_OK),
         "free": shutil.disk_usage(existing).free,
     }
@@ -132,11 +139,13 @@ def read(path: str, offset: int, size: int) -> bytes:
         return zlib.compress(file.read(size), 1)
 
 
-def unpack(archive: bytes, folder: str) -> None:
+def unpack(archive: bytes, folder: str, replace: bool = False) -> None:
     """The folder appears whole, or not at all."""
     os.makedirs(os.path.dirname(folder), exist_ok=True)
     partial = tempfile.mkdtemp(prefix=".partial-", dir=os.path.dirname(folder))
     zipfile.ZipFile(io.BytesIO(archive)).extractall(partial)
+    if replace:
+        shutil.rmtree(folder, ignore_errors=True)
     try:
         os.rename(partial, folder)
     except OSError:  # another link was first
@@ -214,7 +223,7 @@ def request_stop(folder: str) -> bool:
 OPERATIONS: dict[str, Any] = {
     operation.__name__: operation
     for operation in (
-        *(survey, list_gpus, examine, which, next_lightning_folder),
+        *(survey, list_gpus, examine, which, next_lightning_folder, list_files, locate_files),
         *(look, read, unpack, launch, request_stop),
     )
 }

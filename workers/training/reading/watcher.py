@@ -197,7 +197,7 @@ class Watcher:
         if log != self.log:
             self._tail = TailReader(log) if log else None
         record = self.standing.record
-        if record.get("trainer", "").startswith(("instancev", "sampling")):
+        if record.get("trainer", "").startswith(("instancev", "sampling", "finetune")):
             others = [path for path in others if path.name == METRICS]  # the rest repeat it
         self._sources.follow({p: files[p] for p in others if p not in logs or p == log})
         self._notes = []

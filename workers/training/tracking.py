@@ -1,4 +1,4 @@
-"""Where the trainer's metrics go: our JSONL, TensorBoard, the log, and Weights & Biases."""
+"""Where a trainer's metrics go: our JSONL, TensorBoard, the log, and Weights & Biases."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from workers.core.errors import UsageError
-from workers.training.instancev.program import say
 from workers.training.node.folder import METRICS
+from workers.training.program import say
 
 _LOG_SECONDS = 5
 
@@ -20,12 +20,14 @@ _LOG_SECONDS = 5
 class Tracker:
     """For the main process only."""
 
-    def __init__(self, settings: Namespace, step: int, total: int) -> None:
+    def __init__(
+        self, settings: Namespace, step: int, total: int, project: str = "instancev"
+    ) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         folder = Path(settings.output_path)
         self._total, self._said = total, 0.0
-        self._wandb = _start_wandb(settings) if settings.use_wandb else None
+        self._wandb = _start_wandb(settings, project) if settings.use_wandb else None
         self._file = (folder / METRICS).open("a+b", buffering=0)
         again = self._file.tell() > 0
         if again:
@@ -58,13 +60,13 @@ class Tracker:
         self._file.write(json.dumps(record).encode() + b"\n")
 
 
-def _start_wandb(settings: Namespace) -> Any:
+def _start_wandb(settings: Namespace, project: str) -> Any:
     try:
         import wandb
     except ImportError:
         raise UsageError("use_wandb needs wandb.", "Install framescope[wandb].") from None
     run = wandb.init(
-        project=settings.wandb_project or "instancev",
+        project=settings.wandb_project or project,
         name=settings.wandb_run_name or None,
         dir=settings.output_path,
         config=vars(settings),

@@ -1,4 +1,4 @@
-"""What the trainer's programs share: plain lines in the log, and errors without a traceback."""
+"""What the trainers' programs share: plain lines in the log, and errors without a traceback."""
 
 from __future__ import annotations
 
