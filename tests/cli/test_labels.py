@@ -1,6 +1,7 @@
 """`framescope labels`, and `@labels` as ground truth."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -136,6 +137,10 @@ def test_an_export_never_goes_into_the_footage_or_over_a_file(clip, cli):
     next(event for event in job if getattr(event, "done", 0) == 5)
     job.close()
     assert files_in(".") == before and not Path("set").exists()
+    left = write(Path("killed/.partial-0123456789ab"), {"images/a.jpg": ""})
+    os.utime(left, (0, 0))
+    cli("labels", "export", "footage", "-o", "killed")
+    assert not left.exists() and Path("killed/data.yaml").exists()
 
 
 def test_images_are_exported_once_upright_and_under_names_of_their_own(cli):

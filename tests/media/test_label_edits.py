@@ -237,3 +237,5 @@ def test_two_windows_accept_one_frame_once_and_both_add_to_it():
     one.do(edits.review([one[1]]))
     late.do(edits.accept([(late[1], [proposal()])]))
     assert saved(1).reviewed and not saved(1).labels
+    one.do(edits.accept([(one[2], [proposal()])]))
+    assert late.do(edits.review([late[2]])) == 1 and not saved(2).reviewed

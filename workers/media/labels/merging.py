@@ -42,6 +42,8 @@ def merge(
         merged.pop(number, None)
         merged |= {number: label} if label else {}
     reviewed = now.reviewed if before.reviewed == after.reviewed else after.reviewed
+    if reviewed and not now.reviewed and any(label.origin != "user" for label in unseen):
+        reviewed, conflicts = False, conflicts + 1  # nobody has looked at those
     accepted |= now.accepted - (before.accepted - after.accepted)
     labels = tuple(merged[number] for number in sorted(merged))
     return FrameLabels(after.key, labels, reviewed, accepted), conflicts

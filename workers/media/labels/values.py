@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -69,11 +69,11 @@ class FrameLabels:
         return self.reviewed or by_hand or not self.accepted <= kept
 
 
-def new_label(name: str, box: Sequence[float], origin: Origin = "user", **fields: object) -> Label:
+def new_label(name: str, box: Sequence[float], origin: Origin = "user", **fields: Any) -> Label:
     """With an id that no other window gives out. Raises UsageError for a bad name or box."""
     number = f"{time.time_ns() // 10**6:011x}{next(_SERIAL) % 16**6:06x}{secrets.token_hex(5)}"
     fields = {"keyframe": origin == "user", **fields}
-    return Label(number, checked_class(name), checked_box(box), origin, **fields)  # type: ignore[arg-type]
+    return Label(number, checked_class(name), checked_box(box), origin, **fields)
 
 
 def new_track() -> int:
@@ -108,4 +108,4 @@ def already_labelled(proposed: Sequence[Label], labels: Sequence[Label]) -> list
     iou = box_iou(*(np.array([one.box for one in side]) for side in (proposed, labels)))
     ours, theirs = (np.array([class_key(one.name) for one in side]) for side in (proposed, labels))
     needed = np.where(ours[:, None] == theirs, SAME_CLASS_IOU, SAME_OBJECT_IOU)
-    return [bool(fits) for fits in (iou >= needed).any(axis=1)]
+    return [bool(fits.any()) for fits in iou >= needed]

@@ -138,7 +138,8 @@ def export(
             print_table(("Class", *parts), rows)
         done = f"Exported {counted(len(summary.train.frames), 'frame')} for training"
         if summary.val:
-            done += f" and {len(summary.val.frames):,} for validation, split by {summary.split_by},"
+            how = "by source" if summary.split_by == "source" else "in blocks"
+            done += f" and {len(summary.val.frames):,} for validation, split {how},"
         say(f"{done} to {folder}.")
 
 

@@ -21,7 +21,7 @@ from workers.core.progress import Notice, Progress, check_cancelled
 from workers.core.storage import write_bytes
 from workers.core.text import counted
 from workers.media.inputs import frame_sets, read_frames
-from workers.media.labels.values import Label, track_numbers
+from workers.media.labels.values import Label, checked_box, track_numbers
 from workers.tasks.detect.dataset.destination import check_destination, staged
 from workers.tasks.detect.dataset.pictures import PictureNames, encode_picture
 from workers.tasks.detect.dataset.plan import ExportPlan, ExportRequest, Labelled, plan_export
@@ -150,10 +150,9 @@ class _Writer:
 
     def _inside(self, frame: Frame, labels: Sequence[Label]) -> list[Label]:
         """Cut at the frame's edge."""
-        boxes = np.array([label.box for label in labels], np.float64).reshape(-1, 4)
-        boxes = clip_boxes(boxes, *_size(frame))
+        boxes = clip_boxes(np.reshape([label.box for label in labels], (-1, 4)), *_size(frame))
         cut = zip(labels, boxes.tolist(), box_areas(boxes), strict=True)
-        inside = [replace(label, box=tuple(box)) for label, box, area in cut if area > 0]
+        inside = [replace(label, box=checked_box(box)) for label, box, area in cut if area > 0]
         self._outside += len(labels) - len(inside)
         return inside
 

@@ -120,7 +120,7 @@ class _Reader:
         self._counts: Counter[str] = Counter()
 
     def labels(self, image: LabelledImage, frame: Frame) -> list[Label]:
-        truth, labels = self._truth, []
+        truth, labels, file = self._truth, [], self._truth.path.absolute().name
         masks = LabelledShapes(truth, image, frame, image.annotations).masks()
         unit = (0, 0, 0, 0)  # stands in where there is only a mask
         boxed = replace(
@@ -140,9 +140,8 @@ class _Reader:
                 continue
             if one.keypoints is not None or one.corners is not None:
                 self._counts["Keypoints and rotation were not kept, on {}."] += 1
-            kept = {"model": truth.path.absolute().name, "crowd": one.crowd, "ignored": one.ignored}
-            mask = mask if mask and mask.area else None
-            labels.append(replace(label, mask=mask, track=track, **kept))  # type: ignore[arg-type]
+            label = replace(label, model=file, crowd=one.crowd, ignored=one.ignored, track=track)
+            labels.append(replace(label, mask=mask) if mask and mask.area else label)
         return labels
 
     def notes(self) -> Iterator[str]:

@@ -54,6 +54,6 @@ def _own_file(frame: Frame, file: str) -> tuple[bytes, str] | None:
     with suppress(OSError, ValueError), Image.open(path, formats=[*_SUFFIXES]) as image:
         is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         is_plain = image.mode in ("RGB", "L") and getattr(image, "n_frames", 1) == 1
-        if is_upright and is_plain and np.array_equal(image.convert("RGB"), frame.pixels):
+        if is_upright and is_plain and np.array_equal(np.array(image.convert("RGB")), frame.pixels):
             return path.read_bytes(), _SUFFIXES.get(image.format or "", ".jpg")
     return None

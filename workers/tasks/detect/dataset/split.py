@@ -203,7 +203,7 @@ def _is_sequence(reader: Reader) -> bool:
     for index in np.linspace(0, pairs - 1, min(pairs, 7)).round().astype(int).tolist():
         with suppress(InputError):
             first, second = (_thumbnail(reader, at) for at in (index, index + 1))
-            alike.append(first @ second >= _ALIKE)
+            alike.append(float(first @ second) >= _ALIKE)
     return 2 * sum(alike) > len(alike)
 
 
