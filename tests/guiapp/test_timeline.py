@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from guiapp.widgets.timeline.bar import parse_place
 from guiapp.widgets.timeline.curves import envelope, stretches
+from guiapp.widgets.timeline.lanes import Lane, in_rows, lane_at, spans_of
 from workers.core.text import clock
 
 
@@ -62,3 +65,22 @@ def test_thinning_a_curve_loses_no_spike(seed, count):
 )
 def test_a_curve_breaks_at_gaps_in_its_sampling(xs, lengths):
     assert [len(xs[part]) for part in stretches(np.array(xs, float))] == lengths
+
+
+@given(st.sets(st.integers(0, 60)), st.integers(1, 4))
+def test_spans_hold_every_frame_and_part_at_long_steps(frames, step):
+    spans = spans_of(list(frames), step)
+    assert all(any(first <= frame <= last for first, last in spans) for frame in frames)
+    assert {end for span in spans for end in span} <= frames
+    assert all(b[0] - a[1] > step for a, b in pairwise(spans))
+
+
+def test_many_lanes_share_rows_and_a_click_finds_its_own():
+    lanes = [
+        Lane(str(n), (0, 0, 0), [(10 * n, 10 * n + 25)], marks=[10 * n + 7]) for n in range(50)
+    ]
+    rows = in_rows(lanes)
+    assert len(rows) == 3 and sum(map(len, rows)) == 50
+    assert all(a.extent[1] < b.extent[0] for row in rows for a, b in pairwise(row))
+    lane = lane_at(rows[1], 2 * 50, lambda frame: 2 * frame)
+    assert lane.name == "4" and lane.frame_near(2 * 49, lambda frame: 2 * frame) == 47

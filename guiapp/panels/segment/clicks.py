@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-import pyqtgraph as pg
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QWidget
 
+from guiapp.actions import make_action
 from guiapp.panel import Panel
+from guiapp.panels.segment.pointing import ClickMarkers
 from guiapp.state.memory import stored_ref
 from guiapp.widgets.controls import Grow, action_button, label, row
 from workers.core.text import counted
@@ -17,7 +18,7 @@ from workers.tasks.segment.clicks import Click
 from workers.tasks.segment.job import Clicks
 
 _OVERLAY = "clicks"
-_HINT = "Click the object. Right-click the background."
+_HINT = "Click an example. Right-click the background."
 
 
 class ClickBar(QWidget):
@@ -32,13 +33,11 @@ class ClickBar(QWidget):
         self._away: list[Any] = []  # stored clicks whose source has changed or gone; it may return
         self._memory = panel.workspace.memory
         self._view, self._selection = panel.workspace.view, panel.selection
-        self._markers = pg.ScatterPlotItem(size=11, pen=pg.mkPen("w", width=2))
-        self._markers.setZValue(10)
-        self._markers.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
+        self._markers = ClickMarkers()
         self._text = label(_HINT, "muted", wrap=True)
-        self.undo = panel.add_action("Undo the last click", self._undo, "Ctrl+Z", icon="undo")
-        self.clear = panel.add_action(
-            "Clear the clicks", self._clear, "Ctrl+Backspace", icon="eraser"
+        self.undo = make_action(self, "Undo the last click", self._undo, "Ctrl+Z", icon="undo")
+        self.clear = make_action(
+            self, "Clear the clicks", self._clear, "Ctrl+Backspace", icon="eraser"
         )
         self.setLayout(row(Grow(self._text), action_button(self.undo), action_button(self.clear)))
         self._view.clicked.connect(self._clicked)
@@ -96,12 +95,7 @@ class ClickBar(QWidget):
     def _refresh(self) -> None:
         ref = self._selection.frame.ref if self._selection.frame else None
         here = [click for place, click in self.clicks if place == ref and self.armed]
-        self._markers.setData(
-            [click.x + 0.5 for click in here],
-            [click.y + 0.5 for click in here],
-            brush=[pg.mkBrush("#19b368" if click.on_object else "#e5383b") for click in here],
-            symbol=["o" if click.on_object else "s" for click in here],
-        )
+        self._markers.set_points([(click.x, click.y, click.on_object) for click in here])
         self._view.set_overlay(_OVERLAY, ref, [self._markers] if here else [])
         frames = len({place for place, _ in self.clicks})
         tally = f"{counted(len(self.clicks), 'click')} on {counted(frames, 'frame')}"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -28,10 +28,11 @@ from workers.tasks.detect.writers import detection_writer
 from workers.tasks.match.features import feature_predictor, features_of
 from workers.tasks.match.result import Features
 from workers.tasks.segment import accuracy as metrics
-from workers.tasks.segment.clicks import Click, Example, mask_from_examples
+from workers.tasks.segment.clicks import CLICK_PRESET, Click, Example, mask_from_examples
 from workers.tasks.segment.mask_files import coco_regions, write_mask
 from workers.tasks.segment.mask_truth import MaskTruth
 from workers.tasks.segment.result import Segmentation
+from workers.tasks.segment.sam2.prompts import SAM_PRESET
 
 Clicks = tuple[tuple[FrameRef, Click], ...]
 
@@ -95,8 +96,13 @@ class Segmenter:
     ) -> None:
         self._truth = truth
         self._takes_clicks = bool(info.model.details.get("takes_clicks"))
+        if info.model.details.get("takes_prompts"):
+            raise UsageError(
+                f"{info.model.name} masks what you point at.", "Give --box or --click."
+            )
         if clicks and not self._takes_clicks:
-            raise UsageError(f"{info.model.name} takes no clicks.", "Use --model dinov2-clicks.")
+            remedy = f"Use --model {SAM_PRESET} or {CLICK_PRESET}."
+            raise UsageError(f"{info.model.name} takes no clicks.", remedy)
         if self._takes_clicks:
             self._predictor = feature_predictor(engine, info, {})
         else:
@@ -176,13 +182,15 @@ class SegmentSummary:
     left_out: LeftOut | None  # if there is ground truth
 
 
+Masks = Callable[[Coverage | None], Generator[Segmented | Progress | Notice, None, None]]
+
+
 def segment(
-    request: SegmentRequest,
+    request: SegmentRequest, made: Masks | None = None
 ) -> Generator[FrameSegmented | SegmentSummary | Progress | Notice, None, None]:
-    """The summary comes last, once every file is in place."""
+    """The summary comes last, once every file is in place. `made` takes the model's place."""
 
     _protect_inputs(request)
-    yield Progress("Loading the model")
     sets, truth = request.predict.sets, request.truth
     coverage = truth.coverage() if truth else None
     info: dict[str, Any] = {"description": f"Framescope {__version__}"}
@@ -195,8 +203,8 @@ def segment(
         add_regions = request.coco and stack.enter_context(
             detection_writer(request.coco, "coco", info, truth.index if truth else None)
         )
-        engine = stack.enter_context(open_engine(request.predict))
-        for found in Segmenter(engine, engine.start(), request.clicks, truth).over(sets, coverage):
+        events = made(coverage) if made else _predicted(request, coverage)
+        for found in stack.enter_context(closing(events)):
             if not isinstance(found, Segmented):
                 yield found
                 continue
@@ -222,6 +230,15 @@ def segment(
     shares = {int(c): float(areas[c] / areas.sum()) for c in np.argsort(-areas) if areas[c]}
     left_out = coverage.left_out() if coverage else None
     yield SegmentSummary(frames, last.mask.labels, shares, last.actual, labelled, overlap, left_out)
+
+
+def _predicted(
+    request: SegmentRequest, coverage: Coverage | None
+) -> Generator[Segmented | Progress | Notice, None, None]:
+    yield Progress("Loading the model")
+    with open_engine(request.predict) as engine:
+        segmenter = Segmenter(engine, engine.start(), request.clicks, request.truth)
+        yield from segmenter.over(request.predict.sets, coverage)
 
 
 def covered(found: Segmented) -> float:

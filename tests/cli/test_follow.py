@@ -1,0 +1,156 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support import REPOSITORY
+from tests.support.following import ColourFollower, footage, red
+from tests.support.sam import tiny_sam
+from workers.engine import predict
+from workers.media.inputs import open_source
+from workers.tasks.segment.following import store
+from workers.tasks.segment.mask_files import write_mask
+
+CAR, SIGN = "24,8,32,24@12", "16,40,32,56"
+
+
+def ids(path):
+    return np.asarray(Image.open(path))
+
+
+@pytest.fixture
+def engines(monkeypatch):
+    """Those that were started. They follow colours, whatever the model."""
+    started = []
+    monkeypatch.setattr(
+        predict, "Engine", lambda *_: started.append(ColourFollower()) or started[-1]
+    )
+    return started
+
+
+def test_boxes_give_palette_pngs_of_object_ids_for_each_sampled_frame(cli, engines, tmp_path):
+    clip, out = footage(tmp_path, video=True).location, tmp_path / "out"
+    command = ("segment", clip, "--box", CAR, "--box", SIGN, "--follow", "--every", 5, "-o", out)
+    exports = ("--coco", tmp_path / "a.json", "--overlay", tmp_path / "a.mp4", "--json")
+    result = cli(*command, *exports).json
+    assert sorted(path.name for path in out.iterdir()) == [
+        f"clip_{i:06}.png" for i in range(0, 40, 5)
+    ]
+    for index in range(0, 40, 5):
+        assert Image.open(path := out / f"clip_{index:06}.png").mode == "P"
+        assert ((ids(path) == 1) != red(index)).sum() <= 48 * red(index).any()
+        assert ids(path)[48, 24] == 2
+    assert result["labels"] == ["background", "Object 1", "Object 2"] and result["frames"] == 8
+    assert [(one["id"], one["first"]) for one in result["objects"]] == [(1, 5), (2, 0)]
+    coco = json.loads((tmp_path / "a.json").read_text())
+    scores = [(a["category_id"], a["score"]) for a in coco["annotations"]]
+    assert len(scores) == 13 and (1, 0.4) in scores
+    assert open_source(tmp_path / "a.mp4").frames == 8
+
+    assert "Object 2" in cli(*command).out and engines[-1].found == []
+    assert cli("objects", "list", clip, "--json").json == {"objects": []}
+
+
+def test_ground_truth_is_paired_where_the_object_was_pointed_at(cli, engines, tmp_path):
+    frames = footage(tmp_path, 16).location
+    for index in range(16):
+        truth = red(index).astype(np.uint8) * (7 if index < 14 else 3)  # it changes its identity
+        truth[40:56, 16:32] = 1
+        write_mask(tmp_path / "truth" / f"{index:03}.png", truth, None)
+    boxes = ("--box", f"24,8,32,24@{frames / '012.png'}", "--box", SIGN)
+    result = cli(
+        "segment", frames, *boxes, "--follow", "--ground-truth", tmp_path / "truth", "--json"
+    )
+    iou = result.json["accuracy"]["iou"]
+    assert iou["Object 2"] == 1 and iou["Object 1"] == pytest.approx(8.5 / 10.5)
+
+
+def test_without_follow_only_the_prompted_frames_are_masked(cli, engines, tmp_path):
+    clip = footage(tmp_path, video=True).location
+    assert "--follow" in cli("segment", clip, "--box", CAR, "-o", tmp_path / "out").err
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["clip_000012.png"]
+
+
+def test_points_join_their_boxes_and_named_objects_are_kept(cli, engines, tmp_path):
+    clip = footage(tmp_path, video=True).location
+    prompts = ("--box", CAR, "--box", SIGN, "--click", "20,50", "--background", "5,5@12")
+    command = (
+        "segment",
+        clip,
+        *prompts,
+        "--box",
+        "1:56,8,64,24@20",
+        "--name",
+        "car",
+        "--name",
+        "sign",
+    )
+    cli(*command)
+    cli(*command, "--follow")
+    car, sign = cli("objects", "list", tmp_path, "--json").json["objects"]
+    assert car["prompts"] == [
+        {"index": 12, "points": [[5, 5, False]], "box": [24, 8, 32, 24]},
+        {"index": 20, "points": [], "box": [56, 8, 64, 24]},
+    ]
+    assert (sign["prompts"][0]["points"], sign["frames"]) == ([[20, 50, True]], 40)
+    assert car["colour"] != sign["colour"]
+    assert "would be lost" in cli("segment", clip, "--box", SIGN, "--name", "car", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("--box", "90,10,200,20"), "outside the 96×64 frame"),
+        (("--box", "10,10,10,20"), "has no area"),
+        (("--box", "1,2,3"), "Cannot read the box"),
+        (("--click", "96,3"), "outside the 96×64 frame"),
+        (("--background", "9,3"), "Nothing points at the object"),
+        ((), "Nothing points at an object"),
+        (("--box", f"{SIGN}@6"), "has no frame 6"),
+        (("--box", f"2:{SIGN}"), "Object 1 has no"),
+        (("--box", SIGN, "--box", "1,1,9,9", "--click", "5,5@3"), "Which object"),
+        (("--box", SIGN, "--model", "dinov2-clicks"), "cannot mask one object"),
+        (("--box", SIGN, "--name", "a", "--name", "b"), "--name for each"),
+        (("--box", SIGN, "--overlay", "one.png"), "is one picture"),
+    ],
+)
+def test_bad_usage_is_refused_before_any_model_loads(cli, engines, tmp_path, arguments, cause):
+    clip = footage(tmp_path, 6, video=True).location
+    outcome = cli("segment", clip, *arguments, "--follow", "-o", tmp_path / "out", expect=2)
+    assert cause in outcome.err and not engines and not (tmp_path / "out").exists()
+
+
+def test_a_killed_run_keeps_its_prompts_and_masks_and_a_rerun_continues(cli, tmp_path):
+    source = footage(tmp_path, 60, video=True)
+    model = ("--model", tiny_sam(), "--engine", "onnxruntime")
+    command = (
+        "segment",
+        source.location,
+        *model,
+        "--box",
+        "16,30,60,56@2",
+        "--follow",
+        "--name",
+        "a",
+    )
+    arguments = [sys.executable, REPOSITORY / "main.py", *command, "-o", tmp_path / "out"]
+    with subprocess.Popen([*map(os.fspath, arguments)], stderr=subprocess.DEVNULL) as process:
+        while not (tmp_path / "out" / "clip_000003.png").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    (one,) = store.objects_on(source)
+    before = store.masks_in([one.id], 0, 59)
+    assert one.prompts[2].box == (16, 30, 60, 56) and 3 < len(before) < 60
+
+    assert cli(*command, "-o", tmp_path / "out", "--json").json["frames"] == 60
+    after = store.masks_in([one.id], 0, 59)
+    assert len(after) == 60 and all(after[index] == before[index] for index in before)
+    image = (f"{source.location}#2", *model)
+    assert "Give --box or --click" in cli("segment", *image, expect=2).err
+    (clicked,) = cli("segment", *image, "--click", "24,48", "--json", expect=None).json["objects"]
+    assert clicked["prompts"] == [{"index": 2, "points": [[24, 48, True]], "box": None}]
