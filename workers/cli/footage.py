@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from workers.cli.output import Reporter
 from workers.core.errors import UsageError
 from workers.core.frames import FrameSet, Sampling, Skipped
+from workers.core.specs import ModelSpec
 from workers.media.inputs import named_paths, resolve_input
 from workers.media.scan import notices_on
+
+if TYPE_CHECKING:
+    from workers.search.known_frames import KnownFrames
 
 
 def read_input(
@@ -26,6 +31,13 @@ def list_input(
     for notice in notices_on((frames.source for frames in sets), skipped):
         reporter.show(notice)
     return tuple(sets), tuple(skipped)
+
+
+def known_frames(model: ModelSpec) -> KnownFrames:
+    """For a task's command, which may not import the index."""
+    from workers.search.known_frames import KnownFrames
+
+    return KnownFrames(model)
 
 
 def protect_inputs(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:

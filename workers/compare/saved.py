@@ -30,7 +30,7 @@ from workers.core.errors import FramescopeError, NewerFormatError, StorageError,
 from workers.core.frames import Skipped, Source
 from workers.core.paths import data_dir
 from workers.core.results import Result, load_result
-from workers.core.specs import RuntimeInfo
+from workers.core.specs import ModelSpec, RuntimeInfo
 from workers.core.storage import (
     MALFORMED,
     locked,
@@ -277,15 +277,20 @@ def delete_comparison(folder: Path) -> None:
 
 
 def frame_agreement(
-    sources: Sequence[Source],
+    sources: Sequence[Source], model: ModelSpec | None = None
 ) -> dict[str, tuple[NDArray[np.int64], NDArray[np.float64]]]:
-    """By fingerprint: judged frames and their lowest agreement, in the newest comparison."""
+    """By fingerprint: judged frames and their lowest agreement, in the newest comparison.
+
+    With `model`, only comparisons of that model's engines count.
+    """
     found: dict[str, tuple[NDArray[np.int64], NDArray[np.float64]]] = {}
     for entry in list_entries():
         wanted = [source for source in sources if source.fingerprint not in found]
         marks = {mark for source in wanted for mark in (source.fingerprint, source.location)}
         swept = (mark for s in entry.plan.sources for mark in (s.fingerprint, s.location))
         if marks.isdisjoint(swept) or len(entry.engines) < 2:
+            continue
+        if model and {contender.model for contender in entry.plan.contenders} - {None} != {model}:
             continue
         comparison = Comparison(relocated(entry, sources))
         lowest = np.fmin.reduce([comparison.scores(e) for e in range(1, len(entry.engines))])

@@ -34,7 +34,7 @@ class Sampled:
         frames = layout.frames[at]
         return cls(layout, at, frames, float(np.median(np.diff(frames))) if len(at) > 1 else 1)
 
-    def vectors(self, store: Store, part: slice, dimensions: int) -> Floats:
+    def vectors(self, store: Store, part: slice | NDArray[np.intp], dimensions: int) -> Floats:
         """Zeros stand for those of a damaged chunk, which is set aside."""
         at = self.at[part]
         chunks, rows = self.layout.chunks[at], self.layout.rows[at]

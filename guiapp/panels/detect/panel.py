@@ -18,8 +18,10 @@ from guiapp.canvas.masks import InstanceMasks
 from guiapp.live import Advice, FrameWork, LivePanel
 from guiapp.live.sliders import ThresholdSlider
 from guiapp.panels.detect.filters import ClassFilter, ShapeToggles
+from guiapp.panels.detect.mistakes.page import MistakesPage
 from guiapp.panels.detect.objects import ObjectList
 from guiapp.panels.detect.page import DetectPage
+from guiapp.panels.detect.tracks.page import TracksPage
 from guiapp.panels.detect.truth import BoxTruthPicker, accuracy_text, fates_text
 from guiapp.state.selection import Scope
 from guiapp.widgets.controls import (
@@ -77,6 +79,7 @@ class DetectPanel(LivePanel):
         self.classes = ClassFilter()
         self.shapes = ShapeToggles()
         self.truth = BoxTruthPicker(self.make_worker("ground truth"))
+        self.truth.join(workspace, self.task)
         self.summary = ElidedLabel()
         self.objects = ObjectList()
         self.accuracy = label(wrap=True)
@@ -97,7 +100,9 @@ class DetectPanel(LivePanel):
         self._stack.addWidget(self.objects)
         self._figures = holding(column(self.accuracy, self.summary))
         self._add_actions()
-        self.pages: list[DetectPage] = []
+        self.tracks = TracksPage(self)
+        self.mistakes = MistakesPage(self)
+        self.pages: list[DetectPage] = [self.tracks, self.mistakes]
         for page in self.pages:
             self.tabs.addTab(page.title)
             self._stack.addWidget(page)
@@ -221,6 +226,9 @@ class DetectPanel(LivePanel):
     def export_overlays(self, scope: Scope, path: Destination) -> None:
         request, box_filter = self.request(scope), self.box_filter
         look = replace(self.shapes.look, labels=self.boxes.show_labels)
+        if self.page is self.tracks:
+            self.tracks.export_overlays(scope, path, look)
+            return
 
         def paint(prediction: Prediction) -> Pixels:
             assert isinstance(prediction.result, Detections)
@@ -275,8 +283,6 @@ class DetectPanel(LivePanel):
         self.objects.doubleClicked.connect(self._zoom_to_object)
         self.workspace.view.clicked.connect(self._clicked)
         self.workspace.view.hovered.connect(self._hovered)
-        self.selection.folder_changed.connect(self.truth.clear)
-        self.truth.keep_in(self.workspace.memory, self.task)
 
     def _apply_prompt(self) -> None:
         if (phrases := split_phrases(self.prompt.text())) != self._phrases:
@@ -294,6 +300,7 @@ class DetectPanel(LivePanel):
     def _toggle_labels(self) -> None:
         self.boxes.show_labels = not self.boxes.show_labels
         self.boxes.update()
+        self.tracks.draw()
 
     def _filter_changed(self) -> None:
         for page in self.pages:

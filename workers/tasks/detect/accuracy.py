@@ -217,7 +217,7 @@ class DetectionScore:
             unlabelled=left_out.unlabelled,
             not_found=left_out.not_found,
             unknown_labels=left_out.unknown_labels,
-            remarks=[*left_out.remarks, *_remarks(unjudged, ignored)],
+            remarks=[*left_out.remarks, *remarks_on(unjudged, ignored)],
             unjudged=unjudged,
             ignored=ignored,
             **{name: precision for name, (precision, _) in shapes.items()},
@@ -240,7 +240,7 @@ class DetectionScore:
         return precision, note if lacking else ""
 
 
-def _remarks(unjudged: dict[str, int], ignored: int) -> Iterator[str]:
+def remarks_on(unjudged: dict[str, int], ignored: int) -> Iterator[str]:
     if unjudged:
         yield (
             f"Not judged: {counted(sum(unjudged.values()), 'detection')} of classes that the "

@@ -20,6 +20,8 @@ from workers.tasks.detect.drawing import Look
 from workers.tasks.detect.job import DetectionFilter, DetectRequest, DetectSummary
 from workers.tasks.detect.job import detect as detect_job
 from workers.tasks.detect.label_formats import read_ground_truth
+from workers.tasks.detect.mistakes.reports import findings_json, write_errors
+from workers.tasks.detect.mistakes.review import Findings
 from workers.tasks.detect.writers import Format, format_of
 
 app = typer.Typer()
@@ -42,6 +44,9 @@ def detect(
     ground_truth: Annotated[
         Path | None, typer.Option(help="Score against COCO, YOLO, VOC, CVAT, MOT or @labels.")
     ] = None,
+    errors: Annotated[
+        Path | None, typer.Option(help="With ground truth: save the mistakes as CSV, worst first.")
+    ] = None,
     overlay: Annotated[
         Path | None, typer.Option(help="Paint the boxes into a picture, a video or a folder.")
     ] = None,
@@ -62,13 +67,17 @@ def detect(
     """Detect objects: DETR's fixed classes, or with --prompt, Grounding DINO's free text."""
     if not 0 <= threshold <= 1:
         raise UsageError(f"--threshold must be from 0 to 1, not {threshold}.")
+    if errors and not ground_truth:
+        raise UsageError("--errors needs --ground-truth.", "With no labels, try `suggest`.")
+    if errors and any(path.resolve() == errors.resolve() for path in outputs or ()):
+        raise UsageError(f"--errors and --output both name {errors}.")
     if prompt is not None:
         require_phrases(prompt)
     engine_spec = options.engine_spec(engine, batch_size, engine_options)
     spec, settings = model_and_settings("detect", model, weights, threshold, prompt=prompt)
     with Reporter() as reporter:
         sets = read_input(source, fps, every, reporter)
-        protect_inputs([source, ground_truth], [*(outputs or ()), overlay])
+        protect_inputs([source, ground_truth], [*(outputs or ()), overlay, errors])
         request = DetectRequest(
             PredictRequest(spec, engine_spec, sets, settings, calibration),
             DetectionFilter(
@@ -80,19 +89,28 @@ def detect(
             overlay,
             Look(labels=labels),
             boxes_only,
+            mistakes=True,
         )
+        findings = None
         for event in reporter.follow(detect_job(request)):
             if isinstance(event, DetectSummary):
                 summary = event
+            elif isinstance(event, Findings):
+                findings = event
+        if errors and findings:
+            write_errors(errors, findings.chosen())
         say(f"{sum(summary.objects.values()):,} objects in {summary.frames:,} frames")
         say(f"Engine: {summary.actual}")
         accuracy = summary.accuracy
         for note in (*accuracy.notes, *accuracy.remarks) if accuracy else ():
             say(note)
         if as_json:
-            print_json({"requested": engine or "auto", **asdict(summary)})
+            mistakes = findings and findings_json(findings)
+            print_json({"requested": engine or "auto", **asdict(summary), "mistakes": mistakes})
         else:
             _print(summary)
+            if findings and findings.chosen():
+                _print_mistakes(findings)
 
 
 def _format(path: Path) -> Format:
@@ -126,6 +144,16 @@ def _print(summary: DetectSummary) -> None:
     for title, ap in shapes.items():
         by = "OKS" if ap is accuracy.keypoints else "IoU"
         print(f"{title} mAP {ap.map:.3f}, at {by} 0.5 {ap.map50:.3f}, at {by} 0.75 {ap.map75:.3f}")
+
+
+def _print_mistakes(findings: Findings) -> None:
+    counts = ", ".join(f"{n:,} {kind}" for kind, n in findings.counts().items() if n)
+    print(f"\nMistakes by kind: {counts}\n")
+    rows = [
+        (frame.file or f"{frame.ref.source.path}#{frame.ref.index}", outcome.describe())
+        for frame, outcome in findings.chosen()[:5]
+    ]
+    print_table(("Frame", "Worst mistakes"), rows)
 
 
 def _figure(value: float | None) -> str:

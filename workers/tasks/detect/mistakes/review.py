@@ -58,6 +58,9 @@ class Choice:
         return of_kind and (self.label is None or self.label in (outcome.label, outcome.true_label))
 
 
+EVERY_MISTAKE = Choice()
+
+
 @dataclass(frozen=True, eq=False)
 class Findings:
     threshold: float
@@ -65,13 +68,19 @@ class Findings:
     classes: list[ClassFigures]  # lowest AP first
     confusion: Counter[Cell]
     curves: Curves
+    unjudged: dict[str, int]  # boxes of classes that no label has
 
-    def chosen(self, choice: Choice = Choice()) -> list[Case]:
+    def chosen(self, choice: Choice = EVERY_MISTAKE) -> list[Case]:
         return [case for case in self.cases if choice.takes(case.outcome)]
 
     def counts(self, label: str | None = None) -> dict[Kind, int]:
         kinds = Counter(case.outcome.kind for case in self.chosen(Choice(label=label)))
         return {kind: kinds[kind] for kind in MISTAKES}
+
+    def mistakes_by_class(self) -> dict[str | None, int]:
+        """How many each has a part in; and under None, how many there are."""
+        outcomes = (case.outcome for case in self.chosen())
+        return Counter(name for one in outcomes for name in {None, one.label, one.true_label})
 
     def matrix(self) -> tuple[list[str | None], list[list[int]]]:
         """The classes that occur, by name, and then the background. Rows are the true ones."""
@@ -88,14 +97,18 @@ class Review:
         self._frames = [(*row, pair_with_truth(*row[1:])) for row in score.scored()]
 
     def at(self, threshold: float) -> Findings:
-        cases = []
+        cases, unjudged = [], Counter[str]()
         for frame, found, truth, pairing in self._frames:
             check_cancelled()
             cases += [Case(frame, one) for one in match_frame(found, truth, threshold, pairing)]
+            kept = found.class_ids[found.scores >= threshold]
+            unjudged.update(found.labels[k] for k in kept[truth.judged[kept] < 0])
         cases.sort(key=_rank)
         confusion = Counter(cell for case in cases for cell in case.outcome.cells)
         classes = self._classes([case.outcome for case in cases])
-        return Findings(threshold, cases, classes, confusion, self._curves)
+        return Findings(
+            threshold, cases, classes, confusion, self._curves, dict(unjudged.most_common())
+        )
 
     def _classes(self, outcomes: list[Outcome]) -> list[ClassFigures]:
         right = Counter(one.label for one in outcomes if one.kind == "correct")
