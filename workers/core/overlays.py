@@ -55,6 +55,21 @@ class BoxMark:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class PathMark:
+    """A trail, a line or a polygon."""
+
+    points: tuple[Point, ...]
+    colour: Colour
+    text: str = ""
+    closed: bool = False  # and lightly filled
+
+    @property
+    def anchor(self) -> Point:
+        """Where the label goes."""
+        return min(self.points, key=sum)
+
+
 @dataclass(frozen=True, eq=False)
 class Boxes:
     marks: Sequence[BoxMark]  # the first are drawn on top

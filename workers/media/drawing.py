@@ -20,6 +20,7 @@ from workers.core.overlays import (
     Lines,
     Mask,
     Overlay,
+    PathMark,
     Picture,
     Point,
     Scores,
@@ -188,6 +189,19 @@ def draw_lines(
         for end in (line[:2], line[2:]):
             draw.circle(end, stroke + 0.5, tuple(colour))
     return np.asarray(picture)
+
+
+def draw_paths(pixels: Pixels, marks: Sequence[PathMark]) -> Pixels:
+    picture = Image.fromarray(pixels).copy()
+    draw, stroke = ImageDraw.Draw(picture, "RGBA"), round(2 * _unit(pixels))
+    for mark in marks:
+        points = [(x - 0.5, y - 0.5) for x, y in mark.points]
+        if mark.closed:
+            draw.polygon(points, (*mark.colour, 35))
+        if points[1:]:
+            draw.line(points + points[: mark.closed], mark.colour, stroke, "curve")
+    labels = [BoxMark(m.anchor * 2, m.colour, m.text, boxed=False) for m in marks if m.text]
+    return draw_boxes(np.asarray(picture), labels)
 
 
 def _label(text: str) -> str:

@@ -19,7 +19,6 @@ class DetectPage(QWidget):
     """
 
     title: ClassVar[str]
-    own_overlay: ClassVar[bool] = False  # while it is in front, the panel draws no boxes
 
     def __init__(self, panel: DetectPanel) -> None:
         super().__init__()
@@ -28,6 +27,11 @@ class DetectPage(QWidget):
     @property
     def in_front(self) -> bool:
         return self.panel.active and self.panel.page is self
+
+    @property
+    def own_overlay(self) -> bool:
+        """If so, the panel draws no boxes while this page is in front."""
+        return False
 
     def draw(self) -> None:
         """The frame, its result or `in_front` may have changed. It runs for every frame."""

@@ -125,7 +125,7 @@ class _CocoStream:
             count = found.keypoints.shape[1]
             skeleton = [(first + 1, second + 1) for first, second in limbs(count)]
             self.pose = {"keypoints": point_names(count), "skeleton": skeleton}
-        extras = extras or _coco_shapes(found)
+        extras = extras or coco_shapes(found)
         image_id = self._image_ids.take(frame)
         height, width = frame.pixels.shape[:2]
         image = {"id": image_id, "file_name": frame.file, "width": width, "height": height}
@@ -150,7 +150,7 @@ class _CocoStream:
         self._counts[file] += 1
 
 
-def _coco_shapes(found: Detections) -> list[dict[str, Any]]:
+def coco_shapes(found: Detections) -> list[dict[str, Any]]:
     """Each row's optional columns. A rotated box is a polygon, as in DOTA's COCO files."""
     entries: list[dict[str, Any]] = [{} for _ in range(len(found))]
     if found.masks is not None:

@@ -20,12 +20,11 @@ _JITTER = 0.05**2
 _FIRST_SPEED = 3.0**2
 _ACCELERATION = 0.1
 
-# What an overlap is worth beside that of a confident box of the track's own class.
-_OTHER_CLASS = 0.7
-_WEAK = 0.5
-_WEAK_IOU = 0.5  # a weak box is believed only where it was expected
-_TWIN_IOU = 0.7  # from this overlap, a box may be the same object once more
+_DOUBT = 0.5  # an overlap is worth so much if the box is weak, and again if its class is another
+_CLOSE_IOU = 0.5  # such a box is believed only where it was expected
+_TWIN_IOU = 0.7  # from this overlap, two boxes of two classes are one object
 _REACH = 2.0  # what is left over is tried again with boxes so many times as large
+_STILL = 0.2  # sizes a second
 
 _STATE = np.dtype(
     [
@@ -51,19 +50,24 @@ class Associator:
         self._live: NDArray[Any] = np.zeros(0, _STATE)
         self._count, self._time = 0, -np.inf
 
-    def step(self, found: Detections, time: float) -> NDArray[np.int64]:
-        """For each row, its object's number from 1; or 0."""
+    def step(
+        self, found: Detections, time: float, following: tuple[Detections, float] | None
+    ) -> NDArray[np.int64]:
+        """For each row, its object's number from 1; or 0. `following` is the next frame."""
         rows, overlaps = self._candidates(found)
         boxes, classes = found.boxes[rows].astype(np.float64), found.class_ids[rows]
         sure = found.scores[rows] >= self._threshold
         live = self._live = self._live[time - self._live["seen"] <= self._patience]
         expected = self._expected(time)
-        trust = np.where(live["class_id"][:, None] == classes, 1, _OTHER_CLASS)
+        renamed = live["class_id"][:, None] != classes
+        # What stands still does not both move and change its class: something came before it.
+        covered = renamed & self._still()[:, None]
 
-        worth = box_iou(corners_from_centres(expected), boxes) * trust
-        worth[worth < np.where(sure, self._min_iou, max(self._min_iou, _WEAK_IOU))] = 0
+        iou = box_iou(corners_from_centres(expected), boxes)
+        least = np.where(covered, _TWIN_IOU, np.where(renamed | ~sure, _CLOSE_IOU, 0))
+        worth = np.where(renamed, iou * _DOUBT, iou) * np.where(sure, 1, _DOUBT)
+        tracks, taken = self._pairs(worth * (iou >= np.maximum(least, self._min_iou)))
         owner = np.full(len(rows), -1)
-        tracks, taken = self._pairs(worth * np.where(sure, 1, _WEAK))
         owner[taken] = tracks
 
         free = sure & (owner < 0)
@@ -72,10 +76,17 @@ class Associator:
             idle = live["seen"] == self._time  # a hidden one is too unsure to reach further
             idle[tracks] = False
             left, spare = np.flatnonzero(idle), np.flatnonzero(free)
-            worth = box_iou(_grown(expected[left]), _grown(centres_from_corners(boxes[spare])))
-            worth *= trust[np.ix_(left, spare)]
-            tracks, taken = self._pairs(np.where(worth >= self._min_iou, worth, 0))
+            wide = box_iou(_grown(expected[left]), _grown(centres_from_corners(boxes[spare])))
+            among = np.ix_(left, spare)
+            worth = np.where(renamed[among], wide * _DOUBT, wide) * ~covered[among]
+            tracks, taken = self._pairs(worth * (wide >= self._min_iou))
             owner[spare[taken]], free[spare[taken]] = left[tracks], False
+
+        loose = np.flatnonzero(owner >= 0)
+        loose = loose[iou[owner[loose], loose] < _CLOSE_IOU]
+        if len(loose) and following is not None:
+            newcomers = loose[self._both_stay(owner[loose], boxes[loose], *following)]
+            owner[newcomers], free[newcomers] = -1, True
 
         numbers, owned = np.zeros(len(found), np.int64), owner >= 0
         numbers[rows[owned]] = live["number"][owner[owned]]
@@ -109,6 +120,26 @@ class Associator:
         change[live["seen"] < self._time, 2:] = 0
         change[:, 2:] = np.maximum(change[:, 2:], -0.8 * live["box"][:, 2:])
         return np.asarray(live["box"] + change)
+
+    def _both_stay(
+        self, tracks: NDArray[np.intp], boxes: NDArray[Any], found: Detections, time: float
+    ) -> NDArray[np.bool_]:
+        """For loose pairs, whether the next frame has one box for the track and one for the box.
+
+        Then the track's object was only missed, just as another appeared beside it.
+        """
+        later = found.boxes[found.scores >= self._threshold]
+        if len(later) < 2:
+            return np.zeros(len(tracks), bool)
+        old = box_iou(corners_from_centres(self._expected(time)[tracks]), later)
+        new = box_iou(boxes, later)
+        both = np.minimum(old.max(axis=1), new.max(axis=1)) >= _CLOSE_IOU
+        return np.asarray(both & (old.argmax(axis=1) != new.argmax(axis=1)))
+
+    def _still(self) -> NDArray[np.bool_]:
+        live = self._live
+        slow = (np.abs(live["speed"][:, :2]) < _STILL * live["box"][:, 2:]).all(axis=1)
+        return np.asarray(slow & (live["variance"][:, 2] != _FIRST_SPEED))
 
     def _pairs(self, worth: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         tracks, boxes = self._assign(worth, maximize=True)

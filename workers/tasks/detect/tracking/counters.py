@@ -50,7 +50,7 @@ class Counter:
 
     @property
     def directions(self) -> tuple[str, str]:
-        """Towards the positive side of `distances`, and away from it."""
+        """Along the `normal` or into the zone, and the other way."""
         if not self.is_line:
             return "in", "out"
         across, down = self.normal
@@ -148,7 +148,7 @@ def to_stored(source: Source, counters: Iterable[Counter]) -> dict[str, Any]:
     }
 
 
-def stored_path(stored: Mapping[str, Any], source: Source) -> str | None:
+def _stored_path(stored: Mapping[str, Any], source: Source) -> str | None:
     """Lines stay with footage that grows, and follow footage that is renamed."""
     size = [source.width, source.height]
     if source.path in stored and stored[source.path]["size"] == size:
@@ -159,7 +159,7 @@ def stored_path(stored: Mapping[str, Any], source: Source) -> str | None:
 def from_stored(stored: Mapping[str, Any], source: Source) -> tuple[Counter, ...]:
     """What was drawn on a source. `stored` is the value of `MEMORY_KEY`."""
     try:
-        path = stored_path(stored, source)
+        path = _stored_path(stored, source)
         return tuple(
             Counter(str(entry["name"]), tuple((float(x), float(y)) for x, y in entry["points"]))
             for entry in (() if path is None else stored[path]["counters"])

@@ -98,10 +98,11 @@ def track(
         seconds = indices / rate
     step = float(np.median(np.diff(seconds))) if len(given) > 1 else 1 / rate
     associator = Associator(settings.threshold, settings.min_iou, settings.max_gap + step * 1.5)
+    timed = [(found, time) for (_, found), time in zip(given, seconds.tolist(), strict=True)]
     numbers = []
-    for (_, found), time in zip(given, seconds.tolist(), strict=True):
+    for now, following in zip(timed, [*timed[1:], None], strict=False):
         check_cancelled()
-        numbers.append(associator.step(found, time))
+        numbers.append(associator.step(*now, following))
     if not given:
         return Tracks((), {}, step)
 

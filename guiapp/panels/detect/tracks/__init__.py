@@ -1,0 +1,1 @@
+"""Detect's Tracks page."""
