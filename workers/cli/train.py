@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from workers.cli.options import Json, key_values
+from workers.cli.options import EngineName, Json, key_values
 from workers.cli.output import Reporter, print_json, print_table, say
 from workers.cli.train_output import follow_log, print_attached, print_log, print_runs, see_through
+from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import CancelledError, UsageError
 from workers.training import launch, recipes, runs
 from workers.training.finetune.trained import fetch_model
@@ -125,6 +126,37 @@ def fetch(
     with Reporter():
         model = fetch_model(runs.find_run(name), checkpoint).model
     print(model.name)
+
+
+@train.command()
+def compare(
+    name: Name,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The folder for a report.")
+    ] = None,
+    checkpoint: Annotated[str, typer.Option(help="Default: the newest.")] = "",
+    engine: EngineName = None,
+    threshold: Annotated[
+        float, typer.Option(help="The score from which a box counts.")
+    ] = DEFAULT_THRESHOLD,
+    fail_over_worse: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Exit 1 if over N objects get worse.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List what a fine-tuned model has fixed and made worse, on the run's held-out frames."""
+    from workers.cli.compare import compare_models
+    from workers.compare.gate import Gate
+
+    with Reporter():
+        made = fetch_model(runs.find_run(name), checkpoint)
+    if (frames := made.held_out) is None:
+        raise UsageError(
+            f"{made.run} held no frames out.",
+            "Give `framescope compare` other frames, their --ground-truth, and --model twice.",
+        )
+    models, gate = (made.base, made.model), Gate(worse=fail_over_worse)
+    compare_models(models, frames.images, frames.labels, engine, threshold, output, gate, as_json)
 
 
 @train.command("list")
