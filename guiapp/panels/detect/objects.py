@@ -90,7 +90,8 @@ class ObjectList(QTreeView):
             for k, score, fate in zip(found.class_ids, found.scores, fates, strict=True)
         ]
         if verdict is not None:
-            facts += [(found.labels[k], "", FALSE_NEGATIVE) for k in verdict.missed.class_ids]
+            missed = verdict.missed  # its classes may go on past the model's
+            facts += [(missed.labels[k], "", FALSE_NEGATIVE) for k in missed.class_ids]
         self._rows.beginResetModel()
         self._rows.marks, self._rows.facts = marks, facts
         self._rows.endResetModel()
