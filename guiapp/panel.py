@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QWidget
 
 from guiapp.actions import make_action
 from guiapp.workspace import Workspace
+from workers.core.errors import FramescopeError
 from workers.core.specs import ModelSpec, RuntimeInfo, Timing
 from workers.thread import WorkerThread
 
@@ -42,6 +43,10 @@ class Panel(QWidget):
 
     def deactivated(self) -> None:
         """It went out of sight: stop live work, and clear its overlays."""
+
+    def flush(self) -> FramescopeError | None:
+        """The user is quitting: save what they made by hand, or say why that cannot be done."""
+        return None
 
     def shutdown(self) -> None:
         """The window is closing. Its jobs and workers have ended: close engines and stop timers."""

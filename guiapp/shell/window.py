@@ -87,7 +87,8 @@ class MainWindow(DockedWindow):
     def closeEvent(self, event: QCloseEvent) -> None:
         if self._closed:
             return
-        if (unsaved := self.workspace.labels.flush()) is not None and not confirm(
+        failures = [keeper.flush() for keeper in (self.workspace.labels, *self._panels().values())]
+        if (unsaved := next(filter(None, failures), None)) is not None and not confirm(
             self, "Quit", f"{unsaved.message}\n\nQuit, and lose those edits?"
         ):
             event.ignore()

@@ -11,8 +11,10 @@ from PIL import Image
 from tests.support import REPOSITORY
 from tests.support.following import ColourFollower, footage, red
 from tests.support.sam import tiny_sam
+from tests.support.sam_footage import RED_CAR
+from workers.core.frames import FrameRef
 from workers.engine import predict
-from workers.media.inputs import open_source
+from workers.media.inputs import open_source, read_frame
 from workers.tasks.segment.following import store
 from workers.tasks.segment.mask_files import write_mask
 
@@ -154,3 +156,19 @@ def test_a_killed_run_keeps_its_prompts_and_masks_and_a_rerun_continues(cli, tmp
     assert "Give --box or --click" in cli("segment", *image, expect=2).err
     (clicked,) = cli("segment", *image, "--click", "24,48", "--json", expect=None).json["objects"]
     assert clicked["prompts"] == [{"index": 2, "points": [[24, 48, True]], "box": None}]
+
+
+@pytest.mark.verify
+def test_a_box_on_the_red_car_follows_it_alone_until_it_leaves(cli, data, tmp_path):
+    clip = data / "clips" / "car-detection.mp4"
+    box = "{},{},{},{}@208".format(*RED_CAR)
+    result = cli("segment", clip, "--box", box, "--follow", "--every", 20, "-o", tmp_path, "--json")
+    (car,) = result.json["objects"]
+    assert 185 <= car["first"] <= 190 and 235 <= car["last"] <= 239
+    for index in range(0, 377, 20):
+        mask = ids(tmp_path / f"car-detection_{index:06}.png") == 1
+        assert mask.any() == (index in (200, 220))
+        if mask.any():
+            pixels = read_frame(FrameRef(open_source(clip), index)).pixels.astype(int)
+            paint = pixels[..., 0] - pixels[..., 1] > 60
+            assert mask[paint].mean() > 0.95 and not mask[:, :290].any()  # the white car's side

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QApplication
 
 from guiapp.live import follower
 from guiapp.panels.segment.training_data import TrainingDataDialog
+from guiapp.shell import window
 from tests.e2e.steps import choose, open_live
 from tests.support.following import ColourFollower, footage, red
 from tests.support.sam import tiny_sam
@@ -146,6 +147,9 @@ def test_an_edit_that_cannot_be_saved_is_said_so_and_kept(app, panel, monkeypatc
         app.drag_frame((24, 8), (32, 24))
         assert "not saved. The disk is full." in app.wait(banner.text)
         mask(app, panel)
+        questions = []
+        patch.setattr(window, "confirm", lambda *asked: questions.append(asked[-1]))
+        assert not app.window.close() and "lose those edits" in questions[0]
         app.pause(0.1)
     app.click(banner.button)
     (one,) = app.wait(lambda: store.objects_on(app.selection.source), 10)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import threading
 from collections import deque
@@ -27,8 +26,6 @@ from workers.tasks.segment.following.objects import (
     StoredMask,
     mask_of,
 )
-
-log = logging.getLogger(__name__)
 
 _LOOK_MS = 400  # between looks for changes by a job, a command or another window
 _REACH = 120  # frames on either side whose masks are at hand, so that playback never waits
@@ -77,6 +74,7 @@ class ObjectBook(QObject):
         self._done: dict[Source, list[_Edit]] = {}
         self._undone: dict[Source, list[_Edit]] = {}
         self._unsaved: deque[Callable[[], object]] = deque()
+        self._saving = threading.Lock()
         self._writes = 0
         self._reading = False
         self._stamp: object = None
@@ -144,13 +142,13 @@ class ObjectBook(QObject):
         """It is not called if an edit cannot be saved."""
         self._worker.submit(self._flush, lambda _: then(), on_error=self._not_saved)
 
-    def close(self) -> None:
-        """Call it once the worker has ended."""
-        self._timer.stop()
+    def flush(self) -> FramescopeError | None:
+        """Save what waits before returning, as the window is about to close. Or say why not."""
         try:
             self._flush()
         except FramescopeError as error:
-            log.warning("An object was not saved: %s", error)
+            return _loud(error)
+        return None
 
     def _apply(self, edit: _Edit, steps: dict[Source, list[_Edit]]) -> None:
         steps.setdefault(edit.source, []).append(edit)
@@ -166,16 +164,13 @@ class ObjectBook(QObject):
 
     def _flush(self) -> None:
         """Nothing cancels it. What fails stays first in line."""
-        with listening(lambda _: None, threading.Event()):
+        with self._saving, listening(lambda _: None, threading.Event()):
             while self._unsaved:
                 self._unsaved[0]()
                 self._unsaved.popleft()
 
     def _not_saved(self, error: FramescopeError) -> None:
-        loud = type(error)(
-            f"Your last changes to objects are not saved. {error.message}", error.remedy
-        )
-        self.failed.emit(loud, partial(self.after_saving, self.look))
+        self.failed.emit(_loud(error), partial(self.after_saving, self.look))
 
     def look(self) -> None:
         position = self._selection.position
@@ -216,6 +211,10 @@ class ObjectBook(QObject):
     def _heard(self, event: object) -> None:
         if isinstance(event, Notice):
             self.noticed.emit(event)
+
+
+def _loud(error: FramescopeError) -> FramescopeError:
+    return type(error)(f"Your last changes to objects are not saved. {error.message}", error.remedy)
 
 
 def _read(source: Source, index: int, *, first: bool) -> _Read:

@@ -17,7 +17,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from guiapp import theme
 from guiapp.widgets.controls import plain_tip
 from workers.core.text import MAX_PROMPT_CHARACTERS
 from workers.tasks.segment.following.objects import NamedObject, clean_text
@@ -44,8 +43,7 @@ class _Editors(QStyledItemDelegate):
         if index.column() == PHRASE and not index.data():
             option.text = "Describe it…"
             option.features |= QStyleOptionViewItem.ViewItemFeature.HasDisplay
-            for role in (option.palette.ColorRole.Text, option.palette.ColorRole.HighlightedText):
-                option.palette.setColor(role, theme.colour("faint"))
+            option.font.setItalic(True)
 
 
 class ObjectList(QTreeWidget):

@@ -101,10 +101,10 @@ def summary_of(one: NamedObject, history: History, makers: Mapping[int, Maker]) 
     used = sorted(set(history.makers[history.current].tolist()) & makers.keys())
     tip = "\n".join(f"Made by {makers[number]}" for number in used)
     if stale := int((followed & ~history.current).sum()):
-        return f"A correction left {counted(stale, 'frame')} stale. Follow again from it.", tip
+        return f"A correction left {counted(stale, 'frame')} stale. Follow again.", tip
     if not (followed.any() and len(seen)):
         return "Not followed yet." if one.prompts else "", tip
     text = f"Seen on {counted(len(seen), 'frame')}, {seen[0]}–{seen[-1]}."
     if history.frames[-1] > seen[-1]:
-        text += " If it comes back, point at it there."
+        text += " If it returns, click it there."
     return text, tip

@@ -67,7 +67,8 @@ class ObjectsPage(QWidget):
         buttons = row(
             action_button(self.new, with_text=True), STRETCH, *map(action_button, tools), gap=0
         )
-        below = row(Grow(self.summary), action_button(self.next_unsure))
+        self.next_unsure.setIconText("Least sure")
+        below = row(Grow(self.summary), action_button(self.next_unsure, with_text=True))
         self._listed = holding(column(buttons, Grow(self.list), self.hint, below, gap=6))
         self.setLayout(column(self._listed, self.empty))
         self.book.changed.connect(self._book_changed)
@@ -258,7 +259,7 @@ class ObjectsPage(QWidget):
         self._listed.setVisible(bool(book.objects))
         self.empty.setVisible(not book.objects)
         self.hint.setText(
-            "Click to add to it, and right-click to take away. A box starts it afresh here."
+            "Click to add to it; right-click to take away."
             if one
             else "Click the new object, or drag a box around it."
         )

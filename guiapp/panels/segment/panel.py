@@ -19,6 +19,7 @@ from guiapp.widgets import files
 from guiapp.widgets.colour_key import ColourKey
 from guiapp.widgets.controls import button, column, form, holding, label, plain_tip, row
 from guiapp.workspace import Workspace
+from workers.core.errors import FramescopeError
 from workers.core.frames import Frame
 from workers.core.labels import class_name
 from workers.core.specs import ModelSpec
@@ -171,9 +172,12 @@ class SegmentPanel(LivePanel):
         self.click_bar.set_armed(False)
         self.objects.set_armed(False)
 
+    def flush(self) -> FramescopeError | None:
+        return self.objects.book.flush()
+
     def shutdown(self) -> None:
         super().shutdown()
-        self.objects.book.close()
+        self.objects.book.watch(False)
 
     def save_state(self) -> dict[str, Any]:
         own = {"opacity": self.opacity.value(), "outlines": self.outlines.isChecked()}

@@ -193,7 +193,7 @@ class Track(QWidget):
             return
         first, last = self._selection.range
         left, right = self.x_of(first - 0.5), self.x_of(last + 0.5)
-        shade, height = theme.colour("panel", 175), self.height() - _TOP
+        shade, height = theme.colour("panel", 175), self._lanes_top - _TOP
         painter.fillRect(QRectF(0, _TOP, left, height), shade)
         painter.fillRect(QRectF(right, _TOP, self.width() - right, height), shade)
         painter.setPen(QPen(theme.colour("range"), 2))

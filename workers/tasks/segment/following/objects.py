@@ -30,7 +30,7 @@ GONE = Prompt()  # the user's word that the object is not in this frame
 _UNNAMED = re.compile(r"object \d+", re.IGNORECASE)
 _UNSURE_FRAMES = 5
 _UNSURE_APART = 5  # followed frames between two marks
-_SURE = 0.99
+_SURE = 0.95  # only the very least sure frame is marked above this
 
 
 def takes_prompts(preset: Preset | None) -> bool:
@@ -157,8 +157,10 @@ class History:
     def least_sure(self) -> list[int]:
         """A few followed frames to check, from different moments."""
         rows = np.flatnonzero(self.current & (self.frames != self.seeds))
-        left, chosen = self.confidence[rows].copy(), []
-        while len(left) and len(chosen) < _UNSURE_FRAMES and left[at := int(left.argmin())] < _SURE:
+        left, chosen = self.confidence[rows].copy(), list[int]()
+        while len(left) and len(chosen) < _UNSURE_FRAMES:
+            if left[at := int(left.argmin())] >= (_SURE if chosen else 1):
+                break
             chosen.append(int(self.frames[rows[at]]))
             left[max(at - _UNSURE_APART, 0) : at + _UNSURE_APART + 1] = 1
         return sorted(chosen)
