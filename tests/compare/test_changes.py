@@ -9,6 +9,8 @@ import pytest
 from tests.support.compared_boxes import box_plan, write_truth
 from tests.support.comparing import finish
 from tests.support.detections import detections
+from tests.support.finetuning import write_squares
+from tests.support.tiny_detectors import tiny_detr
 from workers.compare import saved
 from workers.compare.changes import CHANGES, WRONG, listed, marks_of
 from workers.compare.gate import Gate
@@ -158,3 +160,16 @@ def test_a_damaged_list_is_set_aside_and_made_again(mixed, cli):
     assert "damaged" in cli("comparisons", name, "--fail-over-worse", 9, expect=1).err
     cli("comparisons", name, "--rescore")
     assert saved.open_comparison(folder).changes == mixed.changes
+
+
+@pytest.mark.verify
+def test_one_command_compares_a_run_with_its_original(cli, tmp_path):
+    values = write_squares(tmp_path / "squares") | {"model": tiny_detr()}
+    changes = [word for key, value in values.items() for word in ("--set", f"{key}={value}")]
+    cli("train", "start", "finetune-detector", "--name", "squares", *changes)
+    summary = cli("train", "compare", "squares", "--engine", "torch", "-o", tmp_path, "--json").json
+    (run,) = cli("train", "list", "--json").json
+    assert [engine["model"] for engine in summary["engines"]] == [str(tiny_detr()), run["model"]]
+    found = summary["engines"][1]["changes"]
+    assert found["frames"] == len(summary["frames"]) and found["new_class"]
+    assert "Before and after" in (tmp_path / "report.html").read_text()

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.support import REPOSITORY
 from workers.compare import saved
 from workers.compare.gate import Gate
+from workers.compare.over_time import follow
 from workers.compare.plan import Plan
 from workers.compare.report import write_report
 from workers.compare.summary import failures, summarise, summary_json, worst_frames
@@ -46,6 +47,16 @@ def test_version_2_opens():
     assert (worst_frames(found, 1).tolist(), found.badness[1, 1]) == ([2, 1, 0], 1)
     assert failures(found, Gate())[-1].startswith("Skipped bad.mp4")
     assert listing_of(found.plan.sources[0]).names == [f"frame_{n}.png" for n in range(3)]
+
+
+def test_version_3_opens():
+    found = saved.open_comparison(
+        shutil.copytree(SAMPLE.with_name("comparison-v3"), saved.comparisons_dir() / "sample")
+    )
+    (event,) = follow(found, 1).events
+    assert (event.title, event.stretch) == ("car 1 flickers on B", "#3")
+    (change,) = found.changes[1].objects
+    assert (change.sample, change.verdict, change.after.text) == (3, "worse", "missed")
 
 
 @pytest.mark.parametrize("name", [saved.PLAN, saved.STATE])

@@ -4,6 +4,7 @@ from guiapp.canvas.boxes import BoxesItem
 from tests.support.compared_boxes import fixed_detector, grey_frames, write_truth
 from tests.support.media import write_images, write_video
 from workers.core.specs import EngineSpec, ModelSpec
+from workers.tasks.detect.tracking.counters import MEMORY_KEY, Counter, to_stored
 
 LEFT, RIGHT = (4, 8, 28, 40), (36, 8, 60, 40)
 
@@ -32,6 +33,8 @@ def test_a_flicker_is_listed_and_a_click_loops_it_on_both_engines(start_app, tmp
     page = panel.over_time
     assert not {"Over time", "Before and after"} & set(tabs(panel))
 
+    source, line = app.selection.source, Counter("Gate", ((32, 0), (32, 64)))
+    app.workspace.memory.set(MEMORY_KEY, {source.path: to_stored(source, [line])})
     app.click(panel.run)  # two frames a second
     app.wait(panel.results.isVisible)
     assert "Over time" in tabs(panel) and "Before and after" not in tabs(panel)
@@ -42,17 +45,20 @@ def test_a_flicker_is_listed_and_a_click_loops_it_on_both_engines(start_app, tmp
     assert page.heading.text() == "1 event in 40 frames: flickers 1"
     assert page.rows.item(0).text().startswith("bus 2 flickers on B")
 
+    counts = [row.text(0) for row in page.table.rows()]
+    assert counts == ["Tracks: bus", "Tracks: car", "Gate: nothing"]
+
     app.selection.set_range((1, 3))
     seen = []
     app.selection.frame_changed.connect(lambda frame: seen.append(frame.ref.index))
     app.workspace.player.set_speed(4)
     app.click_item(page.rows, 0)
     assert app.selection.range == (10, 32) and app.workspace.timeline.lanes
-    app.wait(lambda: 32 in seen and seen[-1] == 10)
+    app.wait(lambda: 32 in seen and 10 in seen[seen.index(32) :])
     app.go("clip.mp4", 20)
     a, b = texts(page)
     assert [text.split()[:2] for text in a] == [["bus", "2"], ["car", "1"]]
-    assert "missing" in b[0] and b[1] == a[1]
+    assert b == [a[1], "missing"]
     panel.show_page(panel.frame)
     assert app.selection.range == (1, 3) and not app.workspace.timeline.lanes
     assert panel.worst.isVisible()

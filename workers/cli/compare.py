@@ -17,7 +17,7 @@ from workers.cli.output import Reporter, print_json, print_table, say
 from workers.compare import saved
 from workers.compare.changes import by_verdict, detail_of, figures_text, headline, title_of
 from workers.compare.gate import Gate
-from workers.compare.over_time import OverTime, follow_all, has_video
+from workers.compare.over_time import Counters, OverTime, follow_all, has_video
 from workers.compare.plan import Contender, Plan
 from workers.compare.report import write_report
 from workers.compare.summary import caveats, failures, summarise, summary_json
@@ -57,11 +57,13 @@ FailOverWorse = Annotated[
 ]
 Lines = Annotated[
     list[str] | None,
-    typer.Option("--line", metavar="X1,Y1,X2,Y2", help="Compare the crossings of this line."),
+    typer.Option(
+        "--line", metavar="[NAME=]X1,Y1,X2,Y2", help="Compare the crossings of this line."
+    ),
 ]
 Zones = Annotated[
     list[str] | None,
-    typer.Option("--zone", metavar="X1,Y1,X2,Y2,...", help="Compare the entries to this zone."),
+    typer.Option("--zone", metavar="[NAME=]X1,Y1,...", help="Compare the entries to this zone."),
 ]
 _PRINTED = 10  # events and changes; the report and the JSON have more
 
@@ -120,7 +122,7 @@ def compare(
         for name in models or [""]
     ]
     specs, settings = [spec for spec, _ in chosen], chosen[0][1]
-    counters = _counters(specs[0].task, gate, ground_truth, lines, zones)
+    _require_answerable(specs[0].task, gate, ground_truth, bool(lines or zones))
     contenders = _contenders(specs, engines or [], engine_options or [])
     if reference is not None:
         contenders.insert(0, Contender(outputs=reference.absolute(), typed=str(reference)))
@@ -143,6 +145,7 @@ def compare(
             save_outputs and save_outputs.absolute(),
             skipped=skipped,
         )
+        counters = _counters(plan, lines, zones)
         folder = _follow(reporter, sweep(SweepRequest(plan, calibration, restart=restart)))
         _conclude(reporter, folder, output, gate, as_json, counters)
 
@@ -176,7 +179,8 @@ def comparisons(
         return saved.delete_comparison(folder)
     with Reporter() as reporter:
         plan = saved.open_entry(folder).plan
-        counters = _counters(plan.task, gate, plan.truth, lines, zones)
+        _require_answerable(plan.task, gate, plan.truth, bool(lines or zones))
+        counters = _counters(plan, lines, zones)
         if go_on or score_again:
             _follow(reporter, (resume if go_on else rescore)(ResumeRequest(folder)))
         return _conclude(reporter, folder, output, gate, as_json, counters)
@@ -244,7 +248,7 @@ def _conclude(
     output: Path | None,
     gate: Gate,
     as_json: bool,
-    counters: Sequence[Any] = (),
+    counters: Counters | None = None,
 ) -> None:
     comparison = saved.open_comparison(folder)
     over_time = follow_all(comparison, counters)
@@ -303,8 +307,8 @@ def _print_over_time(label: str, found: OverTime) -> None:
         print(f"  Not counted: {marginal:,} marginal, where a score hovers or a track just ends.")
     if found.counts:
         print_table(
-            ("count", "class", "A", letter(found.engine)),
-            ((count.what, count.label, count.reference, count.other) for count in found.counts),
+            ("count", "A", letter(found.engine)),
+            ((count.title, count.reference, count.other) for count in found.counts),
         )
     for note in [*found.doubts, *found.notes] if found.clips else ():
         print(note)
@@ -317,20 +321,21 @@ def _print_some(lines: Sequence[str]) -> None:
         print(f"  and {more:,} more, which --json lists")
 
 
-def _counters(
-    task: str, gate: Gate, truth: Path | None, lines: list[str] | None, zones: list[str] | None
-) -> Sequence[Any]:
-    """Also refuses a gate that these results could never answer."""
+def _require_answerable(task: str, gate: Gate, truth: Path | None, counting: bool) -> None:
     definition = get_task(task)
     if gate.worse is not None and definition.find_changes is None:
         raise UsageError(f"Results of {task} have no objects for --fail-over-worse to count.")
     if gate.worse is not None and truth is None:
         raise UsageError("--fail-over-worse needs a sweep with --ground-truth.")
-    if definition.tracking is not None:
-        return definition.tracking.read_counters(lines or (), zones or ())
-    if gate.is_over_time or lines or zones:
+    if definition.tracking is None and (gate.is_over_time or counting):
         raise UsageError(f"Results of {task} have no objects to follow or count over time.")
-    return ()
+
+
+def _counters(plan: Plan, lines: list[str] | None, zones: list[str] | None) -> Counters:
+    if (tracking := plan.definition.tracking) is None or not (lines or zones):
+        return {}
+    counters = tracking.read_counters(lines or (), zones or (), plan.sources)
+    return {source.location: counters for source in plan.sources}
 
 
 def _contenders(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ _WHY = {
     "unkept": "whose objects were not kept with the comparison",
     "unjudged": "that did not run on both engines",
 }
+
+Counters = Mapping[Path, Sequence[Any]]  # lines and zones, by their source's location
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ class Finding:
         """Its frames, with so many seconds of the clip on each side."""
         indices, seconds = self.clip.indices, self.clip.seconds
         start, end = seconds[np.searchsorted(indices, [self.first.index, self.last.index])]
-        near = indices[(seconds >= start - margin) & (seconds <= end + margin)]
+        near = indices[np.maximum(start - seconds, seconds - end).round(6) <= margin]
         return int(near[0]), int(near[-1])
 
 
@@ -78,6 +81,10 @@ class Count:
     label: str
     reference: int
     other: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.what}: {self.label or 'nothing'}"
 
     @property
     def difference(self) -> int:
@@ -129,13 +136,13 @@ def has_video(comparison: Comparison) -> bool:
     return any(source.kind == "video" for source in comparison.plan.sources)
 
 
-def follow_all(comparison: Comparison, counters: Sequence[Any] = ()) -> list[OverTime]:
+def follow_all(comparison: Comparison, counters: Counters | None = None) -> list[OverTime]:
     """One for each engine after the reference; none if the task has nothing to follow."""
     engines = range(1, len(comparison.engines)) if comparison.plan.definition.tracking else ()
     return [follow(comparison, engine, counters) for engine in engines]
 
 
-def follow(comparison: Comparison, engine: int, counters: Sequence[Any] = ()) -> OverTime:
+def follow(comparison: Comparison, engine: int, counters: Counters | None = None) -> OverTime:
     plan, found = comparison.plan, OverTime(engine)
     tracking, threshold = plan.definition.tracking, plan.threshold
     assert tracking is not None
@@ -147,8 +154,9 @@ def follow(comparison: Comparison, engine: int, counters: Sequence[Any] = ()) ->
     for source, (indices, numbers) in plan.by_source().items():
         seconds = comparison.seconds[numbers]
         seconds = seconds if source.kind == "video" else indices / IMAGES_PER_SECOND
+        next_id = 1
         for rows in _runs(source, indices, seconds, (judged & kept)[numbers]):
-            clip, own = Clip(source, indices[rows], seconds[rows]), numbers[rows].tolist()
+            clip, own = Clip(source, indices[rows], seconds[rows], next_id), numbers[rows].tolist()
             if not (judged[own[0]] and kept[own[0]]):
                 left_out["unkept" if judged[own[0]] else "unjudged"] += 1
                 continue
@@ -164,7 +172,9 @@ def follow(comparison: Comparison, engine: int, counters: Sequence[Any] = ()) ->
             ):
                 left_out["unrelated"] += len(own)
             else:
-                found.clips.append((clip, tracking.follow(clip, a, b, threshold, counters)))
+                at = (counters or {}).get(source.location, ())
+                found.clips.append((clip, tracking.follow(clip, a, b, threshold, at)))
+                next_id = found.clips[-1][1].next_id
     _gather(found)
     found.too_few = bool(left_out["sparse"] or left_out["unkept"])
     found.doubts = [
@@ -177,6 +187,10 @@ def follow(comparison: Comparison, engine: int, counters: Sequence[Any] = ()) ->
         found.doubts.append("Cannot tell what happens over time: neither engine finds an object.")
     if any(np.diff(clip.indices).max() > 1 for clip, _ in found.clips):
         found.notes.append("Not every frame was swept, so a flicker between two is not seen.")
+    if len(found.clips) > len({clip.source for clip, _ in found.clips}):
+        found.notes.append(
+            f"The frames lie in {len(found.clips):,} stretches, and an object has a track in each."
+        )
     return found
 
 
@@ -245,5 +259,7 @@ def _gather(found: OverTime) -> None:
     found.findings.sort(key=lambda f: (f.event.marginal, -len(f.event.frames)))
     keys = list(dict.fromkeys([*totals[0], *totals[1]]))
     order = {what: place for place, what in enumerate(dict.fromkeys(what for what, _ in keys))}
+    counted_at = {what for what, label in keys if label}
+    keys = [(what, label) for what, label in keys if label or what not in counted_at]
     keys.sort(key=lambda key: (order[key[0]], -totals[0][key], key[1]))
     found.counts = [Count(*key, totals[0][key], totals[1][key]) for key in keys]

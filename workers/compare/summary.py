@@ -108,9 +108,7 @@ def _with_time(tally: Tally, found: OverTime) -> Tally:
         return tally
     most, gap = max(found.counts, key=lambda c: abs(c.difference), default=None), (0, "")
     if most is not None:
-        how = (
-            f"{most.other:,} against the reference's {most.reference:,} ({most.what}: {most.label})"
-        )
+        how = f"{most.other:,} against the reference's {most.reference:,} ({most.title})"
         gap = abs(most.difference), how
     return replace(tally, events=len(found.events), count_gap=gap)
 

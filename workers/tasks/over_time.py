@@ -24,6 +24,7 @@ class Clip:
     source: Source
     indices: NDArray[np.int64]
     seconds: NDArray[np.float64]  # a frame folder's are those at which it plays
+    first_id: int = 1  # so that no id is used twice in a source
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +41,19 @@ class Event:
     detail: str
     boxes: Mapping[int, tuple[float, float, float, float]]  # where it is on each of `frames`
 
+    @property
+    def missing_on(self) -> int | None:
+        """The side that lacks the object on those frames."""
+        sides = {"vanishes": self.side, "flickers": self.side, "appears": 1 - self.side}
+        return sides.get(self.kind)
+
 
 @dataclass(frozen=True, eq=False)
 class Followed:
     events: Sequence[Event]
-    # For each side, by what is counted and the class: tracks, crossings and so on.
+    next_id: int
+    # For each side, by what is counted and the class. With no class, it only says that
+    # this was counted.
     counts: Sequence[Mapping[tuple[str, str], int]]
     # Each side's overlays on the clip's n-th frame, perhaps pointing out an event.
     draw: Callable[[int, Event | None], Sequence[Sequence[Overlay]]]
@@ -58,7 +67,9 @@ class Tracking:
     count_objects: Callable[[Any, float], int]
     # Whether one engine's objects can be told again from each frame to the next.
     is_continuous: Callable[[Sequence[Any], float], bool]
-    # From the texts of `--line` and `--zone` to what `follow` counts at. Raises UsageError.
-    read_counters: Callable[[Sequence[str], Sequence[str]], Sequence[Any]]
+    # From the texts of `--line` and `--zone`, for these sources, to what `follow` counts at.
+    read_counters: Callable[[Sequence[str], Sequence[str], Sequence[Source]], Sequence[Any]]
+    memory_key: str  # under which the window keeps those that were drawn on a folder's footage
+    drawn_counters: Callable[[Mapping[str, Any], Source], Sequence[Any]]  # from that key's value
     # A clip, each side's results, the threshold and the counters.
     follow: Callable[[Clip, Sequence[Any], Sequence[Any], float, Sequence[Any]], Followed]

@@ -18,6 +18,9 @@ from workers.core.overlays import CHANGE_COLOURS, Overlay
 from workers.core.text import counted
 from workers.tasks.changes import Change, Changes
 
+_LEGEND = (
+    "A is before. Green is right, red is wrong, and a dashed box is a label that was not found."
+)
 _COLOURS = {
     "worse": words.WRONG,
     "fixed": words.RIGHT,
@@ -85,7 +88,7 @@ class ChangesPage(PairedPage):
         self.heading.setText("  ·  ".join(filter(None, parts)))
         self.table.set_rows((c.name, f"{c.objects:,}", *words.precisions(c)) for c in found.classes)
         scope = f"On {counted(found.frames, 'labelled frame')}."
-        self.notes.setText(" ".join([scope, *words.class_notes(found, engine)]))
+        self.notes.setText(" ".join([*words.class_notes(found, engine), scope, _LEGEND]))
         self.draw()
 
     def _explain(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
@@ -15,7 +16,9 @@ from guiapp.panels.compare.paired_page import PairedPage
 from guiapp.panels.compare.state import CompareState
 from guiapp.widgets.controls import Grow, column, holding, plain_tip
 from guiapp.widgets.timeline.lanes import Lane
-from workers.compare.over_time import Finding, OverTime, follow, has_video
+from guiapp.workspace import Workspace
+from workers.compare.over_time import Counters, Finding, OverTime, follow, has_video
+from workers.compare.plan import Plan
 from workers.compare.wording import letter
 from workers.core.frames import FrameRef
 from workers.core.overlays import CHANGE_COLOURS, Overlay
@@ -64,7 +67,7 @@ class OverTimePage(PairedPage):
         """To a video; and to a folder of images, once they have turned out to be a sequence."""
         results = self.state.results
         if results is None:
-            return self.state.busy == "sweep" and self.isVisible()
+            return False
         found = results.comparison
         sequence = has_video(found) or bool(self.found and self.found.clips) or self.isVisible()
         return found.plan.definition.tracking is not None and len(found.engines) > 1 and sequence
@@ -89,7 +92,7 @@ class OverTimePage(PairedPage):
         results, work, asked = self.state.results, None, None
         if results and results.comparison.plan.definition.tracking and self.state.busy != "sweep":
             found, engine = results.comparison, results.engine(self.state.inspected).index
-            drawn = self.drawn_lines()
+            drawn = drawn_counters(self.workspace, found.plan)
             asked = found.entry.folder, found.plan.sources, found.status.tobytes(), engine, drawn
             if engine and (self.isVisible() or not has_video(found)):  # a long video takes a while
                 work = partial(follow, found, engine, drawn)
@@ -101,9 +104,6 @@ class OverTimePage(PairedPage):
                 self.worker.submit(work, self._take, on_error=self.banner.show_error)
         elif self.found is None:
             self._show()
-
-    def drawn_lines(self) -> object:
-        return ()
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
@@ -147,16 +147,16 @@ class OverTimePage(PairedPage):
         self.heading.setText(found.headline)
         self.table.set_headings(("Count", "A", letter(found.engine), "Difference"))
         items = self.table.set_rows(
-            (f"{c.what}: {c.label}", f"{c.reference:,}", f"{c.other:,}", _signed(c.difference))
-            for c in found.counts
+            (c.title, f"{c.reference:,}", f"{c.other:,}", _signed(c.difference))
+            for c in sorted(found.counts, key=lambda count: not count.difference)
         )
         for item in items:
             item.setForeground(3, theme.colour("bad"))
-        hint = "Click an event to play it on both engines. A dashed box marks the object."
+        hint = "Click an event to play it. Its object is yellow, or dashed where it is missing."
         calm = "Whatever comes and goes does so on both engines alike."
         lines = "To compare crossings, draw a line under Detect, Tracks."
         said = [*found.doubts, *found.notes, hint if found.findings else calm]
-        self.notes.setText(" ".join(said + [lines] * (not self.drawn_lines())))
+        self.notes.setText(" ".join(said + [lines] * (len({c.what for c in found.counts}) < 2)))
         self.draw()
 
     def _list(self) -> None:
@@ -174,6 +174,15 @@ class OverTimePage(PairedPage):
         spans = [(f.first.index, f.last.index) for f in self.listed if f.clip.source == source]
         if source is not None and spans and self.isVisible():
             timeline.set_lanes(_LANES, source, [Lane("Events", _COLOURS["flickers"], spans)])
+
+
+def drawn_counters(workspace: Workspace, plan: Plan) -> Counters:
+    """The lines and zones that were drawn on the plan's footage, in its task's own panel."""
+    if (tracking := plan.definition.tracking) is None:
+        return {}
+    workspace.memory.collect()
+    stored = workspace.memory.get(tracking.memory_key, dict[str, Any]())
+    return {source.location: tracking.drawn_counters(stored, source) for source in plan.sources}
 
 
 def _row(finding: Finding, with_source: bool) -> tuple[tuple[int, int, int], str, str]:

@@ -18,7 +18,7 @@ from workers.compare.wording import letter
 from workers.core.overlays import Colour, Overlay
 
 MOST_ROWS = 2000
-_LOWER_HEIGHT = 124
+_LOWER_HEIGHT = 108
 
 
 class ObjectList(QListWidget):
@@ -86,9 +86,12 @@ class PairedPage(QWidget):
             return
         remark, overlays = self.overlays() if self.selection.frame else ("", ())
         engines = results.engines[0], results.engine(self.state.inspected)
-        names = (f"{letter(engine.index)}: {engine.label}" for engine in engines)
-        captions = tuple(f"{name}  ·  {remark}" if remark else name for name in names)
+        # Whole names would cover the boxes' labels in a small window.
+        captions = [f"{letter(engine.index)}  {remark}".strip() for engine in engines]
         self.viewer.show_overlays(self.selection.frame, captions, overlays)
+        self.viewer.setToolTip(
+            plain_tip("\n".join(f"{letter(e.index)}: {e.label}" for e in engines))
+        )
 
     def set_empty(self, is_empty: bool) -> None:
         self.body.setVisible(not is_empty)

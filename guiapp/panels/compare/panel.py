@@ -82,6 +82,7 @@ class ComparePanel(Panel):
         self.changes.optimize_wanted.connect(self.optimize_model)
         self.over_time.sweep_wanted.connect(self._sweep_every_frame)
         self.pages.currentChanged.connect(self._page_changed)
+        workspace.labels.saved.connect(lambda: self.active and self.sweeps.check_labels())
         self.optimize.saved.connect(self.form.add_engine)
         self.optimize.again_wanted.connect(self._compare_again)
         self.form.calibration.changed.connect(self.frame.recalibrate)

@@ -13,11 +13,13 @@ import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from guiapp.panel import Panel
+from guiapp.panels.compare.over_time_page import drawn_counters
 from guiapp.panels.compare.state import CompareState, Results
 from guiapp.state.jobs import Job
 from guiapp.state.selection import Scope
 from workers.compare import saved
 from workers.compare.gate import Gate
+from workers.compare.over_time import follow_all
 from workers.compare.plan import Plan
 from workers.compare.plots import agreement_floor
 from workers.compare.report import write_html
@@ -120,7 +122,12 @@ class Sweeps(QObject):
 
     def save_report(self, path: Path) -> None:
         if (results := self._state.results) is not None:
-            write = partial(write_html, results.comparison, path)
+            found = results.comparison
+            counters = drawn_counters(self._workspace, found.plan)
+
+            def write() -> None:
+                write_html(found, path, None, follow_all(found, counters))
+
             self._workspace.export(f"Save {path.name}", write, f"Saved {path}", self.failed.emit)
 
     def plot(self) -> None:

@@ -72,10 +72,10 @@ class ComparisonPicker(Picker):
 
 
 def _title(entry: Entry) -> str:
-    model = next(contender.model for contender in entry.plan.contenders if contender.model)
+    models = dict.fromkeys(model_title(c.model) for c in entry.plan.contenders if c.model)
     sources = entry.plan.sources
     footage = sources[0].name if len(sources) == 1 else counted(len(sources), "source")
-    return f"{model_title(model)} on {footage}"
+    return f"{' against '.join(models)} on {footage}"
 
 
 class WorstFrames(QWidget):

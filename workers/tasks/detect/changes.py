@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -137,10 +138,11 @@ class DetectionChanges:
 
 def _answer(outcome: Outcome) -> Answer:
     said = f"{outcome.label} {outcome.score or 0:.2f}"
+    low = math.floor((outcome.score or 0) * 100 + 1e-4) / 100  # never up to the threshold
     texts = {
         "poor box": f"{said}, IoU {outcome.iou or 0:.2f}",
         "duplicate": f"{said}, a second box",
-        "false negative": "missed" + ("" if outcome.score is None else f" ({outcome.score:.2f})"),
+        "false negative": "missed" + ("" if outcome.score is None else f" ({low:.2f})"),
     }
     right = outcome.kind == "correct"
     return Answer(right, texts.get(outcome.kind, said), outcome.box, outcome.score)

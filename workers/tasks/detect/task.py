@@ -17,6 +17,7 @@ from workers.tasks.detect.agreement import FATES, agreement
 from workers.tasks.detect.changes import DetectionChanges, DetectionTruth
 from workers.tasks.detect.decoding import SCORE_FLOOR, split_phrases
 from workers.tasks.detect.drawing import box_marks, paired_marks
+from workers.tasks.detect.flicker.following import TRACKING
 from workers.tasks.detect.label_formats import read_ground_truth
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.truth import saved_detections
@@ -58,6 +59,7 @@ TASK = Task(
     output_format=OutputFormat(
         "detections from a COCO file", "", lambda path: partial(saved_detections, read_coco(path))
     ),
+    tracking=TRACKING,
     draw=lambda found, view: Boxes(box_marks(found.above(view.threshold))),
     draw_difference=lambda a, b, view: [*map(Boxes, paired_marks(a, b, view.threshold))],
     legend=FATES,

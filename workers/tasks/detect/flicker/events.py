@@ -53,8 +53,8 @@ def _losses(clip: Clip, story: Story, side: int) -> Iterator[Event]:
             kind, where = "vanishes", 1
         brief = len(shared) > 0 and not returns and len(real) < SETTLED
         clearest = max(missing, key=_gap)
-        low = f"{clearest.faint.score:.2f}" if clearest.faint else "no box"
-        scores = f"{clearest.own.score:.2f} against {low}"
+        low = f"{clearest.faint.score:.2f}" if clearest.faint else "none"
+        scores = f"{clearest.own.score:.2f} vs {low}"
         frames, times = counted(len(missing), "frame"), len(absences)
         text = f"{frames} in {times} gaps" if kind == "flickers" and times > 1 else frames
         yield _event(

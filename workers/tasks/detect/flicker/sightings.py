@@ -17,9 +17,10 @@ from workers.tasks.detect.agreement import assign, same_class
 from workers.tasks.detect.result import Detections
 
 SAME_PLACE_IOU = 0.3  # a box that fits badly has not vanished
+_TWIN_IOU = 0.7
 _LOOSE_SECONDS = 0.5  # within which a box with no track joins the one before it
 
-Ids = NDArray[np.integer[Any]]  # a track for each row; 0 or less for none
+Ids = NDArray[np.integer[Any]]  # a track for each row; 0 for none
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Sighting:
     own: Seen
     partner: Seen | None  # the other engine's box there, if that reaches the threshold too
     agrees: bool  # with the partner, on the class
-    faint: Seen | None  # or else its box there that does not
+    faint: Seen | None  # with no partner, its weak box there; else its runner-up of this class
 
 
 def pair_frames(
@@ -47,9 +48,12 @@ def pair_frames(
     sightings: tuple[list[Sighting], list[Sighting]] = [], []
     for row, pair in enumerate(zip(*sides, strict=True)):
         check_cancelled()
-        shown = [found.scores >= threshold for found in pair]
-        if not (shown[0].any() or shown[1].any()):
+        strong = [found.scores >= threshold for found in pair]
+        if not (strong[0].any() or strong[1].any()):
             continue
+        shown, tracks = zip(
+            *(_one_each(pair[s], strong[s], ids[s][row]) for s in (0, 1)), strict=True
+        )
         iou, same = box_iou(pair[0].boxes, pair[1].boxes), same_class(*pair)
         iou[(pair[0].boxes[:, None] == pair[1].boxes).all(axis=2)] = 1  # also with no area
         # Of boxes that are alike in all else, those in the same row pair up.
@@ -60,20 +64,34 @@ def pair_frames(
             partners = {both[side]: both[1 - side] for both in sure}
             wanting = shown[side].copy()
             wanting[[at for at, other in partners.items() if alike[at, other]]] = False
-            faint = dict(assign(fits * (wanting[:, None] & ~shown[1 - side])))
-            ours, theirs = (pair[side], ids[side][row]), (pair[1 - side], ids[1 - side][row])
+            paired = np.isin(np.arange(len(wanting)), list(partners))[:, None]
+            spare = np.where(paired, alike & ~shown[1 - side], ~strong[1 - side])
+            faint = dict(assign(fits * (wanting[:, None] & spare)))
+            ours, theirs = (pair[side], tracks[side]), (pair[1 - side], tracks[1 - side])
             for at in np.flatnonzero(shown[side]).tolist():
                 left, top, right, bottom = pair[side].boxes[at].tolist()
                 partner, low = (
                     _seen(*theirs, found[at]) if at in found else None
                     for found in (partners, faint)
                 )
-                if partner and low and not alike[at, faint[at]]:
-                    low = None
                 agrees, own = partner is not None and not wanting[at], _seen(*ours, at)
                 box = left, top, right, bottom
                 sightings[side].append(Sighting(row, box, own, partner, agrees, low))
     return sightings
+
+
+def _one_each(
+    found: Detections, strong: NDArray[np.bool_], ids: Ids
+) -> tuple[NDArray[np.bool_], Ids]:
+    """Of two boxes on one object, as of two classes, the better stands for it and has its id."""
+    shown, ids, rows = strong.copy(), ids.copy(), np.flatnonzero(strong)
+    if len(rows) > 1:
+        rows = rows[np.argsort(-found.scores[rows], kind="stable")]
+        twins = np.triu(box_iou(found.boxes[rows], found.boxes[rows]) >= _TWIN_IOU, 1)
+        for better, worse in rows[np.argwhere(twins)].tolist():
+            if shown[better] and shown[worse] and not (ids[better] and ids[worse]):
+                shown[worse], ids[better] = False, ids[better] or ids[worse]
+    return shown, ids
 
 
 def _seen(found: Detections, ids: Ids, at: int) -> Seen:
