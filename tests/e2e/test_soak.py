@@ -19,6 +19,7 @@ from PySide6.QtWidgets import (
     QDialog,
     QFileDialog,
     QInputDialog,
+    QMenu,
     QMessageBox,
     QTabBar,
 )
@@ -28,6 +29,7 @@ from guiapp.canvas.view import FrameView
 from guiapp.live.panel import LivePanel
 from tests.support.comparing import colour_card
 from tests.support.media import number_of, write_images, write_video
+from tests.support.sam import tiny_sam
 from tests.support.siglip import tiny_siglip_spec
 from tests.support.tiny_detectors import tiny_detr
 from workers.core.frames import FrameRef
@@ -36,7 +38,7 @@ from workers.core.specs import EngineSpec, ModelSpec
 ACTIONS = int(os.environ.get("SOAK_ACTIONS", 150))
 SEED = int(os.environ.get("SOAK_SEED", 1))
 # These would end the test, fetch a model or start a cluster.
-LEFT_ALONE = ("quit", "demo", "download", "ray", "full screen")
+LEFT_ALONE = ("quit", "demo", "download", "ray", "full screen", "by hand")
 WORDS = ("a car", "<b>", "=1+1", "../x", "red -blue", "")
 KEYS = ("Right", "Left", "Space", "Home", "End", "Tab", "Escape", "Shift+Right")
 
@@ -90,6 +92,7 @@ class Monkey:
 
     def trigger_action(self):
         own = [a for panel in self.app.window._panels().values() for a in panel.menu_actions]
+        own += [b for a in own if isinstance(a.parent(), QMenu) for b in a.parent().actions()]
         actions = [a for a in (*self.app.window.menus.actions.values(), *own) if allowed(a)]
         action = self.random.choice(actions)
         action.trigger()
@@ -187,6 +190,8 @@ def test_random_actions(start_app, faults, tmp_path):
         app.workspace.use_model(model)
     app.panel("compare").use_model(card)
     app.open(folders[0])
+    app.panel("label").correct(model=ModelSpec("detect", str(tiny_detr())))
+    app.panel("label").masker.model = ModelSpec("segment", str(tiny_sam()))
 
     monkey, process, history, usage = Monkey(app, folders), psutil.Process(), [], []
     for _ in range(ACTIONS):

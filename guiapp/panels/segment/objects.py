@@ -259,7 +259,7 @@ class ObjectsPage(QWidget):
         self._listed.setVisible(bool(book.objects))
         self.empty.setVisible(not book.objects)
         self.hint.setText(
-            "Click to add to it; right-click to take away."
+            f"Click to add to {one.name[:30]}; right-click to take away."
             if one
             else "Click the new object, or drag a box around it."
         )

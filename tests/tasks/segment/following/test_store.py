@@ -55,6 +55,7 @@ def test_objects_stay_on_their_pictures_when_a_folder_changes(tmp_path):
     folder, car = source.location, add(source, "car", {8: red_box(8), 11: red_box(11)})
     follow(source, [car])
     store.set_caption(source, "a car")
+    reopened(folder := folder.rename(tmp_path / "moved"))
     Image.fromarray(scene(45)).save(folder / "000 new.png")
     (folder / "006.png").rename(folder / "006 renamed.png")
     shutil.move(folder / "011.png", tmp_path / "away.png")

@@ -62,6 +62,12 @@ def adopt(source: Source) -> None:
         return
     statement = "SELECT id FROM objects WHERE location = ? AND source != ?"
     place = os.fsencode(source.location), source.fingerprint
+    moved = "location != ? AND source = ?"
+    if DATABASE.query(
+        lambda db: db.execute(f"SELECT 1 FROM objects WHERE {moved}", place).fetchall()
+    ):
+        update = f"UPDATE objects SET location = ? WHERE {moved}"
+        DATABASE.change(lambda db: db.execute(update, (place[0], *place)).rowcount)
     if not DATABASE.query(lambda db: db.execute(statement, place).fetchall()):
         return
     listing = listing_of(source)
