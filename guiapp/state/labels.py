@@ -6,7 +6,8 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -37,7 +38,7 @@ class _Round:
     unsaved: FramescopeError | None = None
     unread: FramescopeError | None = None
     stamp: Stamp | None = None
-    labels: SourceLabels | None = None
+    labels: SourceLabels | None = None  # as they are stored, as far as is known
 
 
 class Labels(QObject):
@@ -126,8 +127,13 @@ class Labels(QObject):
         with self._writing:
             try:
                 while self._waiting:
-                    result.conflicts += store.apply(self._waiting[0])
+                    conflicts, before, after = store.write(edit := self._waiting[0])
                     self._waiting.popleft()
+                    result.conflicts += conflicts
+                    # Nobody else wrote, so it need not be read back. Images may have copies.
+                    if (old := result.labels) and (old.stamp, old.source.kind) == (before, "video"):
+                        new = old.after(edit)
+                        result.labels = replace(new, snapshot=replace(new.snapshot, stamp=after))
             except Exception as error:
                 result.unsaved = explain(error)
 
@@ -135,13 +141,13 @@ class Labels(QObject):
         """In the worker."""
         from workers.media.labels import store
 
-        self._save(result := _Round())
+        self._save(result := _Round(labels=known))
         try:
             result.stamp = store.stamp()
-            if source is not None and (known is None or known.stamp != result.stamp):
+            if source is not None and not (result.labels and result.labels.stamp == result.stamp):
                 from workers.media.labels.finding import read_source
 
-                result.labels = read_source(source, known)
+                result.labels = read_source(source, result.labels)
         except FramescopeError as error:
             result.unread = error
         return result
@@ -159,12 +165,12 @@ class Labels(QObject):
         self.unsaved, self.unread = result.unsaved, result.unread
         if str(self.unsaved) != troubles[0]:
             self.failing.emit(self.unsaved and self._failure(self.unsaved))
-        fresh = result.labels is not None and result.labels.source == self._source()
-        if fresh and result.labels is not None:
-            self._stored = self.shown = result.labels
-            for edit in self._waiting:
-                self.shown = self.shown.after(edit)
-        if fresh or troubles != (str(self.unsaved), str(self.unread)):
+        shown = self.shown
+        if result.labels and result.labels.source == self._source() and not result.unread:
+            self._stored = result.labels
+            if shown is None or not self._waiting:  # else the round that saves them is to come
+                self.shown = reduce(lambda old, edit: old.after(edit), self._waiting, self._stored)
+        if shown is not self.shown or troubles != (str(self.unsaved), str(self.unread)):
             self.changed.emit()
         if self.unsaved is not None or not self._waiting:
             callbacks, self._callbacks = self._callbacks, []

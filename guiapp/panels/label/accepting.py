@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guiapp.panels.label.grips import Size, inside
 from workers.core.errors import InputError
@@ -21,9 +23,13 @@ from workers.media.labels.values import (
     SAME_OBJECT_IOU,
     FrameLabels,
     Label,
+    already_labelled,
+    checked_class,
     new_label,
+    new_track,
 )
 from workers.tasks.detect.result import Detections
+from workers.tasks.detect.tracking.tracker import TrackerSettings, frame_rate, track
 
 
 @dataclass(frozen=True)
@@ -42,26 +48,22 @@ class _Seen:
     found: Detections
 
 
-def distinct(found: Detections) -> Detections:
-    """Best first. Of boxes on one object, whatever their classes, only the best stays."""
-    alike = np.zeros(len(found), np.int32)
-    return found.take(
-        suppress_overlaps(found.boxes, found.scores, alike, SAME_OBJECT_IOU, len(found))
-    )
+def distinct(found: Detections, rows: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Some of those rows, best first: of boxes on one object, whatever their classes, the best."""
+    own = np.flatnonzero(rows)
+    boxes, scores, alike = found.boxes[own], found.scores[own], np.zeros(len(own), np.int32)
+    return own[suppress_overlaps(boxes, scores, alike, SAME_OBJECT_IOU, len(own))]
 
 
-def proposed(found: Detections, size: Size, model: str) -> list[Label | None]:
-    """For each row; None where no box is left within the frame."""
-    masks = found.run_lengths() or [None] * len(found)
-    rows = zip(found.boxes.tolist(), found.class_ids.tolist(), masks, strict=True)
-    return [
-        new_label(
-            found.labels[k], box, "model", model=model, mask=mask if mask and mask.area else None
-        )
-        if (box := inside(corners, size))
-        else None
-        for corners, k, mask in rows
-    ]
+def proposed(found: Detections, rows: NDArray[np.intp], size: Size, model: str) -> dict[int, Label]:
+    """By row, for those that have a box within the frame."""
+    labels, masks = {}, found.run_lengths()
+    for row in rows.tolist():
+        if box := inside(found.boxes[row].tolist(), size):
+            name, mask = found.labels[found.class_ids[row]], masks[row] if masks else None
+            mask = mask if mask and mask.area else None
+            labels[row] = new_label(name, box, "model", model=model, mask=mask)
+    return labels
 
 
 def accept_frames(
@@ -75,7 +77,10 @@ def accept_frames(
             assert isinstance(found, Detections)
             height, width = frame.pixels.shape[:2]
             one = _Seen(
-                frame.ref.index, frame.time, (width, height), distinct(found.above(threshold))
+                frame.ref.index,
+                frame.time,
+                (width, height),
+                found if tracked else found.above(threshold),
             )
             seen.setdefault(frame.ref.source, []).append(one)
         else:
@@ -87,8 +92,7 @@ def accept_frames(
     for source, frames in seen.items():
         stored = read_source(source)
         before = [stored.at(one.index) for one in frames]
-        new = [proposed(one.found, one.size, request.model.name) for one in frames]
-        boxes = _on_tracks(new, frames, threshold) if tracked else [[*filter(None, x)] for x in new]
+        boxes = _proposals(source, frames, threshold, request.model.name, tracked)
         for one, old, changed in zip(frames, before, _joined(before, boxes), strict=True):
             check_cancelled()
             if changed != old:
@@ -100,10 +104,31 @@ def accept_frames(
     yield Accepted(edit, first, added, len(tracks))
 
 
-def _on_tracks(
-    new: Sequence[Sequence[Label | None]], frames: Sequence[_Seen], threshold: float
+def _proposals(
+    source: Source, frames: Sequence[_Seen], threshold: float, model: str, tracked: bool
 ) -> list[list[Label]]:
-    raise NotImplementedError
+    """A track has the class of its vote throughout, and also the weak boxes that bridge it."""
+    ids = {one.index: np.zeros(len(one.found), np.int64) for one in frames}
+    tracks: dict[int, dict[str, Any]] = {}
+    if tracked:
+        times = [one.time for one in frames if one.time is not None] or None
+        given = ((one.index, one.found) for one in frames)
+        found = track(given, frame_rate(source), TrackerSettings(threshold), times=times)
+        ids = found.ids
+        tracks = {
+            t.id: {"name": checked_class(t.label), "track": new_track()} for t in found.tracks
+        }
+    made = []
+    for one in frames:
+        own, strong = ids[one.index], one.found.scores >= threshold
+        on_track = proposed(one.found, np.flatnonzero(own), one.size, model)
+        labels = [replace(label, **tracks[own[row]]) for row, label in on_track.items()]
+        rest = [
+            *proposed(one.found, distinct(one.found, strong & (own == 0)), one.size, model).values()
+        ]
+        taken = already_labelled(rest, labels)
+        made.append(labels + [label for label, twice in zip(rest, taken, strict=True) if not twice])
+    return made
 
 
 def _joined(frames: Sequence[FrameLabels], new: Sequence[list[Label]]) -> Iterator[FrameLabels]:
@@ -116,15 +141,15 @@ def _joined(frames: Sequence[FrameLabels], new: Sequence[list[Label]]) -> Iterat
     for frame, own, same in zip(frames, new, pairs, strict=True):
         used = {label.track for label in frame.labels}
         for old, proposal in same:
-            track = continued.get(proposal.track, proposal.track)
-            if old.track is None and track not in used:
-                used.add(track)
-                frame = edits.with_labels(frame, [*frame.labels, replace(old, track=track)])
+            number = continued.get(proposal.track, proposal.track)
+            if old.track is None and number not in used:
+                used.add(number)
+                frame = edits.with_labels(frame, [*frame.labels, replace(old, track=number)])
         wanted = []
         for label in own:
-            track = continued.get(label.track, label.track)
-            twice = track is not None and any(other.track == track for other in wanted)
-            wanted.append(label if twice else replace(label, track=track))
+            number = continued.get(label.track, label.track)
+            twice = number is not None and any(other.track == number for other in wanted)
+            wanted.append(label if twice else replace(label, track=number))
         yield after(edits.accept([(frame, wanted)]), frame)
 
 

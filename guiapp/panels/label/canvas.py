@@ -21,7 +21,7 @@ from workers.media.annotations.truth import Box
 from workers.media.labels.values import Label
 
 OVERLAY = "labels"
-PROPOSAL_COLOUR = (215, 219, 226)
+PROPOSAL_COLOUR = (255, 210, 63)
 _REACH = 6  # screen pixels around an edge
 _Cursor = Qt.CursorShape
 _CURSORS = {
@@ -34,7 +34,7 @@ _CURSORS = {
 
 
 def mark_of(label: Label, colour: Colour, score: float | None) -> BoxMark:
-    """A proposal, which has a score, is grey. Only what the user made has a solid line."""
+    """A proposal, which has a score, is yellow. Only what the user made has a solid line."""
     if score is not None:
         return BoxMark(
             label.box, PROPOSAL_COLOUR, f"{label.name}? {score:.2f}", True, mask=label.mask
@@ -66,7 +66,7 @@ class _Handles(QGraphicsItem):
         painter.setPen(QPen(QColor("#15171c"), 1))
         for grip in HANDLES:
             centre = to_screen.map(QPointF(*grip.place(self.box)))
-            half, fill = (6, "#ffd23f") if grip == self.grip else (3, "white")
+            half, fill = (6, "#5b9bff") if grip == self.grip else (3, "white")
             painter.setBrush(QColor(fill))
             painter.drawRect(round(centre.x()) - half, round(centre.y()) - half, 2 * half, 2 * half)
         painter.restore()

@@ -122,6 +122,7 @@ class Editor(QObject):
         if objects := self.objects:
             at = objects.index(self.selected) + by if self.selected in objects else min(by, 0)
             self.select(objects[at % len(objects)])
+            self._workspace.view.setFocus()  # or Del might go to a list of bookmarks
 
     def select_near(self, ref: FrameRef, box: Box) -> None:
         self._wanted = ref, box
@@ -183,6 +184,7 @@ class Editor(QObject):
         x, y = (left + right) // 2, (top + bottom) // 2
         half = max(min(right - left, bottom - top) // 10, 1)
         self.grip = WHOLE
+        self._workspace.view.setFocus()
         self.add((x - half, y - half, x + half, y + half))
 
     def move(self, box: Box) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QSpinBox
 
 from guiapp.panel import Panel
@@ -62,7 +61,7 @@ class ExportDialog(QDialog):
         self.boxes_only = QCheckBox("Boxes only, without masks")
         self.lossless = QCheckBox("Frames of videos as PNG, not JPEG")
         self.preview = label(wrap=True)
-        self.preview.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.preview.setContentsMargins(0, 6, 0, 0)
         self.banner, self.progress = Banner(), JobProgress()
         self.start = button("Export", self._export, primary=True)
         self.start.setDefault(True)
@@ -77,7 +76,7 @@ class ExportDialog(QDialog):
         self.setLayout(
             column(fields, self.preview, self.banner, STRETCH, self.progress, end, margin=14)
         )
-        self.resize(520, 380)
+        self.resize(520, 340)
         for signal in (
             self.share.valueChanged,
             self.split.currentIndexChanged,

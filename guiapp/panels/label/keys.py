@@ -98,9 +98,9 @@ def add_actions(panel: LabelPanel) -> dict[str, QAction]:
         "Continue the last selected box here",
         editor.continue_track,
         "C",
-        icon="ray-start-arrow",
+        icon="content-duplicate",
     )
-    add(menu, "Interpolate between corrected frames", spans.interpolate, "P", icon="ray-start-end")
+    add(menu, "Interpolate between corrected frames", spans.interpolate, "P", icon="vector-line")
 
     menu = submenu("Review")
     add(menu, "Mark as reviewed, and go to the next", panel.review, "R")

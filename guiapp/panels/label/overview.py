@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -11,30 +12,73 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from guiapp import theme
 from guiapp.panel import Panel
 from guiapp.state.selection import Selection
-from guiapp.widgets.timeline.lanes import Lane, spans_of
+from guiapp.widgets.timeline.lanes import Lane, Span, spans_of
 from workers.core.frames import Source
 from workers.core.overlays import Colour
 from workers.media.labels.finding import SourceLabels
+from workers.media.labels.values import FrameLabels
 
 _GROUP = "labels"
 _REST_MS = 120  # a run of edits is counted at this pace
 _FINEST = 1000  # spans along a source; nearer ones would share their pixels
 
 
-@dataclass
+@dataclass(frozen=True)
 class Track:
     number: int
-    frames: list[int] = field(default_factory=list)
-    keyframes: list[int] = field(default_factory=list)
+    spans: list[Span]
+    keyframes: list[int]
 
 
 @dataclass(frozen=True)
 class Census:
     source: Source
     frames: list[int]  # that have a label, or are reviewed
-    reviewed: list[int]
+    reviewed: int
+    spans: tuple[list[Span], list[Span]]  # of `frames`, and of the reviewed ones
     classes: Counter[str]
     tracks: dict[int, Track]
+
+
+class Tally:
+    """Counts only the frames that have changed since the last time. A track keeps its number."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._frames: dict[int, FrameLabels] = {}
+        self._classes: Counter[str] = Counter()
+        self._places: dict[int, dict[int, bool]] = {}  # by track and frame: is it a keyframe?
+        self._tracks: dict[int, Track] = {}
+
+    def census(self, labels: SourceLabels) -> Census:
+        stored, step = labels.snapshot.frames, self.source.frames // _FINEST + 1
+        if self.source.kind == "video":
+            now = {key.index: frame for key, frame in stored.items()}
+        else:
+            now = {at: stored[key] for at, key in labels.keys.copy().items() if key in stored}
+        old, touched = self._frames, dict[int, None]()
+        for index in sorted(at for at in now.keys() | old.keys() if now.get(at) is not old.get(at)):
+            for label in old[index].labels if index in old else ():
+                self._classes[label.name] -= 1
+                if label.track is not None:
+                    self._places[label.track].pop(index, None)
+                    touched[label.track] = None
+            for label in now[index].labels if index in now else ():
+                self._classes[label.name] += 1
+                if label.track is not None:
+                    is_key = label.keyframe or now[index].reviewed
+                    self._places.setdefault(label.track, {})[index] = is_key
+                    touched[label.track] = None
+        for track in touched:
+            known, places = self._tracks.get(track), self._places[track]
+            keys = {index // step: index for index, is_key in places.items() if is_key}
+            number = known.number if known else len(self._tracks) + 1
+            self._tracks[track] = Track(number, spans_of([*places], step), sorted(keys.values()))
+        self._frames = now
+        frames = sorted(index for index, frame in now.items() if frame.labels or frame.reviewed)
+        reviewed = [index for index in frames if now[index].reviewed]
+        spans = spans_of(frames, step), spans_of(reviewed, step)
+        return Census(self.source, frames, len(reviewed), spans, +self._classes, dict(self._tracks))
 
 
 def footage_of(selection: Selection) -> tuple[Path | None, tuple[Source, ...]]:
@@ -42,21 +86,6 @@ def footage_of(selection: Selection) -> tuple[Path | None, tuple[Source, ...]]:
     if selection.folder is None and selection.source is not None:
         return selection.source.location, (selection.source,)
     return selection.folder, selection.sources
-
-
-def census_of(labels: SourceLabels) -> Census:
-    census = Census(labels.source, labels.indices, labels.reviewed, Counter(), {})
-    for index in labels.indices:
-        frame = labels.at(index)
-        for label in frame.labels:
-            census.classes[label.name] += 1
-            if label.track is not None:
-                if (track := census.tracks.get(label.track)) is None:
-                    track = census.tracks[label.track] = Track(len(census.tracks) + 1)
-                track.frames.append(index)
-                if label.keyframe or frame.reviewed:
-                    track.keyframes.append(index)
-    return census
 
 
 class Overview(QObject):
@@ -67,6 +96,7 @@ class Overview(QObject):
         self.census: Census | None = None  # a moment behind the edits
         self._panel, self._labels = panel, panel.workspace.labels
         self._counted: SourceLabels | None = None
+        self._tally: Tally | None = None
         self._drawn: tuple[Census | None, object] = None, None
         self._worker = panel.make_worker("counting labels", newest_wins=True)
         self._timer = QTimer(self, singleShot=True, interval=_REST_MS)
@@ -74,7 +104,7 @@ class Overview(QObject):
 
     def refresh(self) -> None:
         if self.census is not None and self.census.source != self._panel.selection.source:
-            self.census = None
+            self.census = self._counted = None
         if self._labels.shown is not self._counted and not self._timer.isActive():
             self._timer.start()
 
@@ -86,15 +116,14 @@ class Overview(QObject):
         census, looks = self.census, (track, name, colour, theme.is_dark())
         if census is None or (census is self._drawn[0] and looks == self._drawn[1]):
             return
-        self._drawn, step = (census, looks), census.source.frames // _FINEST + 1
+        self._drawn = census, looks
         lanes = [
-            Lane("Labelled", _rgb("accent"), spans_of(census.frames, step)),
-            Lane("Reviewed", _rgb("good"), spans_of(census.reviewed, step)),
+            Lane("Labelled", _rgb("accent"), census.spans[0]),
+            Lane("Reviewed", _rgb("good"), census.spans[1]),
             Lane("Selected track", colour),
         ]
         if (own := self.track(track)) is not None:
-            keys = list({index // step: index for index in own.keyframes}.values())
-            lanes[2] = Lane(f"{name} {own.number}", colour, spans_of(own.frames, step), keys=keys)
+            lanes[2] = Lane(f"{name} {own.number}", colour, own.spans, keys=own.keyframes)
         self._panel.workspace.timeline.set_lanes(_GROUP, census.source, lanes)
 
     def put_away(self) -> None:
@@ -105,7 +134,9 @@ class Overview(QObject):
     def _count(self) -> None:
         self._counted = labels = self._labels.shown
         if labels is not None:
-            self._worker.submit(lambda: census_of(labels), self._counted_up)
+            if self._tally is None or self._tally.source != labels.source:
+                self._tally = Tally(labels.source)
+            self._worker.submit(partial(self._tally.census, labels), self._counted_up)
 
     def _counted_up(self, census: Census) -> None:
         if census.source == self._panel.selection.source:

@@ -231,6 +231,7 @@ class LabelPanel(Panel):
                 row(*tools, STRETCH, more),
                 Grow(self._pages),
                 row(self.accept_button, self.review_button),
+                ElidedLabel("Frames to work through", "muted"),
                 self.runs,
                 self.summary,
                 row(self.export_button, self.finetune_button),
@@ -361,7 +362,7 @@ class LabelPanel(Panel):
         if labels.unsaved is not None:
             text = f"Not saved: {counted(labels.waiting, 'edit')}. {labels.unsaved.message}"
         elif census is not None:
-            frames = f"{counted(len(census.frames), 'frame')}, {len(census.reviewed):,} reviewed"
+            frames = f"{counted(len(census.frames), 'frame')}, {census.reviewed:,} reviewed"
             text = f"This source: {counted(census.classes.total(), 'label')} on {frames}"
         self.summary.setText(text)
         set_role(self.summary, "bad" if labels.unsaved else "muted")

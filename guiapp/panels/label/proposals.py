@@ -111,15 +111,12 @@ class Proposals(QWidget):
         if result is None:
             return []
         if self._made is None or self._made[0] is not result or self._made[1] != threshold:
-            assert isinstance(result.result, Detections)
-            found, (height, width) = (
-                distinct(result.result.above(threshold)),
-                result.frame.pixels.shape[:2],
-            )
-            made = proposed(found, (width, height), self.models.model.name)
-            scores = zip(made, found.scores.tolist(), strict=True)
-            self.scores = {label.id: score for label, score in scores if label}
-            self._made = result, threshold, list(filter(None, made))
+            found, (height, width) = result.result, result.frame.pixels.shape[:2]
+            assert isinstance(found, Detections)
+            rows = distinct(found, found.scores >= threshold)
+            made = proposed(found, rows, (width, height), self.models.model.name)
+            self.scores = {label.id: float(found.scores[row]) for row, label in made.items()}
+            self._made = result, threshold, list(made.values())
         return self._made[2]
 
     def use(self, model: ModelSpec, threshold: float | None, prompt: str) -> None:

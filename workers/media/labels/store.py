@@ -80,9 +80,15 @@ def apply(edit: Edit) -> int:
 
     Applying it again changes nothing more.
     """
+    return write(edit)[0] if edit else 0
 
-    def work(db: sqlite3.Connection) -> int:
-        revision, conflicts, changed = _stamp(db).revision + 1, 0, False
+
+def write(edit: Edit) -> tuple[int, Stamp, Stamp]:
+    """As `apply`, with the stamps just before it and just after."""
+
+    def work(db: sqlite3.Connection) -> tuple[int, Stamp, Stamp]:
+        start = _stamp(db)
+        revision, conflicts, changed = start.revision + 1, 0, False
         for before, after in edit.frames:
             key = after.key
             found = _select(db, "content = ? AND number = ?", key.content, key.index)
@@ -94,9 +100,9 @@ def apply(edit: Edit) -> int:
                 changed = True
         if changed:
             db.execute("UPDATE state SET revision = ?", (revision,))
-        return conflicts
+        return conflicts, start, _stamp(db)
 
-    return _DATABASE.change(work) if edit else 0
+    return _DATABASE.change(work)
 
 
 def read(contents: Collection[str] | None = None, known: Snapshot | None = None) -> Snapshot:
