@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.fp16 import half_precision_sizes
 from tests.support.matchers import panning_frames, real_weights, tiny_superpoint_lightglue
+from tests.support.sam import tiny_sam
 from tests.support.segmenters import random_deeplab, tiny_dinov2
 from tests.support.siglip import tiny_siglip, tiny_siglip2
 from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
@@ -29,6 +30,7 @@ QUICK = {
     "siglip-base": lambda _: tiny_siglip(),
     "siglip2-fast": lambda _: tiny_siglip2(),
     "dinov2-clicks": lambda _: tiny_dinov2(),
+    "sam2.1-tiny": lambda _: tiny_sam(),
     "deeplabv3-mobilenet": lambda _: random_deeplab(),
     "efficientnet-b0": timm_folder("test_efficientnet"),
     "mobilenetv3-small": timm_folder("mobilenetv3_small_050"),

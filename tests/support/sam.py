@@ -1,10 +1,12 @@
 """A tiny random SAM 2.1 in its publisher's format."""
 
+import numpy as np
+
 from tests.support.matchers import made_once
 
 
 def tiny_sam(side=128):
-    """Its masks are noise, but never empty, and it always finds the object present."""
+    """Its masks are arbitrary. On `noise` they are not empty; on a plain frame they may be."""
 
     def make(folder):
         import torch
@@ -23,6 +25,11 @@ def tiny_sam(side=128):
         model.save_pretrained(folder)
 
     return made_once(f"tiny-sam-{side}-1", make)
+
+
+def noise(seed, width, height):
+    blocks = np.random.default_rng(seed).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
+    return blocks.repeat(8, axis=0).repeat(8, axis=1)
 
 
 def _config(transformers, side):

@@ -95,6 +95,16 @@ def test_an_object_that_is_leaving_does_not_jump_to_its_twin():
     assert present(follow(frames)[0]) == [True, True, False, False, False]
 
 
+def test_a_twin_that_stood_there_all_along_is_not_taken_for_a_hidden_object():
+    follower, twin = Follower(Gullible()), (280, 20, RED)
+    image, mask = scene((100, 100, RED), twin), scene((100, 100, RED)).any(axis=2)
+    follower.anchor(None, 0, image, {1: mask})
+    follower.step(None, 0, image, [], {1: mask})
+    found = [follower.step(None, index, scene(twin), [1], {})[1] for index in range(1, 20)]
+    assert not any(present(found)) and found[0].confidence < 0.5
+    assert np.array_equal(follower.step(None, 20, image, [1], {})[1].mask, mask)
+
+
 def test_an_object_that_dips_out_of_the_frame_is_found_again():
     frames = [scene((100, y, RED)) for y in (30, 10, -10, -30, -30, -10, 10)]
     assert present(follow(frames)[0]) == [True, True, False, False, True, True]

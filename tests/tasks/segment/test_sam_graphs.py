@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.sam import tiny_sam
+from tests.support.sam import noise, tiny_sam
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
 from workers.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
@@ -12,11 +12,6 @@ from workers.tasks.segment.sam2.prompts import Prompt
 from workers.tasks.segment.sam2.requests import Anchor, FollowStep, MaskObjects, StartFollowing
 
 SIDES = [128, pytest.param(1024, marks=pytest.mark.verify)]
-
-
-def noise(seed, width, height):
-    blocks = np.random.default_rng(seed).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
-    return blocks.repeat(8, axis=0).repeat(8, axis=1)
 
 
 def tensor(image, side):

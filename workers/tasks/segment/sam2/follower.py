@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from workers.core.errors import InputError, UsageError
@@ -29,6 +30,8 @@ _JUMP_DOUBT = 0.5  # scales the confidence of a mask far from the last, so that 
 _WHOLE_FRAME_EVERY = 4  # steps, while an object is lost
 _STILL_EVERY = 16  # steps: a picture that does not change is searched this seldom
 _THUMBNAIL, _STILL_LEVELS = (96, 96), 12
+_STILL_SHARE = 0.8  # of a mask
+_MOST_RETRIES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,10 @@ class _Frame:
     @cached_property
     def thumbnail(self) -> Pixels:
         return np.asarray(Image.fromarray(self.image).resize(_THUMBNAIL, Image.Resampling.BOX))
+
+    def changes(self, thumbnail: Pixels) -> NDArray[np.int16]:
+        """For each pixel of an earlier frame's thumbnail, in levels."""
+        return np.asarray(np.abs(self.thumbnail.astype(np.int16) - thumbnail).max(axis=2))
 
 
 class Follower:
@@ -139,11 +146,10 @@ class Follower:
     def _memory(
         self, frame: _Frame, window: Rect, mask: Bitmap, plane: Floats, pointer: Floats
     ) -> Memory:
-        box, tokens = (
-            Rect.of_mask(mask),
-            self._networks.memorise(frame.run, frame.maps(window), plane),
-        )
-        return Memory(frame.index, window, box, tokens, pointer, colours_of(frame.image, mask, box))
+        box = Rect.of_mask(mask)
+        tokens = self._networks.memorise(frame.run, frame.maps(window), plane)
+        colours = colours_of(frame.image, mask, box)
+        return Memory(frame.index, window, box, tokens, pointer, colours, frame.thumbnail)
 
     def _expected(self, track: Track) -> Rect:
         return self._framing.ahead(track.path) if track.path else self._framing.whole
@@ -160,7 +166,7 @@ class Follower:
         framing = self._framing
         if track.searched is not None and track.missed % _STILL_EVERY:
             thumbnail, absence = track.searched
-            if np.abs(frame.thumbnail.astype(np.int16) - thumbnail).max() <= _STILL_LEVELS:
+            if frame.changes(thumbnail).max() <= _STILL_LEVELS:
                 track.missed += 1
                 return ObjectMask(None, absence)
         found, absence = self._look(frame, track, window)
@@ -172,11 +178,7 @@ class Follower:
             track.missed += 1
             track.searched = (frame.thumbnail, absence) if everywhere else None
             return ObjectMask(None, absence)
-        if framing.cuts(found.window, found.box):
-            wider = framing.around(found.window | framing.around(found.box))
-            found = self._look(frame, track, wider)[0] or found
-        elif found.window != window and framing.is_coarse(found.window, found.box):
-            found = self._look(frame, track, framing.around(found.box))[0] or found
+        found = self._reframed(frame, track, found, planned=found.window == window)
         jumped = not (track.path and framing.is_near(track.path, found.box))
         if jumped:
             track.path = []  # it says nothing of where the object goes next
@@ -184,6 +186,24 @@ class Follower:
         plane = (0.5 + 0.5 * np.tanh(logits / 2)).astype(np.float32)
         track.see(self._memory(frame, found.window, found.mask, plane, found.decoded.pointer))
         return ObjectMask(found.mask, found.confidence * (_JUMP_DOUBT if jumped else 1))
+
+    def _reframed(
+        self, frame: _Frame, track: Track, found: _Sighting, *, planned: bool
+    ) -> _Sighting:
+        """A better view of what the window cut, or of what a search saw too small."""
+        framing = self._framing
+        for _ in range(_MOST_RETRIES):
+            if framing.cuts(found.window, found.box):
+                window = found.window | framing.around(found.box)
+            elif not planned and framing.is_coarse(found.window, found.box):
+                window = framing.around(found.box)
+            else:
+                break
+            again, planned = self._look(frame, track, window)[0], True
+            if again is None or not again.box.overlaps(found.box):  # then it is something else
+                break
+            found = again
+        return found
 
     def _look(self, frame: _Frame, track: Track, window: Rect) -> tuple[_Sighting | None, float]:
         """The object, if it is in this window; and how sure its absence would be."""
@@ -202,6 +222,11 @@ class Follower:
 
     def _is_the_same(self, frame: _Frame, track: Track, found: _Sighting) -> bool:
         """SAM takes whatever looks most like the object, also when the object is not there."""
+        if track.last and not found.box.overlaps(track.last.box):
+            shares = resized(found.mask, _THUMBNAIL)
+            changes = frame.changes(track.last.thumbnail)[shares >= shares.max() / 2]
+            if np.mean(changes <= _STILL_LEVELS) > _STILL_SHARE:
+                return False  # it stood there already, while the object was elsewhere
         near = bool(track.path) and self._framing.is_near(track.path, found.box)
         if near and not track.missed:
             return True

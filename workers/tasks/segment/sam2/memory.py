@@ -28,6 +28,7 @@ class Memory:
     tokens: Floats
     pointer: Floats
     colours: Floats
+    thumbnail: Pixels  # of the whole frame
 
 
 class Track:

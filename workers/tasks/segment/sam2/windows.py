@@ -51,6 +51,11 @@ class Rect:
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
+    def overlaps(self, other: Rect) -> bool:
+        return all(
+            a[0] < b[1] and b[0] < a[1] for a, b in zip(self.spans, other.spans, strict=True)
+        )
+
     def __or__(self, other: Rect) -> Rect:
         pairs = zip(self.spans, other.spans, strict=True)
         return Rect.of_spans([(min(a[0], b[0]), max(a[1], b[1])) for a, b in pairs])
