@@ -5,6 +5,10 @@ import json
 import numpy as np
 from PIL import Image
 
+from workers.media.inputs import open_source
+from workers.media.labels import edits, finding, store
+from workers.media.labels.values import new_label
+
 COLOURS = {"car": (230, 40, 40), 'a "<b>van</b>", =1': (40, 60, 230)}
 GROUPS = {"person": "people", "animal": "animals", "vehicle": "vehicles"}
 
@@ -53,3 +57,12 @@ def write_regrouped(coco_folder, folder):
         }
         path.write_text(json.dumps(half))
     return paths
+
+
+def review(file, objects, reviewed=True):
+    """Gives frames of a video or an image the user's labels: {index: [(class, box)]}."""
+    source = open_source(file)
+    for index, own in objects.items():
+        for name, box in own:
+            store.apply(edits.add(finding.read_source(source).at(index), new_label(name, box)))
+        store.apply(edits.review([finding.read_source(source).at(index)], reviewed))

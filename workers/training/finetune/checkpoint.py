@@ -73,6 +73,7 @@ def _save_part(network: Any, tensors: Mapping[str, Tensor], path: Path) -> None:
             raise StorageError(f"Cannot write {path}: {error}.") from error
         Path(scratch, _WHOLE).replace(temporary)
         write_bytes(path.parent / "config.json", Path(scratch, "config.json").read_bytes())
+        shutil.copymode(path.parent / "config.json", temporary)  # safetensors keeps it private
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

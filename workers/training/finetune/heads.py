@@ -17,8 +17,8 @@ from workers.training.program import say
 
 # A few frames would otherwise wipe out what the heads know. The pull back to their first weights
 # is shared among the frames, so it fades as the data grows.
-CLASS_PULL, BOX_PULL = 0.3, 30.0
-BOX_RATE = 0.01  # of the class head's
+_CLASS_PULL, _BOX_PULL = 0.5, 300.0
+_BOX_RATE = 0.01  # of the class head's
 
 
 class Heads:
@@ -38,10 +38,10 @@ class Heads:
         detector.network.cpu()  # what is left is too small for a GPU to speed up
         self.groups = [([*self._class_head.parameters()], 1.0)]
         if self._box_head is not None:
-            self.groups.append(([*self._box_head.parameters()], BOX_RATE))
+            self.groups.append(([*self._box_head.parameters()], _BOX_RATE))
         self._pulls = [
             (parameter, parameter.detach().clone(), pull / len(data.train))
-            for (parameters, _), pull in zip(self.groups, (CLASS_PULL, BOX_PULL), strict=False)
+            for (parameters, _), pull in zip(self.groups, (_CLASS_PULL, _BOX_PULL), strict=False)
             for parameter in parameters
             if parameter.ndim > 1
         ]

@@ -31,6 +31,7 @@ _EPOCHS, _CHECKPOINTS = 20, 10  # unless the settings say otherwise
 
 def train(settings: Namespace) -> None:
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # `load_network` refuses what matters
     resume = Path(settings.resume_from_checkpoint) if settings.resume_from_checkpoint else None
     saved = Description.read(resume) if resume else None
     data = read_data(Path(settings.output_path) / FROZEN, settings.skip_empty_classes)
