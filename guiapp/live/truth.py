@@ -102,9 +102,6 @@ class TruthPicker(Picker):
         workspace.labels.saved.connect(self._labels_changed)
         workspace.truth.changed.connect(self._catch_up)
 
-    def keep_in(self, memory: Any, task: str) -> None:
-        self.join(memory.parent(), task)
-
     @property
     def offer(self) -> Path | None:
         """The likeliest labels beside the footage."""

@@ -11,7 +11,7 @@ from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QWidget
 
 from guiapp import theme
-from guiapp.panels.compare.charts import ORDER, Table, make_plot
+from guiapp.widgets.charts import ORDER, Table, make_plot
 from guiapp.widgets.controls import Grow, plain_tip, row
 from workers.compare.optimize import wording
 from workers.compare.optimize.request import Candidate, Standing

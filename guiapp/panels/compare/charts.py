@@ -9,7 +9,6 @@ from PySide6.QtGui import QColor, QIcon, QPainter, QPixmap
 from PySide6.QtWidgets import QApplication
 
 from guiapp import theme
-from guiapp.widgets.charts import ORDER, SHARE, Row, Table, make_plot  # noqa: F401
 from workers.compare.wording import letter
 
 

@@ -11,7 +11,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
 from guiapp import theme
-from guiapp.panels.compare.charts import make_plot
+from guiapp.widgets.charts import make_plot
 from workers.compare.tracing.results import NodeError
 
 _LOWEST, _HIGHEST = -5, 1  # the plot's powers of ten

@@ -11,11 +11,11 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView
 
 from guiapp.panel import Panel
-from guiapp.panels.compare.charts import Table
 from guiapp.panels.compare.job_page import JobPage
 from guiapp.panels.compare.setup import PathPicker
 from guiapp.panels.compare.state import CompareState
 from guiapp.state.selection import Scope
+from guiapp.widgets.charts import Table
 from guiapp.widgets.controls import (
     STRETCH,
     ElidedLabel,

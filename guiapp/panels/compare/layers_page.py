@@ -17,13 +17,14 @@ from PySide6.QtWidgets import QLineEdit, QSplitter, QStackedWidget, QTreeWidgetI
 from guiapp import theme
 from guiapp.panel import Panel
 from guiapp.panels.compare.cause_list import CauseList
-from guiapp.panels.compare.charts import ORDER, SHARE, Row, Table, clearest_elision
+from guiapp.panels.compare.charts import clearest_elision
 from guiapp.panels.compare.error_plot import ErrorPlot
 from guiapp.panels.compare.graph_view import GraphView, titles
 from guiapp.panels.compare.job_page import JobPage
 from guiapp.panels.compare.node_view import NodeView, percent
 from guiapp.panels.compare.state import CompareState
 from guiapp.state.memory import attachment_name, stored_ref
+from guiapp.widgets.charts import ORDER, SHARE, Row, Table
 from guiapp.widgets.controls import ElidedLabel, button, column, combo, plain_tip, row
 from guiapp.widgets.files import ask_folder
 from guiapp.widgets.messages import EmptyState

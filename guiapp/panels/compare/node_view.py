@@ -9,7 +9,7 @@ import numpy as np
 import pyqtgraph as pg
 
 from guiapp import theme
-from guiapp.panels.compare.charts import make_plot
+from guiapp.widgets.charts import make_plot
 from guiapp.widgets.controls import ElidedLabel, button, plain_tip
 from workers.compare.tracing.results import NodeDetail
 

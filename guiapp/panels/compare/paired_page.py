@@ -9,9 +9,9 @@ from PySide6.QtGui import QColor, QIcon, QPainter, QPixmap, QShowEvent
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QScrollArea, QWidget
 
 from guiapp.panel import Panel
-from guiapp.panels.compare.charts import Table
 from guiapp.panels.compare.state import CompareState
 from guiapp.panels.compare.viewer import Viewer
+from guiapp.widgets.charts import Table
 from guiapp.widgets.controls import ElidedLabel, Grow, column, holding, label, plain_tip, row
 from guiapp.widgets.messages import Banner, EmptyState
 from workers.compare.wording import letter

@@ -7,8 +7,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from guiapp import theme
-from guiapp.panels.compare.charts import SHARE, Table, badge, engine_colour, make_plot
+from guiapp.panels.compare.charts import badge, engine_colour
 from guiapp.panels.compare.state import CompareState
+from guiapp.widgets.charts import SHARE, Table, make_plot
 from guiapp.widgets.controls import ElidedLabel, Grow, button, column, holding, plain_tip, row
 from guiapp.widgets.messages import Banner, EmptyState
 from workers.compare.plots import agreement_floor
