@@ -199,6 +199,7 @@ def test_a_broken_int8_file_loses_cars_and_their_crossings(cli, data, tmp_path):
     gate = "--fail-over-events", 0, "--fail-over-count", 0
     summary = cli("compare", "detect", *arguments, *gate, "-o", tmp_path, "--json", expect=1).json
     broken, sound = (engine["over_time"] for engine in summary["engines"][1:])
-    assert any(e["kind"] == "vanishes" and e["first"] < 206 < e["last"] for e in broken["events"])
+    longest = broken["events"][0]  # the white car, which the red one passes
+    assert longest["engine"] == 1 and longest["first"] < 206 < longest["last"]
     assert any(c["what"] == "Line 1" and c["other"] < c["reference"] for c in broken["counts"])
     assert not sound["events"] and all("qdq" in text for text in summary["gate"]["failures"])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,10 +59,11 @@ def labels_digest(plan: Plan) -> str:
 def labels_changed(comparison: Comparison) -> bool:
     """Whether the user has edited the labels that it was scored on."""
     scored = {state.labels_digest for state in comparison.engines} - {""}
-    try:
-        return bool(scored) and scored != {labels_digest(comparison.plan)}
-    except InputError:  # its footage is away, so no label of it can have been edited
-        return False
+    if not scored or not all(os.path.exists(s.location) for s in comparison.plan.sources):
+        return False  # labels are found through their footage
+    with suppress(InputError):
+        return scored != {labels_digest(comparison.plan)}
+    return False
 
 
 def samples_to_keep(plan: Plan) -> list[int]:

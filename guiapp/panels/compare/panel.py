@@ -82,7 +82,7 @@ class ComparePanel(Panel):
         self.changes.optimize_wanted.connect(self.optimize_model)
         self.over_time.sweep_wanted.connect(self._sweep_every_frame)
         self.pages.currentChanged.connect(self._page_changed)
-        workspace.labels.saved.connect(lambda: self.active and self.sweeps.check_labels())
+        workspace.labels.saved.connect(self._labels_saved)
         self.optimize.saved.connect(self.form.add_engine)
         self.optimize.again_wanted.connect(self._compare_again)
         self.form.calibration.changed.connect(self.frame.recalibrate)
@@ -363,6 +363,10 @@ class ComparePanel(Panel):
         self.banner.clear()
         self._asked_from = self._paired_page()
         self.sweeps.resume()
+
+    def _labels_saved(self) -> None:
+        if self.active:
+            self.sweeps.check_labels()
 
     def _rescore(self) -> None:
         self.banner.clear()

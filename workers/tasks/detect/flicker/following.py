@@ -24,7 +24,7 @@ from workers.tasks.detect.tracking.tracker import TrackerSettings, Tracks, frame
 from workers.tasks.over_time import Clip, Event, Followed, Tracking
 
 _CARRIED_OVER = 0.6  # of boxes; unrelated photographs stay far below it
-_POINTED_OUT, _COUNTER = CHANGE_COLOURS["new"], (255, 255, 255)
+_POINTED_OUT, _ASIDE, _COUNTER = CHANGE_COLOURS["new"], (170, 176, 188), (255, 255, 255)
 
 
 def _condense(found: Detections, threshold: float) -> Detections:
@@ -61,12 +61,13 @@ def _follow(
     run = partial(track, rate=rate, settings=settings, times=times, first_id=clip.first_id)
     tracks = [run(zip(indices, side, strict=True)) for side in sides]
     ids = [[found.ids[index] for index in indices] for found in tracks]
+    votes = [{one.id: one.label for one in found.tracks} for found in tracks]
 
     def draw(row: int, event: Event | None) -> list[list[Overlay]]:
         marks = partial(_marks, indices[row], threshold, event)
         return [
-            [*_outlines(counters), Boxes(marks(side, sides[side][row], ids[side][row]))]
-            for side in (0, 1)
+            [*_outlines(counters), Boxes(marks(n, sides[n][row], ids[n][row], votes[n]))]
+            for n in (0, 1)
         ]
 
     counts = [_counts(found, counters) for found in tracks]
@@ -85,7 +86,13 @@ def _counts(found: Tracks, counters: Sequence[shapes.Counter]) -> dict[tuple[str
 
 
 def _marks(
-    index: int, threshold: float, event: Event | None, side: int, found: Detections, ids: Ids
+    index: int,
+    threshold: float,
+    event: Event | None,
+    side: int,
+    found: Detections,
+    ids: Ids,
+    votes: dict[int, str],
 ) -> list[BoxMark]:
     """The event's object comes first, so that its label is never crowded out."""
     place = event.boxes.get(index) if event else None
@@ -103,11 +110,12 @@ def _marks(
         own = (fits == best) & (best >= SAME_PLACE_IOU) & (not lacks)
     for row in sorted(np.flatnonzero(shown).tolist(), key=lambda row: not own[row]):
         (left, top, right, bottom), number = found.boxes[row].tolist(), found.class_ids[row]
-        name = f"{found.labels[number]} {ids[row]}" if ids[row] else found.labels[number]
-        colour = _POINTED_OUT if own[row] else class_colour(number)
-        marks.append(
-            BoxMark((left, top, right, bottom), colour, f"{name} · {found.scores[row]:.2f}")
-        )
+        label, score = found.labels[number], f"{found.scores[row]:.2f}"
+        text = f"{label} {score}"
+        if vote := votes.get(int(ids[row])):  # a track goes by one name, whatever this frame says
+            text = f"{vote} {ids[row]} · {score if vote == label else text}"
+        colour = _POINTED_OUT if own[row] else _ASIDE if event else class_colour(number)
+        marks.append(BoxMark((left, top, right, bottom), colour, text))
     return marks
 
 
