@@ -25,6 +25,7 @@ class PathsItem(QGraphicsItem):
         self.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
         self._handles, self._labels = handles, BoxesItem()
         self._labels.setParentItem(self)
+        self._labels.setFlag(QGraphicsItem.GraphicsItemFlag.ItemStacksBehindParent)
         self.set_marks(())
 
     def set_marks(self, marks: Sequence[PathMark], selected: int | None = None) -> None:

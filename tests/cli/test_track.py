@@ -132,3 +132,10 @@ def test_yolov8n_counts_the_four_cars_whatever_it_calls_them(cli, data):
         (3, "up"),
         (4, "down"),
     ]
+
+
+def test_own_labels_score_tracks(cli, track, clip, tmp_path):
+    track(clip, "-o", coco := tmp_path / "tracks.json")
+    cli("labels", "import", coco, clip, "--reviewed")
+    scores = track(clip, "--ground-truth", "@labels", "--max-gap", 0.1, "--json").json["accuracy"]
+    assert (scores["objects"], scores["switches"], scores["false_negatives"]) == (2, 1, 0)

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QToolButton
 
 from tests.e2e.steps import choose, live_result, open_live
 from tests.support.tracking import FRAMES, colour_detector, write_traffic
@@ -45,7 +45,7 @@ def test_tracks_lines_and_settings_need_one_run_of_the_model(
     assert "detect" in app.workspace.view.visible_overlays()
     app.click(panel.runs.run_button)
     settle(app, page)
-    assert page.summary.text() == f"2 tracks in {FRAMES} frames"
+    assert page.summary.text() == "2 tracks" and len(page.result.frames) == FRAMES
     assert [lane.name for lane in app.workspace.timeline.lanes] == ["#1 car", "#2 bus"]
     monkeypatch.setattr(Engine, "send", lambda *_: pytest.fail("The model ran again"))
 
@@ -71,7 +71,13 @@ def test_tracks_lines_and_settings_need_one_run_of_the_model(
     settle(app, page)
     assert counts(page) == [("Line 1", "→ 0", "← 1")]
 
-    app.click(page.settings_button)
+    app.click(page.lines.zone_button)
+    app.drag_frame((45, 5), (85, 50))
+    settle(app, page)
+    assert page.lines.item.marks[1].text == "Zone 1: in 1 · out 0 · 1 inside"
+    app.click(page.lines.delete_button)
+    app.click(panel.runs.banner.findChild(QToolButton))
+
     page.form.max_gap.setValue(0.1)
     settle(app, page)
     assert page.list.model().rowCount() == 3 and page.list.track_id == 1

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QRectF, Qt
-from PySide6.QtWidgets import QLineEdit, QStackedWidget, QTabBar
+from PySide6.QtWidgets import QLineEdit, QTabBar
 
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import InstanceMasks
@@ -96,8 +96,6 @@ class DetectPanel(LivePanel):
         self.tabs = QTabBar(expanding=False, drawBase=False, usesScrollButtons=False)
         self.tabs.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # after a click, the arrows still step
         self.tabs.addTab("Objects")
-        self._stack = QStackedWidget()
-        self._stack.addWidget(self.objects)
         self._figures = holding(column(self.accuracy, self.summary))
         self._add_actions()
         self.tracks = TracksPage(self)
@@ -105,10 +103,11 @@ class DetectPanel(LivePanel):
         self.pages: list[DetectPage] = [self.tracks, self.mistakes]
         for page in self.pages:
             self.tabs.addTab(page.title)
-            self._stack.addWidget(page)
+            page.hide()  # in a QStackedWidget, the tallest page would set the height of all
         self._connect()
         tabs = row(self.tabs, STRETCH, action_button(self.correct, with_text=True), gap=0)
-        self.set_content(column(self._form, tabs, self._figures), self._stack)
+        results = holding(column(self.objects, *self.pages))
+        self.set_content(column(self._form, tabs, self._figures), results)
 
     @property
     def page(self) -> DetectPage | None:
@@ -308,8 +307,12 @@ class DetectPanel(LivePanel):
         self.show_result()
         self._measure()
 
-    def _page_changed(self, index: int) -> None:
-        self._stack.setCurrentIndex(index)
+    def _page_changed(self) -> None:
+        front = self.page or self.objects
+        if (focus := self.focusWidget()) and focus.hasFocus() and focus is not self.tabs:
+            self.workspace.view.setFocus()  # or it would pass to whatever control comes next
+        for page in sorted((self.objects, *self.pages), key=lambda page: page is front):
+            page.setVisible(page is front)
         self._figures.setVisible(self.page is None)
         self.show_result()
 

@@ -59,6 +59,7 @@ class LineEditor(QObject):
         self._source: Source | None = None
         self._crossings: Sequence[Crossing] | None = None
         self._index = 0
+        self._trails: Sequence[PathMark] = ()
         for one in (self.line_button, self.zone_button):
             one.setCheckable(True)
         self._escape.activated.connect(partial(self.tool.begin, None))
@@ -75,14 +76,16 @@ class LineEditor(QObject):
     def of(self, source: Source) -> tuple[Counter, ...]:
         return from_stored(self._stored, source)
 
-    def set_frame(self, source: Source | None, index: int) -> None:
-        """The counts on the picture are those up to this frame."""
-        self._index = index
+    def set_source(self, source: Source | None) -> None:
         if source != self._source:
             self._source = source
             self.table.select(None)
             self._show()
             self.tool.begin(None)
+
+    def set_frame(self, index: int, trails: Sequence[PathMark]) -> None:
+        """The counts on the picture are those up to this frame."""
+        self._index, self._trails = index, trails
         self._draw()
 
     def set_crossings(self, crossings: Sequence[Crossing] | None) -> None:
@@ -170,7 +173,7 @@ class LineEditor(QObject):
 
     def _draw(self) -> None:
         tool, row = self.tool, self.table.row
-        marks = counter_marks(self.counters, self._crossings, self._index)
+        marks = counter_marks(self.counters, self._crossings, self._index, self._trails)
         if tool.sketch:
             row = tool.held[0] if tool.held else len(marks)
             marks[row : row + 1] = [

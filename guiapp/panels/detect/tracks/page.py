@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QStackedWidget
+from PySide6.QtWidgets import QMenu, QWidgetAction
 
 from guiapp.canvas.boxes import BoxesItem
 from guiapp.canvas.masks import InstanceMasks
@@ -20,7 +20,6 @@ from guiapp.panels.detect.tracks.settings import TrackerForm
 from guiapp.panels.detect.tracks.tables import TrackList
 from guiapp.state.selection import Scope
 from guiapp.widgets.controls import (
-    STRETCH,
     ElidedLabel,
     Grow,
     column,
@@ -71,24 +70,24 @@ class TracksPage(DetectPage):
         self.remarks = label(role="warning", wrap=True)
         self.empty = EmptyState("vector-polyline", "")
         self.settings_button = tool_button("tune-variant", "The tracker's settings")
-        self.settings_button.setCheckable(True)
+        self.settings_button.setMenu(menu := QMenu(self))
+        (entry := QWidgetAction(menu)).setDefaultWidget(self.form)
+        menu.addAction(entry)
         self._ids: list[int] = []  # of `boxes`
         self._was_in_front = self._asked_here = self._sampling_here = False
         self._other_sampling = 0  # tracking wants every frame, so it has a choice of its own
-        self._stack = QStackedWidget()
-        self._stack.addWidget(self.list)
-        self._stack.addWidget(self.empty)
         drawing = lines.line_button, lines.zone_button, lines.delete_button
-        above = lines.hint, self.form, lines.table, self.scores, self.remarks
-        tools = row(*drawing, STRETCH, self.settings_button)
-        self.setLayout(column(tools, *above, Grow(self._stack), self.summary, gap=6))
-        self.form.hide()
+        above = lines.hint, lines.table, self.scores, self.remarks
+        tools = row(*drawing, Grow(self.summary), self.settings_button)
+        self.setLayout(column(tools, *above, Grow(self.list), Grow(self.empty), gap=6))
+        self.summary.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self._connect()
         self._show_outcome()
 
     @property
     def own_overlay(self) -> bool:
-        return self.result is not None
+        frame, result = self.selection.frame, self.result
+        return bool(frame and result and result.indices[0] <= frame.ref.index <= result.indices[-1])
 
     def draw(self) -> None:
         frame, view = self.selection.frame, self.workspace.view
@@ -97,7 +96,7 @@ class TracksPage(DetectPage):
             self._was_in_front = self.in_front
             self.lines.tool.begin(None)
             (view.take_mouse if self.in_front else view.give_back_mouse)(self.lines.tool)
-        self.lines.set_frame(ref.source if ref else None, ref.index if ref else 0)
+        self.lines.set_source(ref.source if ref else None)
         self.runs.follow(ref.source if ref else None)
         marks = TrackMarks([], [], [])
         if ref is not None and self.result is not None:
@@ -106,6 +105,7 @@ class TracksPage(DetectPage):
         self.boxes.set_marks(marks.boxes)
         self.masks.set_marks(marks.boxes)
         self.trails.set_marks(marks.trails)
+        self.lines.set_frame(ref.index if ref else 0, marks.trails)
         self._highlight()
         items = [self.masks, self.trails, self.boxes, self.lines.item]
         view.set_overlay(_NAME, ref, items if ref else ())
@@ -123,7 +123,10 @@ class TracksPage(DetectPage):
 
     def heard(self, event: object) -> None:
         if isinstance(event, FrameDetected):
-            self.runs.add(event)
+            # Masks are bulky, and a run from another page may never be tracked.
+            self.runs.add(
+                event.frame, event.found if self._asked_here else event.found.boxes_only()
+            )
         elif isinstance(event, DetectSummary):
             self.runs.end(replace=self._asked_here)
         elif isinstance(event, TrackSummary) and (job := self.panel.runs.job) is not None:
@@ -141,7 +144,8 @@ class TracksPage(DetectPage):
     def export_overlays(self, scope: Scope, path: Destination, look: Look) -> None:
         """A video is tracked afresh. A picture and clips show the tracks that are on screen."""
         title, done, outcome = f"Export {path.name}", f"Saved {path}", self.runs.outcome
-        if outcome is not None and (scope.kind == "frame" or not isinstance(path, Path)):
+        excerpt = scope.kind == "frame" or not isinstance(path, Path)
+        if excerpt and outcome is not None and outcome.results.keys() >= set(_sources(scope)):
             results = list(outcome.results.values())
             self.panel.start_job(
                 title, lambda: export_painted(results, scope.frame_sets(), path, look), done=done
@@ -155,7 +159,6 @@ class TracksPage(DetectPage):
             panel.add_export(f"Export {what}…", partial(self._export, kind))
         panel.add_action("Copy the lines and zones, for the command", self._copy_lines)
         panel.tabs.currentChanged.connect(self._swap_sampling)
-        self.settings_button.toggled.connect(self.form.setVisible)
         self.form.changed.connect(self.runs.refresh)
         self.lines.changed.connect(self.runs.refresh)
         self.runs.changed.connect(self._show_outcome)
@@ -172,8 +175,7 @@ class TracksPage(DetectPage):
         return Choices(settings, rate, form.anchor, counters, box_filter.truth)
 
     def _job(self, scope: Scope, **outputs: Any) -> Callable[[], Any]:
-        sources = [*scope.sources, *(frames.source for frames in scope.exact)]
-        predict, c = self.panel.request(scope), self._choices(sources)
+        predict, c = self.panel.request(scope), self._choices(_sources(scope))
         return lambda: track_job(
             TrackRequest(predict(), c.settings, c.counters, c.anchor, c.folder_rate, **outputs)
         )
@@ -183,7 +185,7 @@ class TracksPage(DetectPage):
         panel.show_page(self)
         if (scope := panel.runs.scopes.scope()) is None:
             return
-        sources = [*scope.sources, *(frames.source for frames in scope.exact)]
+        sources = _sources(scope)
         if kind == "crossings" and not any(map(self.lines.of, sources)):
             panel.runs.banner.show_warning("There is nothing to cross.", "Draw a line or a zone.")
             return
@@ -222,8 +224,9 @@ class TracksPage(DetectPage):
         self.scores.setToolTip(plain_tip(scored.errors if scored else ""))
         self.remarks.setText("\n".join(outcome.remarks) if outcome else "")
         frames = counted(len(result.frames), "frame") if result else ""
-        self.summary.setText(f"{counted(len(tracks), 'track')} in {frames}" if tracks else "")
-        for text in (self.scores, self.remarks, self.summary):
+        self.summary.setText(counted(len(tracks), "track") if tracks else "")
+        self.summary.setToolTip(plain_tip(frames and f"In the {frames} that were run"))
+        for text in (self.scores, self.remarks):
             text.setVisible(bool(text.text()))
         if result is None:
             self.empty.set_text(
@@ -231,7 +234,8 @@ class TracksPage(DetectPage):
             )
         else:
             self.empty.set_text(f"No tracks in {frames}", "Try a lower threshold, or more classes.")
-        self._stack.setCurrentWidget(self.list if tracks else self.empty)
+        self.list.setVisible(bool(tracks))
+        self.empty.setVisible(not tracks)
         self._show_lanes()
         if result is not before:
             self.panel.show_result()
@@ -273,3 +277,7 @@ class TracksPage(DetectPage):
     def _lane_clicked(self, group: str, lane: Lane) -> None:
         if group == _NAME and isinstance(lane.tag, int):
             self._select(lane.tag)
+
+
+def _sources(scope: Scope) -> list[Source]:
+    return list(dict.fromkeys([*scope.sources, *(frames.source for frames in scope.exact)]))

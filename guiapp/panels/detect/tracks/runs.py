@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from workers.core.errors import FramescopeError, InputError
-from workers.core.frames import Source
+from workers.core.frames import Frame, Source
 from workers.media.annotations.truth import GroundTruth
-from workers.tasks.detect.job import DetectionFilter, FrameDetected
+from workers.tasks.detect.job import DetectionFilter
+from workers.tasks.detect.result import Detections
 from workers.tasks.detect.tracking.counters import Counter
 from workers.tasks.detect.tracking.crossings import Anchor
 from workers.tasks.detect.tracking.scoring import Scored, score_tracks
@@ -98,12 +99,12 @@ class TrackedRuns(QObject):
     def begin(self) -> None:
         self._growing = _Run()
 
-    def add(self, event: FrameDetected) -> None:
+    def add(self, frame: Frame, found: Detections) -> None:
         """A run takes a source over once it has more of its frames than the last had."""
         if (run := self._growing) is None:
             return
-        frames = run.detected.setdefault(source := event.ref.source, [])
-        frames.append((event.frame, event.found))
+        frames = run.detected.setdefault(source := frame.ref.source, [])
+        frames.append((frame, found))
         run.frames += 1
         if source not in self._runs or len(frames) > len(self._runs[source].detected[source]):
             self._runs[source] = run

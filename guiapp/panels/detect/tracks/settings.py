@@ -7,7 +7,7 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QDoubleSpinBox, QWidget
 
-from guiapp.widgets.controls import combo, form, plain_tip
+from guiapp.widgets.controls import MARGIN, column, combo, form, plain_tip
 from workers.core.frames import IMAGES_PER_SECOND
 from workers.core.settings import like
 from workers.tasks.detect.job import DetectionFilter
@@ -36,14 +36,14 @@ class TrackerForm(QWidget):
             name: getattr(self, name)
             for name in ("max_gap", "min_duration", "min_iou", "frame_rate")
         }
-        self._form = form(
+        rows = form(
             ("Longest gap", self.max_gap),
             ("Shortest track", self.min_duration),
             ("Least IoU", self.min_iou),
             ("Count by", self.anchors),
-            ("Frame rate", self.frame_rate),
+            ("Image folders", self.frame_rate),
         )
-        self.setLayout(self._form)
+        self.setLayout(column(rows, margin=MARGIN))
         self.anchors.currentIndexChanged.connect(self.changed)
         for number in self._numbers.values():
             number.valueChanged.connect(self.changed)
@@ -57,7 +57,7 @@ class TrackerForm(QWidget):
         return TrackerSettings(box_filter.threshold, *numbers, box_filter.classes)
 
     def offer_frame_rate(self, offered: bool) -> None:
-        self._form.setRowVisible(self.frame_rate, offered)
+        self.frame_rate.setEnabled(offered)
 
     def state(self) -> dict[str, Any]:
         return {name: box.value() for name, box in self._numbers.items()} | {"anchor": self.anchor}

@@ -1,10 +1,19 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from tests.support import REPOSITORY
 from tests.support.detections import frame
 from workers.core.errors import UsageError
-from workers.tasks.detect.tracking.counters import Counter, from_stored, parse_counters, to_stored
+from workers.tasks.detect.tracking.counters import (
+    MEMORY_KEY,
+    Counter,
+    from_stored,
+    parse_counters,
+    to_stored,
+)
 from workers.tasks.detect.tracking.crossings import count, find_crossings
 from workers.tasks.detect.tracking.tracker import Track
 
@@ -113,3 +122,9 @@ def test_stored_lines_follow_a_renamed_source_and_survive_bad_edits():
     counters = parse_counters(["0,50,200,50"], ["0,0,9,9"])
     assert from_stored({"old.mp4": to_stored(SOURCE, counters)}, SOURCE) == counters
     assert from_stored({"clip.mp4": {"size": [200, 100], "counters": [3]}}, SOURCE) == ()
+
+
+def test_the_sample_of_stored_lines_opens():
+    state = json.loads((REPOSITORY / "tests/samples/lines-v1/state.json").read_text())
+    drawn = parse_counters(["gate=0,50,200,50"], ["10,10,90.5,10,50,80"])
+    assert from_stored(state["values"][MEMORY_KEY], SOURCE) == drawn

@@ -5,6 +5,7 @@ As in ByteTrack, only a confident box starts a track, and a weak one may continu
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,9 @@ class Associator:
         self._count, self._time = 0, -np.inf
 
     def step(
-        self, found: Detections, time: float, following: tuple[Detections, float] | None
+        self, found: Detections, time: float, following: Sequence[tuple[Detections, float]]
     ) -> NDArray[np.int64]:
-        """For each row, its object's number from 1; or 0. `following` is the next frame."""
+        """For each row, its object's number from 1; or 0. `following` are the next frames."""
         rows, overlaps = self._candidates(found)
         boxes, classes = found.boxes[rows].astype(np.float64), found.class_ids[rows]
         sure = found.scores[rows] >= self._threshold
@@ -84,8 +85,9 @@ class Associator:
 
         loose = np.flatnonzero(owner >= 0)
         loose = loose[iou[owner[loose], loose] < _CLOSE_IOU]
-        if len(loose) and following is not None:
-            newcomers = loose[self._both_stay(owner[loose], boxes[loose], *following)]
+        if len(loose) and following:
+            apart = [self._both_stay(owner[loose], boxes[loose], *later) for later in following]
+            newcomers = loose[np.any(apart, axis=0)]
             owner[newcomers], free[newcomers] = -1, True
 
         numbers, owned = np.zeros(len(found), np.int64), owner >= 0
@@ -124,7 +126,7 @@ class Associator:
     def _both_stay(
         self, tracks: NDArray[np.intp], boxes: NDArray[Any], found: Detections, time: float
     ) -> NDArray[np.bool_]:
-        """For loose pairs, whether the next frame has one box for the track and one for the box.
+        """For loose pairs, whether a later frame has one box for the track and one for the box.
 
         Then the track's object was only missed, just as another appeared beside it.
         """

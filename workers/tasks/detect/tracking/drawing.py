@@ -52,15 +52,20 @@ def track_marks(result: SourceTracks, index: int, look: Look) -> TrackMarks:
 
 
 def counter_marks(
-    counters: Sequence[Counter], crossings: Sequence[Crossing] | None, index: int
+    counters: Sequence[Counter],
+    crossings: Sequence[Crossing] | None,
+    index: int,
+    trails: Sequence[PathMark],
 ) -> list[PathMark]:
     """Each with its counts up to this frame; with no `crossings`, with just its name."""
     so_far = collections.Counter(
         (one.counter, one.direction) for one in crossings or () if one.index <= index
     )
-    marks = []
+    marks, now = [], np.reshape([trail.points[-1] for trail in trails], (-1, 2))
     for counter in counters:
         counts = [f"{ARROWS[way]} {so_far[counter.name, way]}" for way in counter.directions]
+        if not counter.is_line:
+            counts.append(f"{np.count_nonzero(counter.contains(now))} inside")
         text = counter.name if crossings is None else f"{counter.name}: {' · '.join(counts)}"
         marks.append(PathMark(counter.points, COUNTER_COLOUR, text, closed=not counter.is_line))
     return marks

@@ -125,7 +125,7 @@ def _paint(
         pixels, index = frame.pixels, frame.ref.index
         if (result := by_source.get(frame.ref.source)) is not None:
             marks = track_marks(result, index, look)
-            counters = counter_marks(result.counters, result.crossings, index)
+            counters = counter_marks(result.counters, result.crossings, index, marks.trails)
             pixels = draw_paths(draw_boxes(pixels, marks.boxes), [*marks.trails, *counters])
         add(frame, pixels)
         yield Progress("Painting", done, total)

@@ -19,6 +19,7 @@ from workers.tasks.detect.result import Detections
 from workers.tasks.detect.tracking.association import Associator
 
 _EXACT = 1e-6  # seconds
+_AHEAD_FRAMES, _AHEAD_SECONDS = 3, 0.4  # at most, to settle a doubtful pair
 
 
 @dataclass(frozen=True)
@@ -99,10 +100,10 @@ def track(
     step = float(np.median(np.diff(seconds))) if len(given) > 1 else 1 / rate
     associator = Associator(settings.threshold, settings.min_iou, settings.max_gap + step * 1.5)
     timed = [(found, time) for (_, found), time in zip(given, seconds.tolist(), strict=True)]
-    numbers = []
-    for now, following in zip(timed, [*timed[1:], None], strict=False):
+    numbers, ahead = [], min(max(int(_AHEAD_SECONDS / step), 1), _AHEAD_FRAMES)
+    for following, now in enumerate(timed, 1):
         check_cancelled()
-        numbers.append(associator.step(*now, following))
+        numbers.append(associator.step(*now, timed[following : following + ahead]))
     if not given:
         return Tracks((), {}, step)
 
