@@ -87,7 +87,7 @@ class MainWindow(DockedWindow):
     def closeEvent(self, event: QCloseEvent) -> None:
         if self._closed:
             return
-        failures = [keeper.flush() for keeper in (self.workspace.labels, *self._panels().values())]
+        failures = [self.workspace.labels.flush(), *(p.flush() for p in self._panels().values())]
         if (unsaved := next(filter(None, failures), None)) is not None and not confirm(
             self, "Quit", f"{unsaved.message}\n\nQuit, and lose those edits?"
         ):

@@ -1,8 +1,7 @@
 import json
-import os
+import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -19,6 +18,19 @@ from workers.tasks.segment.following import store
 from workers.tasks.segment.mask_files import write_mask
 
 CAR, SIGN = "24,8,32,24@12", "16,40,32,56"
+KILLED_AT_FRAME_6 = """
+import os, signal, sys
+from guiapp.launch import main
+from workers.tasks.segment.following import job, store
+
+def add_masks(source, masks, add=store.add_masks):
+    add(source, masks)
+    if any(mask.index == 6 for mask in masks):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+job._SAVE_SECONDS, store.add_masks = 0, add_masks
+main(sys.argv[1:])
+"""
 
 
 def ids(path):
@@ -128,7 +140,7 @@ def test_bad_usage_is_refused_before_any_model_loads(cli, engines, tmp_path, arg
 
 
 def test_a_killed_run_keeps_its_prompts_and_masks_and_a_rerun_continues(cli, tmp_path):
-    source = footage(tmp_path, 60, video=True)
+    source = footage(tmp_path, 12, video=True)
     model = ("--model", tiny_sam(), "--engine", "onnxruntime")
     command = (
         "segment",
@@ -140,18 +152,16 @@ def test_a_killed_run_keeps_its_prompts_and_masks_and_a_rerun_continues(cli, tmp
         "--name",
         "a",
     )
-    arguments = [sys.executable, REPOSITORY / "main.py", *command, "-o", tmp_path / "out"]
-    with subprocess.Popen([*map(os.fspath, arguments)], stderr=subprocess.DEVNULL) as process:
-        while not (tmp_path / "out" / "clip_000003.png").exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.kill()
+    arguments = [sys.executable, "-c", KILLED_AT_FRAME_6, *command, "-o", tmp_path / "out"]
+    assert subprocess.run(arguments, cwd=REPOSITORY, check=False).returncode == -signal.SIGKILL
+    assert len([*(tmp_path / "out").glob("*.png")]) == 6  # they are written as it goes
     (one,) = store.objects_on(source)
-    before = store.masks_in([one.id], 0, 59)
-    assert one.prompts[2].box == (16, 30, 60, 56) and 3 < len(before) < 60
+    before = store.masks_in([one.id], 0, 11)
+    assert one.prompts[2].box == (16, 30, 60, 56) and sorted(before) == list(range(7))
 
-    assert cli(*command, "-o", tmp_path / "out", "--json").json["frames"] == 60
-    after = store.masks_in([one.id], 0, 59)
-    assert len(after) == 60 and all(after[index] == before[index] for index in before)
+    assert cli(*command, "-o", tmp_path / "out", "--json").json["frames"] == 12
+    after = store.masks_in([one.id], 0, 11)
+    assert len(after) == 12 and all(after[index] == before[index] for index in before)
     image = (f"{source.location}#2", *model)
     assert "Give --box or --click" in cli("segment", *image, expect=2).err
     (clicked,) = cli("segment", *image, "--click", "24,48", "--json", expect=None).json["objects"]

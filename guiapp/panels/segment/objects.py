@@ -132,7 +132,9 @@ class ObjectsPage(QWidget):
         self.clear = make_action(self, text, forget, "Ctrl+Backspace", icon="eraser")
         tip = "It is not in this frame: it has no mask from here to its next prompt"
         absent = partial(self._set_prompt, GONE)
-        self.gone = add("Mark the object as not here", absent, "X", icon="eye-off-outline", tip=tip)
+        self.gone = add(
+            "Mark the object as not here", absent, "Shift+X", icon="eye-off-outline", tip=tip
+        )
         self.remove = add("Remove the object", self._remove, icon="delete-outline")
         self.next_unsure, self.last_unsure = (
             add(f"{text} least sure frame", partial(self._go_to_unsure, step), keys, icon=icon)

@@ -49,7 +49,7 @@ def read_pointer(text: str, form: str, sets: Sequence[FrameSet], on_object: bool
     if frame and frame.isdecimal():
         frame = f"{first.source.location}#{frame}"
     ref = parse_frame(frame) if frame else first
-    return Pointer(text, tuple(map(float, values)), ref, number and int(number), on_object)
+    return Pointer(text, tuple(map(float, values)), ref, int(number) if number else None, on_object)
 
 
 def objects_from(

@@ -95,7 +95,7 @@ class _Followed:
         for start in clip_starts(self._known, self._present, length):
             frames = FrameRange(self._source, start, start + length - 1)
             rows = np.flatnonzero(self._present[:, start : start + length].any(axis=1))
-            objects = [self._objects[row] for row in rows]
+            objects = [self._objects[row] for row in rows.tolist()]
             phrases = tuple(one.words for one in objects)
             masks = partial(_masks, objects, frames)
             yield MaskedClip(frames, caption or ", ".join(phrases), phrases, masks)
