@@ -104,6 +104,12 @@ def test_an_original_that_knows_none_of_the_classes_is_told_and_gains_nothing(tm
     assert agreement(*pair, 0.5).counts["relabelled"] == 1  # though both are class 1
 
 
+@pytest.mark.parametrize("names", [("person", "motorbike"), ("class 0", "class 1")])
+def test_a_shorter_list_that_counts_alike_still_meets_by_place(names):
+    reference = found(("person", "motorcycle", "bus"), (0, 0.9, "motorcycle"))
+    assert agreement(reference, found(names, (0, 0.9, names[1])), 0.5).counts["kept"] == 1
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_model_against_itself_changes_nothing_and_a_swap_mirrors(tmp_path, seed):
     random, names = np.random.default_rng(seed), ["person", "car", "bus"]

@@ -61,6 +61,16 @@ def numbered_labels(count: int) -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=16)
+def count_alike(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """Whether two lists seem to number their classes in one way, as a fine-tuned head does not."""
+    return (
+        len(first) == len(second)
+        or any(names == numbered_labels(len(names)) for names in (first, second))
+        or any(class_key(a) == class_key(b) for a, b in zip(first, second, strict=False))
+    )
+
+
+@functools.lru_cache(maxsize=16)
 def align_labels(
     reference: tuple[str, ...], other: tuple[str, ...], renamed: bool = True
 ) -> tuple[NDArray[np.int32], tuple[str, ...]]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from workers.core.agreement import Agreement, Shares, add_share, from_shares, size_name
 from workers.core.errors import InputError
 from workers.core.geometry import box_iou
-from workers.core.labels import align_labels, class_name
+from workers.core.labels import align_labels, class_name, count_alike
 from workers.tasks.detect.masks import mask_iou
 from workers.tasks.detect.poses import pose_similarity
 from workers.tasks.detect.result import Detections
@@ -83,8 +83,8 @@ def pair_boxes(reference: Detections, other: Detections, threshold: float) -> li
 
 
 def same_class(reference: Detections, other: Detections) -> NDArray[np.bool_]:
-    """For each pair of rows. Only a list of the same length can be the other's, renamed."""
-    renamed = len(reference.labels) == len(other.labels)
+    """For each pair of rows."""
+    renamed = count_alike(reference.labels, other.labels)
     ids, classes = align_labels(reference.labels, other.labels, renamed)[0], other.class_ids
     if len(ids):
         classes = np.where(classes < len(ids), ids[classes.clip(0, len(ids) - 1)], classes)
