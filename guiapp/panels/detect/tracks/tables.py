@@ -128,7 +128,9 @@ class CountTable(QTreeWidget):
     renamed = Signal(int, str)
 
     def __init__(self) -> None:
-        super().__init__(columnCount=3, headerHidden=True, expandsOnDoubleClick=False)
+        super().__init__(columnCount=3)
+        self.setHeaderHidden(True)
+        self.setExpandsOnDoubleClick(False)
         _style(self, "Counts", (66, 66))
         self.setIndentation(14)
         self.setEditTriggers(QTreeWidget.EditTrigger.NoEditTriggers)

@@ -59,7 +59,7 @@ class Counter:
     @property
     def normal(self) -> NDArray[np.float64]:
         """A line's. It points down or to the right, whichever end was drawn first."""
-        x, y = np.subtract(*self.points) / math.dist(*self.points)
+        x, y = np.subtract(self.points[0], self.points[1]) / math.dist(*self.points)
         return np.array([-y, x]) * np.sign(x if abs(x) >= abs(y) else -y)
 
     @property
