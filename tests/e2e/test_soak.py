@@ -210,3 +210,29 @@ def test_random_actions(start_app, faults, tmp_path):
     if ACTIONS >= 1000:  # before that, panels and engines are still being started
         (memory, threads, files), last = fifths[2], fifths[4]
         assert last[0] < memory * 1.15 and last[1] <= threads + 12 and last[2] <= files + 12
+
+
+@pytest.mark.verify
+def test_random_actions_on_followed_objects(start_app, faults, tmp_path):
+    write_video(tmp_path / "in" / "clip.mp4", 12, size=(192, 128))
+    write_images(tmp_path / "in" / "=1+1", 6)
+    app = start_app()
+    app.selection.set_engine(EngineSpec("onnxruntime"))
+    app.workspace.use_model(ModelSpec("segment", str(tiny_sam())))
+    app.open(tmp_path / "in")
+    monkey, history = Monkey(app, [tmp_path / "in"]), []
+
+    def own_action():
+        panel = app.window.show_panel("segment")
+        (action := monkey.random.choice([*filter(allowed, panel.menu_actions)])).trigger()
+        return action.text()
+
+    for other in (monkey.switch_panel, monkey.trigger_action, monkey.search, monkey.use_control):
+        del monkey.weights[other]
+    del monkey.weights[monkey.click_button]
+    monkey.weights |= {own_action: 30, monkey.point_at_frame: 25}
+    for _ in range(2 * ACTIONS):
+        history.append(monkey.act())
+        assert not faults, history[-15:]
+        check_picture(app)
+    assert any(job.state == "done" for job in app.workspace.jobs.all)
