@@ -141,6 +141,40 @@ def test_a_resume_refuses_images_that_have_changed(finetune, tmp_path):
         finetune("run", steps=2, resume_from_checkpoint=run / "checkpoint-1")
 
 
+def test_a_run_neither_deletes_its_input_nor_scores_on_a_part_of_it(finetune, tmp_path):
+    squares = tmp_path / "squares"
+    shutil.copy(squares / "images" / "0.png", squares / "images" / ".0.png")
+    odd = squares / "odd.json"
+    odd.write_text((squares / "labels.json").read_text().replace('"0.png"', '".0.png"'))
+    with pytest.raises(InputError, match=r"not read as images: \.0\.png"):
+        finetune("run", validation=odd)
+    side = Side.of(tmp_path / "run" / FROZEN, "val")
+    own = ["--data", side.labels, "--images", side.images, "--output_path", tmp_path / "run"]
+    with pytest.raises(InputError, match="folder that this run replaces"):
+        prepare.main([*map(str, own)])
+    assert side.labels.exists()
+
+
+@pytest.mark.verify
+def test_a_copy_of_a_checkpoint_runs_on_each_engine_and_is_optimized(finetune, cli, tmp_path):
+    run = finetune("run", steps=30, learning_rate=0.1)
+    model = "--model", shutil.copytree(run / "checkpoint-30", tmp_path / "moved")
+    shutil.rmtree(run)
+    images, low = tmp_path / "squares" / "images", ("--threshold", 0.2)
+    found = [
+        cli("detect", images, *model, *low, "--engine", engine, "--json").json["objects"]
+        for engine in ("torch", "onnxruntime", "openvino")
+    ]
+    assert found[0] == found[1] == found[2] and found[0].keys() == COLOURS.keys()
+    fast = tmp_path / "fast.onnx"
+    goal = "--target", 0.5, "--engine", "onnxruntime", "-o", fast
+    cli("optimize", "detect", images, *model, *low, *goal)
+    assert (
+        cli("detect", images, "--model", fast, *low, "--json").json["objects"].keys()
+        == COLOURS.keys()
+    )
+
+
 def test_a_second_run_takes_its_features_from_the_cache(finetune, monkeypatch, home):
     first = finetune("first", steps=2)
     next((home / "cache" / "features").rglob("*.npz")).write_bytes(b"PK cut short")

@@ -201,13 +201,13 @@ class TrainingPanel(Panel):
         self.stop_button.setVisible(stoppable)
         for action in (self.resume, self.change):
             action.setEnabled(resumable and not self.controller.busy)
-        self.resume_button.setVisible(resumable)
         has_model = bool(
             current and makes_models(current.standing) and current.standing.newest_checkpoint
         )
         for action, own in ((self.use, self.use_button), (self.compare, self.compare_button)):
             action.setEnabled(has_model and not self.controller.fetching)
-            own.setVisible(has_model)
+            own.setVisible(has_model and not stoppable)  # the line has no room for all
+        self.resume_button.setVisible(resumable and not (has_model and state == "finished"))
         self.reveal.setEnabled(current is not None and not current.run.host)
         self.remove.setEnabled(current is not None)
 

@@ -85,7 +85,7 @@ def _link_or_copy(source: Path, target: Path) -> None:
 
 
 def _write_index(folder: Path) -> None:
-    places = {}
+    places: dict[str, str] = {}
     for name in (FROZEN_SHARD, _TRAINED_SHARD):
         with safe_open(folder / name, "pt") as shard:
             places |= dict.fromkeys(shard.keys(), name)

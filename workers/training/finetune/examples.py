@@ -15,6 +15,7 @@ from workers.core.geometry import box_areas, clip_boxes
 from workers.core.labels import class_ids, class_key
 from workers.core.results import Floats
 from workers.core.storage import content_key
+from workers.core.text import first_few
 from workers.media.annotations.coco import read_coco
 from workers.media.annotations.truth import GroundTruth, LabelledImage
 from workers.media.inputs import open_source, read_frame, read_frames, resolve_input
@@ -63,7 +64,11 @@ def read_data(frozen: Path, skip_empty_classes: bool) -> Data:
         Example(frame, boxes, np.array([ids[class_key(n)] for n in names], np.int64), crowds)
         for frame, boxes, names, crowds in found
     ]
-    return Data(classes, examples, [*_frames(held_out.images)] if truth else [], truth)
+    frames = [*_frames(held_out.images)] if truth else []
+    if truth and (unread := {*truth.images} - {*map(truth.find, frames)}):
+        names = first_few(sorted(image.name for image in unread))
+        raise InputError(f"These validation files are not read as images: {names}.")
+    return Data(classes, examples, frames, truth)
 
 
 def _objects(

@@ -147,7 +147,7 @@ def _check_data(draft: PlanDraft, own_labels: bool) -> None:
         if found is not None:
             (files, counts), (others, other_counts) = found, held_out or ([], {})
             classes = trainable_classes(counts, other_counts, values["skip_empty_classes"])
-            draft.notes.append(f"{counted(len(files), 'frame')}, with {first_few(classes, 5)}.")
+            draft.notes.append(f"{counted(len(files), 'frame')}. Classes: {first_few(classes, 5)}.")
             if shared := set(files) & set(others):
                 count = counted(len(shared), "validation image")
                 draft.notes.append(f"Training has {count} too, so the scores will flatter it.")

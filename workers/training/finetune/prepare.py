@@ -31,6 +31,13 @@ Located = tuple[LabelledImage, Path]
 
 def freeze(settings: Namespace, frozen: Path) -> None:
     """It replaces the folder. Only a run with no checkpoint does so, and none reads it before."""
+    for given in (settings.data, settings.images, settings.validation, settings.validation_images):
+        if given not in ("", flags.MY_LABELS) and Path(given).resolve().is_relative_to(
+            frozen.resolve()
+        ):
+            raise InputError(
+                f"{given} is in the folder that this run replaces.", "Start a new run."
+            )
     with writing(frozen):
         if frozen.exists():
             shutil.rmtree(frozen)

@@ -111,7 +111,7 @@ class Loop:
         epoch, at = divmod(self.step, math.ceil(count / self._batch_size))
         order = np.random.default_rng([seed, epoch]).permutation(count)
         batch = order.take(np.arange(self._batch_size) + at * self._batch_size, mode="wrap")
-        torch.manual_seed(seed << 32 | self.step)
+        torch.manual_seed(np.random.default_rng([seed, self.step, 1]).integers(2**31))
         rate = (self._settings.learning_rate or self._learner.usual_rate) * (
             1 - self.step / self.total
         )

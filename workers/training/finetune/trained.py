@@ -107,9 +107,10 @@ def _copy(machine: Machine, remote: PurePath, local: Path) -> None:
             shutil.rmtree(local)
         local.unlink(missing_ok=True)
     found = machine.ask("examine", path=str(remote))
-    files = [["", found["stamp"][0]]] if found["kind"] == "file" else []
-    files += machine.ask("list_files", folder=str(remote))
-    files = [(name, size) for name, size in files if not name.endswith(".state")]
+    listed = machine.ask("list_files", folder=str(remote))
+    files: list[tuple[str, int]] = [(n, size) for n, size in listed if not n.endswith(".state")]
+    if found["kind"] == "file":
+        files = [("", found["stamp"][0])]
     done, total = 0, sum(size for _, size in files)
     for name, _ in sorted(files, key=lambda file: file[0] == DESCRIPTION):
         if PurePath(name).is_absolute() or ".." in PurePath(name).parts:
