@@ -24,12 +24,14 @@ class FrameTiles(Collection):
         super().__init__(workspace, parent)
         self._tab = tab
         self._refs: Sequence[FrameRef] = ()
+        self._rows: dict[tuple[str, int], int] = {}  # each frame's first
         self._said: tuple[str, tuple[Any, ...]] = "", ("",)
 
     def set_tiles(
         self, refs: Sequence[FrameRef], tiles: Sequence[Tile], summary: str, *advice: Any
     ) -> None:
         self._refs, self.tiles, self._said = refs, tiles, (summary, advice or ("Nothing here",))
+        self._rows = {(r.source.path, r.index): row for row, r in reversed([*enumerate(refs)])}
         self.changed.emit()
 
     def show(self) -> None:
@@ -43,8 +45,8 @@ class FrameTiles(Collection):
         return self._said[1]
 
     def row_of(self, ref: FrameRef) -> int | None:
-        index, rows = ref.index, enumerate(self._refs)
-        return next((row for row, own in rows if own.index == index and own == ref), None)
+        row = self._rows.get((ref.source.path, ref.index))
+        return row if row is not None and self._refs[row] == ref else None
 
     def frames(self, row: int) -> FrameRange:
         return _alone(self._refs[row])

@@ -164,7 +164,7 @@ class ConfusionDialog(QDialog):
         top = row(Grow(self.heading), self.only_confused)
         body = Grow(row(Grow(table), self.worst, gap=MARGIN))
         self.setLayout(column(top, self.notes, body, margin=MARGIN))
-        self.only_confused.clicked.connect(lambda: self._fill(self._cells.matrix))
+        self.only_confused.clicked.connect(self._narrow)
         table.entered.connect(self._point)
         table.selectionModel().currentChanged.connect(self._point)
         for signal in (table.clicked, table.activated):
@@ -189,7 +189,11 @@ class ConfusionDialog(QDialog):
         self.only_confused.setChecked(can_narrow and (is_first or self.only_confused.isChecked()))
         self._fill(matrix)
         if is_first:
-            self._fit_window(_LIST_WIDTH + MARGIN if many else 0, len(notes))
+            self._fit_window()
+
+    def _narrow(self) -> None:
+        self._fill(self._cells.matrix)
+        self._fit_window()
 
     def _fill(self, matrix: Matrix) -> None:
         shown = matrix.confused() if self.only_confused.isChecked() else range(len(matrix.names))
@@ -198,12 +202,15 @@ class ConfusionDialog(QDialog):
         widest = self.table.fontMetrics().horizontalAdvance(str(matrix.counts.max(initial=0)))
         self._across.setDefaultSectionSize(max(_CELL, widest + 14))
 
-    def _fit_window(self, beside: int, lines: int) -> None:
+    def _window(self) -> QWidget:
+        return (self.parentWidget() or self).window()
+
+    def _fit_window(self) -> None:
+        beside = 0 if self.worst.isHidden() else _LIST_WIDTH + MARGIN
         width = self.table.verticalHeader().sizeHint().width() + self._across.length() + 50
         height = self._across.sizeHint().height() + _CELL * self._cells.rowCount() + 90
-        height += self.notes.fontMetrics().lineSpacing() * (lines + 1)
-        parent = self.parentWidget() or self
-        self.resize(QSize(max(width + beside, 560), height).boundedTo(parent.window().size() * 0.9))
+        height += self.notes.fontMetrics().lineSpacing() * (self.notes.text().count("\n") + 2)
+        self.resize(QSize(max(width + beside, 560), height).boundedTo(self._window().size() * 0.9))
 
     def _point(self, index: QModelIndex) -> None:
         self._cells.pointed = index.row(), index.column()
@@ -215,4 +222,5 @@ class ConfusionDialog(QDialog):
     def _choose(self, true: int, predicted: int) -> None:
         if self.isVisible() and self._cells.matrix.counts[true, predicted]:
             self.hide()
+            self._window().activateWindow()
             self.chosen.emit(true, predicted)

@@ -56,7 +56,13 @@ def test_truth_confusion_and_exports(app, tmp_path, answer_dialog):
     app.click(panel.matrix_button)
     cells = panel.matrix.table.model()
     assert (cells.rowCount(), [cells.index(0, c).data() for c in (0, 1)]) == (1, ["2", "1"])
-    panel.matrix.close()
+    app.click_item(panel.matrix.table, 0, 1)
+    (wrong,) = app.window.grid.view.tiles
+    assert app.workspace.centre.shows_grid and not panel.matrix.isVisible()
+    assert "1 of 3 frames of red" in app.window.grid.summary.text()
+    app.workspace.show(wrong.ref)
+    app.wait(lambda: panel.verdict.text().startswith("Wrong"))
+    app.workspace.grid_requested.emit("")
 
     exports = {"CSV": "a.csv", "the confusion": "c.csv", "this picture": "a.png"}
     for entry, name in (exports | {"a video": "a.mp4", "the plain": "plain"}).items():

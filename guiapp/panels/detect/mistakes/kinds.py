@@ -29,14 +29,15 @@ class KindPicker(Picker):
         super().__init__()
         self.setAccessibleName("Kind of mistake")
         self.counts: dict[Kind, int] | None = None  # None: there is no ground truth
+        self.current: str | None = None
 
     def fill(self, menu: QMenu) -> None:
         counts = {None: sum(self.counts.values()), **self.counts} if self.counts else {}
         for kind, (title, tip) in KINDS.items():
             choose = None if self.counts is None else partial(self.chosen.emit, kind)
             aside = f"{counts[kind]:,}" if kind in counts else ""
-            add_choice(menu, title, choose, aside=aside, tip=tip, chosen=title == self.title)
+            add_choice(menu, title, choose, aside=aside, tip=tip, chosen=kind == self.current)
         menu.addSeparator()
         choose = partial(self.chosen.emit, SUGGESTED)
         tip = "Where the model seems to be wrong, among the frames that you have not reviewed"
-        add_choice(menu, SUGGESTED, choose, tip=tip, chosen=self.title == SUGGESTED)
+        add_choice(menu, SUGGESTED, choose, tip=tip, chosen=self.current == SUGGESTED)

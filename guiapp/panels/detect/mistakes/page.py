@@ -12,6 +12,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QSpinBox, QStackedWidget
 
 from guiapp.panels.detect.mistakes import tiles
+from guiapp.panels.detect.mistakes.export import export_list
 from guiapp.panels.detect.mistakes.figures import ClassFiguresView
 from guiapp.panels.detect.mistakes.kinds import KINDS, SUGGESTED, KindPicker
 from guiapp.panels.detect.mistakes.listing import Lister, Listing
@@ -33,14 +34,12 @@ from guiapp.widgets.controls import (
     plain_tip,
     row,
 )
-from guiapp.widgets.files import ask_save_file
 from guiapp.widgets.messages import EmptyState
 from workers.core.errors import FramescopeError
 from workers.core.specs import ModelSpec
 from workers.core.text import counted
 from workers.tasks.detect.job import DetectionFilter, DetectSummary, FrameDetected
 from workers.tasks.detect.mistakes.doubts import Seen, Suggestion
-from workers.tasks.detect.mistakes.reports import write_errors, write_suggestions
 from workers.tasks.detect.mistakes.review import EVERY_MISTAKE, Case, Choice
 from workers.tasks.detect.mistakes.suggestions import USUAL_COUNT, Suggested, suggest
 
@@ -83,7 +82,8 @@ class MistakesPage(DetectPage):
         self.workspace.truth.changed.connect(self._offer_labels)
         for signal in (self.workspace.labels.saved, self.workspace.index.changed):
             signal.connect(self._knowledge_changed)
-        panel.add_export("Export the mistakes, or the frames to label, as CSV…", self._export)
+        self.tiles.export_requested.connect(partial(export_list, self))
+        panel.add_export("Export the Mistakes page as CSV…", partial(export_list, self))
         self.outdated()
 
     @property
@@ -141,10 +141,12 @@ class MistakesPage(DetectPage):
         self._refresh()
 
     def save_state(self) -> dict[str, Any]:
-        return {"frames": bool(self.units.currentIndex()), "count": self.count.value()}
+        frames, curve = bool(self.units.currentIndex()), self.curve_button.isChecked()
+        return {"frames": frames, "curve": curve, "count": self.count.value()}
 
     def restore_state(self, state: dict[str, Any]) -> None:
         self.units.setCurrentIndex(int(bool(state.get("frames"))))
+        self.curve_button.setChecked(bool(state.get("curve")))
         self.count.setValue(int(state.get("count", USUAL_COUNT)))
 
     def _build(self) -> None:
@@ -162,12 +164,20 @@ class MistakesPage(DetectPage):
         self.headline, self.remarks = ElidedLabel(), ElidedLabel(role="muted")
         self.basis = label(role="muted", wrap=True)
         self.offer = button("", self._use_offer, icon="file-check-outline")
-        self.grid_button = button("Show the grid", self.tiles.show, icon="view-grid-outline")
-        self.matrix_button = button("Confusion matrix…", self.show_confusion, icon="grid")
+        tip = "Show them in the centre, worst first"
+        self.grid_button = button("Grid", self.walk.show_grid, icon="view-grid-outline", tip=tip)
+        self.matrix_button = button("Confusion…", self.show_confusion, tip="The confusion matrix")
+        self.curve_button = button("PR curve", tip="Precision against recall, for the chosen class")
+        self.curve_button.setCheckable(True)
+        self.curve_button.toggled.connect(self.figures.plot.setVisible)
+        self.figures.plot.hide()
         tip = "Open them in the Label panel, one after another"
         self.label_button = button(
             "Label them", self.label_suggested, icon="pencil-outline", tip=tip
         )
+        buttons = self.grid_button, self.curve_button, self.matrix_button, self.label_button
+        for one in buttons:  # or the hidden ones would widen the dock
+            one.setMinimumWidth(60)
         self._without = holding(column(self.basis, STRETCH))
         self._results = holding(
             column(
@@ -175,7 +185,7 @@ class MistakesPage(DetectPage):
                 Grow(self.figures),
                 Grow(self._without),
                 self.walk,
-                row(self.grid_button, self.matrix_button, self.label_button),
+                row(*buttons),
                 gap=4,
             )
         )
@@ -189,9 +199,11 @@ class MistakesPage(DetectPage):
     def _refresh(self) -> None:
         suggests, choice = self.suggests, self._choice
         cell = choice.cell and " → ".join(name or _BACKGROUND for name in choice.cell)
-        self.kinds.set_title(SUGGESTED if suggests else cell or KINDS[choice.kind][0])
+        kind = KINDS[choice.kind][0] + (f": {choice.label}" if choice.label else "")
+        self.kinds.set_title(SUGGESTED if suggests else cell or kind)
+        self.kinds.current = SUGGESTED if suggests else cell or choice.kind
         self.kinds.counts = None if self.panel.truth.truth is None else self.kinds.counts or {}
-        for widget in (self.units, self.figures, self.matrix_button):
+        for widget in (self.units, self.figures, self.curve_button, self.matrix_button):
             widget.setVisible(not suggests)
         for widget in (self.count, self._without, self.label_button):
             widget.setVisible(suggests)
@@ -348,26 +360,6 @@ class MistakesPage(DetectPage):
     def _use_offer(self) -> None:
         if (offer := self.panel.truth.offer) is not None:
             self.panel.truth.load(offer)
-
-    def _export(self) -> None:
-        banner, truth = self.panel.runs.banner, self.panel.truth.truth
-        if self.busy or not (self.listing or self.suggested):
-            self.panel.show_page(self)
-            banner.show_warning("The Mistakes page has no list yet.", "Export it once it has one.")
-            return
-        if self.listing is not None:
-            cases = [case for cases in self.listing.tiles for case in cases]
-            name, write = "mistakes.csv", lambda path: write_errors(path, cases)
-        else:
-            frames = self.suggested.frames if self.suggested else []
-            name, write = "to-label.csv", lambda path: write_suggestions(path, frames)
-        if (path := ask_save_file(self, "Export the list", name, "CSV (*.csv)")) is None:
-            return
-        if truth is not None and path.resolve() == truth.path.resolve():
-            banner.show_warning(f"{path} is the ground truth.", "Name another file.")
-        else:
-            work = partial(write, path)
-            self.workspace.export(f"Export {path.name}", work, f"Saved {path}", banner.show_error)
 
 
 def _suggest(

@@ -38,6 +38,11 @@ Part = tuple[int, int, int, int]
 
 class MistakeTiles(FrameTiles):
     correct_requested = Signal(int)  # a row
+    export_requested = Signal(object)  # some rows
+
+    def fill_menu(self, menu: QMenu, rows: Rows) -> None:
+        super().fill_menu(menu, rows)
+        add_choice(menu, "Export as CSV…", partial(self.export_requested.emit, rows))
 
     def add_keeping(self, menu: QMenu, rows: Rows) -> None:
         if len(rows) == 1:

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from PySide6.QtWidgets import QWidget
 
 from guiapp.panels.detect.mistakes.tiles import MistakeTiles
-from guiapp.widgets.controls import ElidedLabel, Grow, action_button, row
+from guiapp.widgets.controls import Grow, action_button, label, plain_tip, row
 from workers.core.frames import FrameRef
 from workers.media.annotations.truth import Box
 
 if TYPE_CHECKING:
     from guiapp.panels.detect.page import DetectPage
+
+_ROOM = 72  # characters, on two lines
+_REACH = 500  # rows, within which a stop is looked for in a new list
 
 
 class Stop(NamedTuple):
@@ -29,8 +32,9 @@ class Walk(QWidget):
         self._stops: Sequence[Stop] = ()
         self.stop: Stop | None = None
         self._next = 0  # the row
-        self._unmarked = False  # the stop's box is yet to be selected on the canvas
-        self.text = ElidedLabel()
+        self._marked: object = None  # the result in which the stop's box was selected
+        self.text = label(wrap=True)
+        self.text.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 2)
         add = page.panel.add_action
         back = add("Previous mistake", lambda: self.step(-1), "Shift+E", icon="chevron-left")
         on = add("Next mistake", lambda: self.step(1), "E", icon="chevron-right")
@@ -50,7 +54,7 @@ class Walk(QWidget):
                 self._tiles.visited.emit(now)
                 return
             self.stop, self._next = None, row
-        self.text.setText("E goes to the next, and C corrects it" if stops else "")
+        self._say("E goes to the next, and C corrects it" if stops else "")
         self.setEnabled(bool(stops))
 
     def step(self, by: int) -> None:
@@ -63,6 +67,11 @@ class Walk(QWidget):
         elif self._stops:
             self._page.workspace.say(f"There is none {'after' if by > 0 else 'before'} this one")
 
+    def show_grid(self) -> None:
+        self._tiles.show()
+        if self.stop is not None:  # of the tiles of its frame, the grid would take the first
+            self._tiles.visited.emit(self._next - 1)
+
     def correct(self) -> None:
         """On any other frame than the stop's, that frame is corrected."""
         stop, position = self.stop, self._page.selection.position
@@ -72,14 +81,18 @@ class Walk(QWidget):
     def mark(self) -> None:
         """Select the stop's box, once its frame has its result."""
         stop, result = self.stop, self._panel.result
-        if self._unmarked and stop and result is not None and result.frame.ref == stop.ref:
-            self._unmarked, marks = False, enumerate(self._panel.boxes.marks)
+        if stop and result not in (None, self._marked) and result.frame.ref == stop.ref:
+            self._marked, marks = result, enumerate(self._panel.boxes.marks)
             self._panel.objects.select(next((n for n, m in marks if m.box == stop.box), None))
 
     def _arrive(self, row: int) -> None:
-        self.stop, self._next, self._unmarked = self._stops[row], row + 1, True
-        self.text.setText(f"{row + 1:,} of {len(self._stops):,}: {self.stop.text}")
+        self.stop, self._next, self._marked = self._stops[row], row + 1, None
+        self._say(f"{row + 1:,} of {len(self._stops):,}: {self.stop.text}")
         self.mark()
+
+    def _say(self, text: str) -> None:
+        self.text.setText(text if len(text) <= _ROOM else f"{text[:_ROOM]}…")
+        self.text.setToolTip(plain_tip(text))
 
     def _correct_row(self, row: int) -> None:
         self._arrive(row)
@@ -87,4 +100,4 @@ class Walk(QWidget):
 
 
 def _around(row: int, count: int) -> range:
-    return range(max(row - 2000, 0), min(row + 2000, count))
+    return range(max(row - _REACH, 0), min(row + _REACH, count))

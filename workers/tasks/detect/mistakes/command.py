@@ -34,7 +34,7 @@ def suggest(
     source: Annotated[Path, typer.Argument(metavar="INPUT", help="A video or folder.")],
     top: Annotated[int, typer.Option(min=1, max=5000, help="How many frames.")] = USUAL_COUNT,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="FILE.csv, which commands take as INPUT.")
+        Path | None, typer.Option("--output", "-o", help="Save the list as FILE.csv.")
     ] = None,
     threshold: Threshold = DEFAULT_THRESHOLD,
     prompt: options.Prompt = None,
@@ -84,7 +84,7 @@ def suggest(
         found = suggest_frames(seen, threshold, top, known_frames(spec), agreed)
         if output:
             write_suggestions(output, found.frames)
-        say(f"{len(found.frames):,} of {counted(found.ran, 'frame')} are worth labelling first")
+        say(f"Suggested {len(found.frames):,} of {counted(found.ran, 'frame')}")
         for line in (*(f"Engine: {actual}" for actual in ran), *found.remarks):
             say(line)
         rows = [*map(suggestion_json, found.frames)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -13,6 +14,7 @@ from workers.tasks.detect.result import Detections
 from workers.tasks.detect.truth import FrameTruth
 
 NEAR_IOU = 0.1  # under this, a box is not on the object at all
+_LARGE = 96  # pixels a side, as in COCO; a smaller object is more forgivably missed
 
 Kind = Literal["confused", "false positive", "false negative", "poor box", "duplicate", "correct"]
 MISTAKES: tuple[Kind, ...] = get_args(Kind)[:-1]
@@ -63,7 +65,9 @@ class Outcome:
         if self.kind == "correct":
             return 0
         if self.kind == "false negative":
-            return 1 - score
+            left, top, right, bottom = self.place
+            side = math.sqrt(abs((right - left) * (bottom - top)))
+            return (1 - score) * min(0.25 + 0.75 * side / _LARGE, 1)
         return 1 + score if self.kind == "confused" else score * (1 - (self.iou or 0))
 
     def describe(self) -> str:

@@ -117,8 +117,10 @@ class Review:
         figures = []
         for name in {**self._curves, **extra}:
             curve = self._curves.get(name)
-            aps = (None, None) if curve is None else (float(curve.mean()), float(curve[0].mean()))
-            figures.append(ClassFigures(name, *aps, right[name], extra[name], missed[name]))
+            ap, ap50 = None, None
+            if curve is not None:
+                ap, ap50 = float(curve.mean(axis=1).mean()), float(curve[0].mean())
+            figures.append(ClassFigures(name, ap, ap50, right[name], extra[name], missed[name]))
         return sorted(
             figures, key=lambda c: (c.ap is None, c.ap, -c.false_positives - c.false_negatives)
         )

@@ -77,6 +77,8 @@ def suggest(
     picked = [best[n] for n in spread(refs, [one.weight for one in best], vectors, count)]
     embedded, ran = int(vectors[: len(best)].any(axis=1).sum()), signals["confidence"]
     remarks = _on_signals(signals) + ([_on_spread(embedded, len(best))] if best else [])
+    if len(picked) < min(count, len(best)):
+        remarks.append("The other doubtful frames are near copies of these, or of reviewed ones.")
     remarks += [f"Left out: {counted(reviewed, 'reviewed frame')}."] if reviewed else []
     return Suggested(picked, ran, signals, len(found), reviewed, embedded, remarks)
 
