@@ -1,4 +1,5 @@
 import json
+import random
 import threading
 from collections import Counter
 
@@ -258,6 +259,26 @@ def test_a_box_is_continued_interpolated_and_its_range_reviewed(app, footage, mo
     app.keys("R")
     settle(app)
     assert app.selection.position.index == 15  # 10 is reviewed
+
+
+@pytest.mark.parametrize("source", ["clip.mp4", "stills"])
+def test_any_run_of_keys_is_undone_and_redone(app, footage, source):
+    panel, chance = open_label(app, footage, "car", "bus", source=source), random.Random(0)
+    propose(app, panel)
+    keys = "J J K A Shift+A D Del 1 2 E Alt+Left Alt+Shift+Down C C P Shift+L Shift+Del R U Esc"
+    keys += " Left Left Right Right Ctrl+Z Ctrl+Shift+Z"
+    for key in chance.choices(keys.split(), k=100):
+        app.keys(key)
+        app.wait_for_frame()
+        app.wait(lambda: not (panel.spans.busy or panel.proposals.awaited))
+    end, steps = (stored(app), reviewed(app)), 0
+    assert end[0] and panel.editor.labels == stored(app, app.selection.position.index)
+    while panel.editor.history.undo_title:
+        app.keys("Ctrl+Z")
+        steps += 1
+    assert stored(app) == {} and not read_source(app.selection.source).snapshot.frames
+    app.keys(*["Ctrl+Shift+Z"] * steps)
+    assert (stored(app), reviewed(app)) == end and not app.workspace.centre.banner.text()
 
 
 def test_a_box_becomes_a_mask_on_its_own_frame(app, footage):

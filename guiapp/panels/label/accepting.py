@@ -145,7 +145,7 @@ def _joined(frames: Sequence[FrameLabels], new: Sequence[list[Label]]) -> Iterat
             if old.track is None and number not in used:
                 used.add(number)
                 frame = edits.with_labels(frame, [*frame.labels, replace(old, track=number)])
-        wanted = []
+        wanted: list[Label] = []
         for label in own:
             number = continued.get(label.track, label.track)
             twice = number is not None and any(other.track == number for other in wanted)

@@ -133,7 +133,9 @@ class LabelCanvas(MouseTool):
     def drag(self, start: QPointF, at: QPointF) -> None:
         if self._held is None:
             area = QRectF(start, at).normalized()
-            self._draft = inside(area.getCoords(), self._editor.size)
+            self._draft = inside(
+                (area.left(), area.top(), area.right(), area.bottom()), self._editor.size
+            )
         else:
             (label, grip), by = self._held, at - start
             self._draft = pulled(label.box, grip, by.x(), by.y(), self._editor.size)

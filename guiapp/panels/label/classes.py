@@ -74,10 +74,11 @@ class ClassBar(QWidget):
         completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
         completer.setCompletionMode(QCompleter.CompletionMode.InlineCompletion)
         self.field.setCompleter(completer)
-        self.chips = [QToolButton(checkable=True) for _ in range(KEYS)]
+        self.chips = [QToolButton() for _ in range(KEYS)]
         grid = QGridLayout()
         grid.setSpacing(0)
         for at, chip in enumerate(self.chips):
+            chip.setCheckable(True)
             chip.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
             chip.setIconSize(QSize(10, 10))
             chip.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)

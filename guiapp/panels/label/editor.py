@@ -65,7 +65,7 @@ class Editor(QObject):
     def refresh(self) -> None:
         """The frame, its labels or its proposals changed."""
         frame, shown = self._workspace.selection.frame, self._workspace.labels.shown
-        ref, old = frame and frame.ref, self.selected
+        ref, old = frame.ref if frame else None, self.selected
         if ref != self.ref and self.ref is not None and old is not None and old in self.labels:
             self._left = self.ref, old
         moved, self.ref = ref != self.ref, ref
@@ -259,7 +259,7 @@ class Editor(QObject):
         return _in_turn(accepted, make(after(accepted, frame), label))
 
     def _send(self, edit: Edit) -> None:
-        self._nudged = None
+        self._nudged = self._wanted = None
         self._workspace.player.pause()
         self._workspace.view.cancel_drag()
         self._workspace.labels.apply(edit)

@@ -96,7 +96,10 @@ class LabelPanel(Panel):
         self.workspace.view.setFocus()
 
     def add_box(self, box: Box | None = None) -> None:
-        self.editor.add_in_view() if box is None else self.editor.add(box)
+        if box is None:
+            self.editor.add_in_view()
+        else:
+            self.editor.add(box)
         if not self.editor.name:
             self.classes.start_typing()
 
@@ -157,10 +160,10 @@ class LabelPanel(Panel):
             )
             self.runs.job.summary = said if found.edit else "There was nothing new to accept"
 
-        def start() -> None:
-            work = lambda: accept_frames(request(), threshold, tracked=tracked)  # noqa: E731
-            self.runs.start(f"Accept {scope.title}", work, accepted)
+        def work() -> object:
+            return accept_frames(request(), threshold, tracked=tracked)
 
+        start = partial(self.runs.start, f"Accept {scope.title}", work, accepted)
         self.workspace.labels.after_saving(start)
 
     def export(self) -> None:
@@ -212,7 +215,7 @@ class LabelPanel(Panel):
         self.export_button = press("Ctrl+E", "Export a data set…")
         self.finetune_button = press("Ctrl+Shift+F", "Fine-tune…")
         self.runs.run_button.setText("Accept these frames as tracks")
-        self.runs.run_button.setIcon(theme.icon("play"))
+        self.runs.run_button.setIcon(theme.icon("play"))  # not the primary button's white one
         set_role(self.runs.run_button, "")
         self.runs.export_button.hide()
         self.menu = QMenu(self)
@@ -329,10 +332,9 @@ class LabelPanel(Panel):
         self._pages.setCurrentWidget(self.objects if rows else self.empty)
         if not rows:
             self.empty.set_text(*self._advice())
-        track, name = (
-            (editor.selected.track, editor.selected.name) if editor.selected else (None, "")
-        )
-        self.overview.show_lanes(track, name, colour(name))
+        chosen = editor.selected
+        name = chosen.name if chosen else ""
+        self.overview.show_lanes(chosen.track if chosen else None, name, colour(name))
         caption = "Boxes hidden: H" if editor.hidden else "Reviewed" * editor.reviewed
         self.workspace.view.set_caption(caption)
         self._show_buttons()
@@ -358,14 +360,17 @@ class LabelPanel(Panel):
 
     def _show_summary(self) -> None:
         labels, census = self.workspace.labels, self.overview.census
-        text = ""
+        text, role, selection = "", "muted", self.selection
         if labels.unsaved is not None:
+            role = "bad"
             text = f"Not saved: {counted(labels.waiting, 'edit')}. {labels.unsaved.message}"
+        elif selection.folder and selection.source and not selection.holds(selection.source):
+            text, role = "Outside the open folder, and so of its data set", "warning"
         elif census is not None:
             frames = f"{counted(len(census.frames), 'frame')}, {census.reviewed:,} reviewed"
             text = f"This source: {counted(census.classes.total(), 'label')} on {frames}"
         self.summary.setText(text)
-        set_role(self.summary, "bad" if labels.unsaved else "muted")
+        set_role(self.summary, role)
 
     def _advice(self) -> tuple[str, str]:
         editor, labels, proposals = self.editor, self.workspace.labels, self.proposals

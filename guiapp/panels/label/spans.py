@@ -73,7 +73,7 @@ class Spans:
             boxed, bare = found
             frames = counted(len(bare), "frame")
             if boxed:
-                rest = f". Left {frames} with no box: Shift+R again marks those" * bool(bare)
+                rest = f". Left as they were: {frames} with no box" * bool(bare)
                 self._submit(labels, lambda _: edits.review(boxed), "Reviewed", "", rest)
             elif not bare:
                 self._workspace.say("The whole range is reviewed already")

@@ -117,7 +117,12 @@ def _paint_name(painter: QPainter, lane: Lane, area: QRectF, x_of: Place, *, alo
     text = metrics.elidedText(lane.name, Qt.TextElideMode.ElideRight, _NAME_WIDTH)
     width, left, right = metrics.horizontalAdvance(text) + 8, x_of(first - 0.5), x_of(last + 0.5)
     tag = QRectF(area.left(), area.top() + 1, width, area.height() - 2)
-    if alone and area.left() + width + _REACH > left and right + width + _REACH < area.right():
+    if (
+        alone
+        and last
+        and area.left() + width + _REACH > left
+        and right + width + _REACH < area.right()
+    ):
         tag.moveLeft(right + _REACH)
     elif not alone:
         if right - left < width + 2 * _REACH:
