@@ -20,7 +20,7 @@ from workers.core.text import counted
 _CELL = 24
 _LONGEST_NAME = 150  # pixels
 _MANY = 16  # classes; with more, the mistakes are listed too
-_MOST_LISTED = 200
+_MOST_LISTED = 100
 _LIST_WIDTH = 290
 _Role = Qt.ItemDataRole
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
@@ -45,7 +45,7 @@ class Matrix:
         return f"{share}: {fate}"
 
     def wrong(self) -> NDArray[np.int64]:
-        return np.where(np.eye(*self.counts.shape, dtype=bool), 0, self.counts)
+        return np.where(np.eye(len(self.counts), len(self.names)), 0, self.counts)
 
     def confused(self) -> list[int]:
         """The classes that were taken for another, or another for them; and the background."""
@@ -177,8 +177,10 @@ class ConfusionDialog(QDialog):
         self.heading.setText(heading)
         self.notes.setText("\n".join(notes))
         wrong = matrix.wrong()
-        cells = np.argwhere(wrong)
-        self._listed = cells[np.argsort(-wrong[wrong > 0], kind="stable")[:_MOST_LISTED]].tolist()
+        cells = np.argwhere(wrong)[np.argsort(-wrong[wrong > 0], kind="stable")]
+        # The background's counts are large, and would bury the pairs of classes.
+        plain = cells.max(axis=1) < len(matrix.names) - matrix.background
+        self._listed = cells[plain][:_MOST_LISTED].tolist() + cells[~plain][:_MOST_LISTED].tolist()
         self.worst.set_rows(
             (f"{matrix.names[true]} → {matrix.names[predicted]}", f"{wrong[true, predicted]:,}")
             for true, predicted in self._listed

@@ -32,7 +32,8 @@ class KindPicker(Picker):
         self.current: str | None = None
 
     def fill(self, menu: QMenu) -> None:
-        counts = {None: sum(self.counts.values()), **self.counts} if self.counts else {}
+        counts: dict[str | None, int] = {kind: n for kind, n in (self.counts or {}).items()}
+        counts |= {None: sum(counts.values())} if counts else {}
         for kind, (title, tip) in KINDS.items():
             choose = None if self.counts is None else partial(self.chosen.emit, kind)
             aside = f"{counts[kind]:,}" if kind in counts else ""

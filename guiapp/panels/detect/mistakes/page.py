@@ -156,7 +156,8 @@ class MistakesPage(DetectPage):
             Walk(self, self.tiles),
         )
         self.units = combo("Objects", "Frames", tip="What each tile of the grid shows")
-        self.count = QSpinBox(minimum=1, maximum=500, value=USUAL_COUNT, keyboardTracking=False)
+        self.count = QSpinBox(minimum=1, maximum=500, value=USUAL_COUNT)
+        self.count.setKeyboardTracking(False)
         self.count.setToolTip("How many frames to suggest")
         self.count.setAccessibleName("How many frames")
         for narrow in (self.units, self.count):
@@ -205,8 +206,8 @@ class MistakesPage(DetectPage):
         self.kinds.counts = None if self.panel.truth.truth is None else self.kinds.counts or {}
         for widget in (self.units, self.figures, self.curve_button, self.matrix_button):
             widget.setVisible(not suggests)
-        for widget in (self.count, self._without, self.label_button):
-            widget.setVisible(suggests)
+        for other in (self.count, self._without, self.label_button):
+            other.setVisible(suggests)
         self._offer_labels()
         self._stale = bool(self._seen)
         if self._arriving is not None:

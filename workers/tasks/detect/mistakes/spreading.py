@@ -42,7 +42,7 @@ class _Distances:
         self._sources = np.array([numbers.setdefault(r.source, len(numbers)) for r in refs])
         self._refs, self._indices = refs, np.array([ref.index for ref in refs])
         self._vectors, self._listed = vectors, listed
-        self._known = vectors.any(axis=1)
+        self._known = np.asarray(vectors.any(axis=1))
         self._reach = max(sum(source.frames for source in numbers) / (2 * count), 1)
         sample = vectors[self._known][:: max(int(self._known.sum()) // 256, 1)]
         apart = 1 - sample @ sample.T
