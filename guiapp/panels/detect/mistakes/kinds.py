@@ -32,7 +32,7 @@ class KindPicker(Picker):
         self.current: str | None = None
 
     def fill(self, menu: QMenu) -> None:
-        counts: dict[str | None, int] = {kind: n for kind, n in (self.counts or {}).items()}
+        counts: dict[str | None, int] = dict((self.counts or {}).items())
         counts |= {None: sum(counts.values())} if counts else {}
         for kind, (title, tip) in KINDS.items():
             choose = None if self.counts is None else partial(self.chosen.emit, kind)
