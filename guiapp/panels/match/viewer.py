@@ -54,7 +54,7 @@ class PairView(FrameView):
         self.found: Matched | None = None  # what the lines show
         self.staged: Scene | None = None
         self._worker = worker
-        self.hovered.connect(self._point)
+        self.hovered.connect(self._point_at_match)
 
     def present(
         self, ref: FrameRef, make: Callable[[], Scene], found: Matched | None, caption: str
@@ -83,7 +83,7 @@ class PairView(FrameView):
         self.set_pixels(None)
         self.set_message(str(error))
 
-    def _point(self, point: tuple[float, float] | None) -> None:
+    def _point_at_match(self, point: tuple[float, float] | None) -> None:
         line = self.lines.nearest(*point, self.zoom / self.devicePixelRatioF()) if point else None
         self.lines.single_out(line)
         scene, found = self.staged, self.found
