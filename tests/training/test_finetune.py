@@ -141,6 +141,16 @@ def test_a_resume_refuses_images_that_have_changed(finetune, tmp_path):
         finetune("run", steps=2, resume_from_checkpoint=run / "checkpoint-1")
 
 
+def test_a_leak_and_more_objects_than_queries_are_pointed_out(finetune, tmp_path, capsys):
+    copies = shutil.copytree(tmp_path / "squares", tmp_path / "copies")
+    coco = json.loads((labels := tmp_path / "squares" / "labels.json").read_text())
+    coco["annotations"] += coco["annotations"][:1] * 100
+    labels.write_text(json.dumps(coco))
+    finetune("run", steps=1, validation=copies / "labels.json", validation_images=copies / "images")
+    said = capsys.readouterr().out
+    assert "the very files of 10 validation frames" in said and "not learnt, on 1 frame" in said
+
+
 def test_a_run_neither_deletes_its_input_nor_scores_on_a_part_of_it(finetune, tmp_path):
     squares = tmp_path / "squares"
     shutil.copy(squares / "images" / "0.png", squares / "images" / ".0.png")
@@ -216,7 +226,11 @@ def test_each_architecture_trains_and_is_scored_as_its_checkpoint_is(
     model = tiny_architectures.save_tiny(
         kind.replace("two-stage", "deformable_detr"), tmp_path / "base"
     )
-    validation = tmp_path / "squares" / "labels.json"
+    validation, detector = (
+        tmp_path / "squares" / "labels.json",
+        Detector(str(model), torch.device("cpu")),
+    )
+    assert detector.queries == len(detector.see(np.zeros((96, 128, 3), np.uint8)).logits)
     for layers, steps, rate in ((flags.HEADS, 12, 0.1), (flags.EVERYTHING, 2, 1e-3)):
         run = finetune(
             layers,

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from workers.core.errors import InputError, UsageError
 from workers.core.labels import class_key
 from workers.core.text import counted, first_few
-from workers.media.annotations.truth import GroundTruth
+from workers.media.annotations.truth import Annotation, GroundTruth, LabelledImage
 
 MODEL_TYPES = (
     "conditional_detr", "d_fine", "dab-detr", "deformable_detr", "deimv2", "detr", "lw_detr",
     "rf_detr", "rt_detr", "rt_detr_v2", "table-transformer", "yolos",
 )  # fmt: skip
 TAKES = f"Fine-tuning takes transformers models of these types: {', '.join(MODEL_TYPES)}."
+_MOST_FRACTION = 2  # that a left edge and a width add up to, if they are not in pixels
 
 
 def check_config(name: str, config: Mapping[str, Any]) -> None:
@@ -26,13 +28,46 @@ def check_config(name: str, config: Mapping[str, Any]) -> None:
 
 
 def count_examples(truth: GroundTruth) -> dict[str, int]:
-    """For each class. A crowd is no example."""
-    labelled = [(image, one) for image in truth.images for one in image.annotations]
-    for image, annotation in labelled:
-        if annotation.box is None:
-            raise InputError(f"{truth.path}: an annotation of {image.name} has no bbox.")
-    single = (one for _, one in labelled if not (one.crowd or one.ignored))
-    return tally(truth.categories.values(), (truth.categories[a.category_id] for a in single))
+    """For each class."""
+    furthest = 0.0
+    for image in truth.images:
+        for one in image.annotations:
+            if one.box is None:
+                raise InputError(f"{truth.path}: an annotation of {image.name} has no bbox.")
+            furthest = max(furthest, *one.box)
+    if 0 < furthest <= _MOST_FRACTION:
+        raise InputError(
+            f"{truth.path} gives its boxes as fractions of the image.",
+            "COCO's bbox is the left, top, width and height in pixels.",
+        )
+    examples = (one for image in truth.images for one in examples_in(image))
+    return tally(truth.categories.values(), (truth.categories[a.category_id] for a in examples))
+
+
+def examples_in(image: LabelledImage) -> Iterator[Annotation]:
+    """A crowd is no example, nor is a box with no area in the picture."""
+    width, height = image.size or (math.inf, math.inf)
+    for one in image.annotations:
+        left, top, right, bottom = one.box or (0, 0, 0, 0)
+        has_area = min(right, width) > max(left, 0) and min(bottom, height) > max(top, 0)
+        if has_area and not (one.crowd or one.ignored):
+            yield one
+
+
+def remarks_on(truth: GroundTruth) -> Iterator[str]:
+    """Where training does not take a COCO file as it stands."""
+    spelt: dict[str, str] = {}
+    for name in truth.categories.values():
+        if (other := spelt.setdefault(class_key(name), name)) != name:
+            yield f"{other!r} and {name!r} are trained as one class."
+    unusable = [
+        image.name
+        for image in truth.images
+        for _ in range(sum(not a.crowd for a in image.annotations) - len([*examples_in(image)]))
+    ]
+    if unusable:
+        count, names = counted(len(unusable), "label"), first_few([*dict.fromkeys(unusable)])
+        yield f"Not trained on: {count} with no area in the picture ({names})."
 
 
 def tally(classes: Iterable[str], examples: Iterable[str]) -> dict[str, int]:

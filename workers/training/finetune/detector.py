@@ -89,6 +89,14 @@ class Detector:
         self._top_k: dict[int, int | None] = {}
 
     @property
+    def queries(self) -> int:
+        """The most objects that it can find in a frame."""
+        config = self.network.config
+        if getattr(config, "two_stage", False):
+            return int(config.two_stage_num_proposals)
+        return int(getattr(config, "num_queries", None) or config.num_detection_tokens)
+
+    @property
     def features_key(self) -> str:
         """All that decides a frame's features, for as long as no weight has been trained."""
         choosing, two_stage = hashlib.sha256(), getattr(self.network.config, "two_stage", False)

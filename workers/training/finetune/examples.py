@@ -68,6 +68,9 @@ def read_data(frozen: Path, skip_empty_classes: bool) -> Data:
     if truth and (unread := {*truth.images} - {*map(truth.find, frames)}):
         names = first_few(sorted(image.name for image in unread))
         raise InputError(f"These validation files are not read as images: {names}.")
+    for frame in frames:
+        if truth and (image := truth.find(frame)):
+            truth.scale(image, frame)  # refuses labels of another shape now, not at the first score
     return Data(classes, examples, frames, truth)
 
 

@@ -39,6 +39,11 @@ def add_finetuning(draft: PlanDraft, folder: str, checkpoint: str) -> None:
         )
     with _noting(draft, "model"):
         _check_model(draft)
+    if not checkpoint and PurePath(values["model"]).parent == PurePath(folder):
+        draft.problems["model"] = (
+            f"{values['model']} is this run's own, and starting again moves it. "
+            "Give the new run another name."
+        )
     if checkpoint and "resume" not in draft.problems:
         with _noting(draft, "resume"):
             _check_checkpoint(draft, checkpoint)
@@ -85,6 +90,7 @@ def _check_model(draft: PlanDraft) -> None:
     if found["kind"] == "folder":
         draft.values["model"] = found["path"]
         check_config(name, _config(draft.machine, found["path"]))
+        _note_earlier_training(draft, found["path"])
     elif found["kind"] == "file":
         raise UsageError(
             f"{name} is a file. Exported models and model cards cannot be trained: name the "
@@ -109,10 +115,25 @@ def _config(machine: Machine, folder: str) -> dict[str, Any]:
     raise InputError(f"{path} does not hold a model's settings.")
 
 
-def _check_checkpoint(draft: PlanDraft, checkpoint: str) -> None:
+def _description(draft: PlanDraft, checkpoint: str) -> Description:
     path = f"{checkpoint}/{DESCRIPTION}"
     text = b"".join(draft.machine.pieces(path)) if draft.examine(path)["kind"] == "file" else b""
-    saved = Description.parse(text, Path(checkpoint))
+    return Description.parse(text, Path(checkpoint))
+
+
+def _note_earlier_training(draft: PlanDraft, model: str) -> None:
+    """Each run splits its frames anew, so a second round may hold out what the first learnt."""
+    if draft.values["validation_share"] and not draft.values["validation"]:
+        with suppress(InputError):  # any other transformers folder
+            first = _description(draft, model).base_model
+            draft.notes.append(
+                "The model is fine-tuned already. Frames that it has learnt may now be held out, "
+                f"and would flatter the scores. If the labels include those, start from {first}."
+            )
+
+
+def _check_checkpoint(draft: PlanDraft, checkpoint: str) -> None:
+    saved = _description(draft, checkpoint)
     for key, was in (("model", saved.base_model), ("train", saved.train)):
         if draft.values[key] != was:
             draft.problems.setdefault(key, _changed(key, was))
@@ -123,7 +144,10 @@ def _check_unchanged(draft: PlanDraft, folder: str) -> None:
     for key in (setting.key for setting in flags.DATA):
         if before.get(key, draft.values[key]) != draft.values[key]:
             draft.problems[key] = _changed(key, before[key])
-    draft.notes.append("It keeps the labels that it began with: later changes need a new run.")
+    draft.notes.append(
+        "It keeps the labels that it began with. For later changes, choose another name, or start "
+        "from the beginning (--no-resume)."
+    )
 
 
 def _changed(key: str, was: object) -> str:
@@ -173,7 +197,8 @@ def _check_coco(
 
     path, images = draft.values[key], draft.values[images_key]
     with _noting(draft, key):
-        names, counts = _contents(draft.machine, path, *draft.examine(path)["stamp"])
+        names, counts, remarks = _contents(draft.machine, path, *draft.examine(path)["stamp"])
+        draft.notes += remarks if key == "data" else []
         found = draft.machine.ask("locate_files", folder=images, names=names)
         with _noting(draft, images_key):
             check_files(path, names, found, images + draft.where)
@@ -182,9 +207,11 @@ def _check_coco(
 
 
 @functools.lru_cache(maxsize=4)  # the launch form checks again at each key
-def _contents(machine: Machine, path: str, *_stamp: float) -> tuple[list[str], dict[str, int]]:
+def _contents(
+    machine: Machine, path: str, *_stamp: float
+) -> tuple[list[str], dict[str, int], list[str]]:
     from workers.media.annotations.coco import read_coco
-    from workers.training.finetune.checks import count_examples
+    from workers.training.finetune.checks import count_examples, remarks_on
 
     with tempfile.TemporaryDirectory() as scratch:
         local = Path(scratch, "labels.json") if machine.host else Path(path)
@@ -192,7 +219,8 @@ def _contents(machine: Machine, path: str, *_stamp: float) -> tuple[list[str], d
             local.write_bytes(b"".join(machine.pieces(path)))
         try:
             truth = read_coco(local)
-            return [image.name for image in truth.images], count_examples(truth)
+            names = [image.name for image in truth.images]
+            return names, count_examples(truth), [*remarks_on(truth)]
         except InputError as error:
             raise InputError(error.message.replace(str(local), path), error.remedy) from error
 

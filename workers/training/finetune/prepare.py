@@ -19,7 +19,7 @@ from workers.media.inputs import sources_at
 from workers.media.names import natural_key
 from workers.tasks.detect.dataset.export import ExportRequest, SplitOptions, export_dataset
 from workers.training.finetune import flags
-from workers.training.finetune.checks import check_files, count_examples
+from workers.training.finetune.checks import check_files, count_examples, examples_in
 from workers.training.finetune.holdout import hold_out
 from workers.training.finetune.layout import FROZEN, Side
 from workers.training.node.files import locate_files
@@ -75,9 +75,7 @@ def _split_options(settings: Namespace) -> SplitOptions:
 def _freeze_coco(settings: Namespace, frozen: Path) -> None:
     truth, located = _locate(settings.data, settings.images)
     classes = [
-        frozenset(
-            class_key(truth.categories[a.category_id]) for a in image.annotations if not a.crowd
-        )
+        frozenset(class_key(truth.categories[a.category_id]) for a in examples_in(image))
         for image, _ in located
     ]
     split = hold_out([file for _, file in located], classes, _split_options(settings))

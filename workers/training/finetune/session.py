@@ -41,6 +41,7 @@ def train(settings: Namespace) -> None:
         _check_resume(saved, start)
     frames, held_out = counted(len(data.train), "frame"), len(data.validation) or "none"
     say(f"Training on {frames}, on {detector.device}, and scoring on {held_out}.")
+    _warn(data, detector.queries)
     # A resume goes the same way, so that it finds the same features and the same first weights.
     start_classes(detector, data)
     loop = Loop(settings, detector, data, start)
@@ -48,6 +49,17 @@ def train(settings: Namespace) -> None:
         loop.resume(resume, saved.step)
     with closing(Tracker(settings, loop.step, loop.total, flags.RECIPE)) as tracker:
         loop.run(tracker)
+
+
+def _warn(data: Data, queries: int) -> None:
+    if copies := {example.frame.key for example in data.train} & {f.key for f in data.validation}:
+        count = counted(len(copies), "validation frame")
+        say(f"Training has the very files of {count}, so the scores will flatter it.")
+    if crowded := sum(len(example.boxes) > queries for example in data.train):
+        say(
+            f"The model finds at most {queries} objects in a frame. Those beyond that are not "
+            f"learnt, on {counted(crowded, 'frame')}: cut such frames into tiles."
+        )
 
 
 def _device() -> torch.device:

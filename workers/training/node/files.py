@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -73,10 +74,18 @@ def list_files(folder: str) -> list[list[Any]]:
 
 def locate_files(folder: str, names: list[str]) -> list[str]:
     """The path of each, or "". A name may begin with the folders that it once lay in."""
-    found = []
+    found, parent, own = [], os.path.dirname(folder), os.path.realpath(folder)
+
+    @functools.lru_cache(maxsize=None)
+    def is_beside(name: str) -> bool:
+        """`train/1.jpg` is not `val/1.jpg` when there is a folder `train` beside `val`."""
+        other = os.path.realpath(os.path.join(parent, name))
+        return name not in ("", ".", "..") and os.path.isdir(other) and other != own
+
     for name in names:
         parts = name.split("/")
-        paths = (os.path.join(folder, "/".join(parts[at:])) for at in range(len(parts)))
+        starts = (at for at in range(len(parts)) if not (at and is_beside(parts[at - 1])))
+        paths = (os.path.join(folder, "/".join(parts[at:])) for at in starts)
         found.append(next((os.path.normpath(path) for path in paths if os.path.isfile(path)), ""))
     return found
 

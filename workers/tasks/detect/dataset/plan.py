@@ -84,4 +84,7 @@ def _notes(
     spelt: dict[str, str] = {}
     for name in classes:
         if (other := spelt.setdefault(class_key(name), name)) != name:
-            yield f"{other!r} and {name!r} are two classes. `framescope labels rename` joins them."
+            yield (
+                f"{other!r} and {name!r} are two classes in a data set, but one in scores and in "
+                "fine-tuning. `framescope labels rename` joins them."
+            )
