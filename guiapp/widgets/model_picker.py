@@ -53,7 +53,8 @@ class ModelPicker(Picker):
         self._choose(ModelSpec(task, first.name if first else ""))
 
     def set_model(self, model: ModelSpec) -> None:
-        if model != self.model or catalog.is_card(model.name):  # a card may have been edited
+        # A card may have been edited, and a run's folder trained again under the same name.
+        if model != self.model or catalog.is_card(model.name) or _written(model) != self._written:
             self.task = model.task
             self._choose(model)
 
@@ -114,7 +115,7 @@ class ModelPicker(Picker):
         return [made.model for made in found]
 
     def _choose(self, model: ModelSpec) -> None:
-        self.model = model
+        self.model, self._written = model, _written(model)
         preset = self.preset
         if not model.name:
             self.set_title("Choose a model…", "A model file, or a model card")
@@ -149,6 +150,14 @@ class ModelPicker(Picker):
     def _ask_weights_folder(self) -> None:
         if path := ask_folder(self, "Open a folder of weights"):
             self.set_model(replace(self.model, weights=path))
+
+
+def _written(model: ModelSpec) -> int | None:
+    """When a model folder was saved."""
+    try:
+        return Path(model.name, "config.json").stat().st_mtime_ns if model.name else None
+    except (OSError, ValueError):
+        return None
 
 
 def _describe(preset: catalog.Preset) -> str:

@@ -1,5 +1,7 @@
 """From the launch form to a fine-tuned model in Detect and in Compare, in the real window."""
 
+import shutil
+
 import pytest
 
 from guiapp.panels.training import feed
@@ -27,6 +29,20 @@ def test_the_form_is_filled_in_and_says_that_nothing_is_reviewed(start_app, tmp_
     assert "has labels" in form.field("data").problem.text()
     assert form.field("model").value() == str(tiny_detr())
     assert not (panel.use_button.isVisible() or panel.compare.isEnabled())
+
+
+def test_a_checkpoint_that_was_trained_again_is_loaded_again(start_app, tmp_path):
+    app = start_app(write_squares(tmp_path / "squares")["images"])
+    folder = shutil.copytree(tiny_detr(), tmp_path / "checkpoint-1")
+    panel, model = app.panel("detect"), ModelSpec("detect", str(folder))
+    app.workspace.use_model(model)
+    first = panel.follower.engine
+    app.workspace.use_model(model)
+    assert panel.follower.engine is first
+    shutil.rmtree(folder)
+    shutil.copytree(tiny_detr(), folder, copy_function=shutil.copyfile)
+    app.workspace.use_model(model)
+    assert panel.follower.engine is not first
 
 
 @pytest.mark.verify

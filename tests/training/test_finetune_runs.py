@@ -18,13 +18,15 @@ from tests.support.sshd import SshServer
 from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
 from tests.training.helpers import sets, snapshot, stopping_runs, wait_for, wait_for_end
 from tests.training.test_finetune import assert_same_weights
-from workers.core.errors import NewerFormatError
+from workers.core.errors import NewerFormatError, UsageError
+from workers.core.specs import ModelSpec
 from workers.media.annotations.coco import read_coco
+from workers.models import pretrained, weights
 from workers.training import runs
 from workers.training.finetune import flags
 from workers.training.finetune.layout import Description, Side
 from workers.training.finetune.prepare import freeze
-from workers.training.finetune.trained import trained_models
+from workers.training.finetune.trained import Trained, original_of, trained_models
 from workers.training.state import read_state
 
 START = "train", "start", "finetune-detector"
@@ -94,6 +96,70 @@ def test_what_cannot_be_trained_is_refused_before_it_starts(cli, squares, tmp_pa
     (squares["images"] / "3.png").unlink()
     assert "lacks 1 image of the 10 that" in (said := refusal()) and "3.png" in said
     assert runs.list_runs() == []
+
+
+def test_a_coco_file_that_would_teach_the_wrong_thing_is_refused(cli, squares, tmp_path):
+    def refusal(change, **values):
+        values = squares | {"data": edited(squares["data"], change)} | values
+        return " ".join(cli(*START, *sets(**values), expect=2).err.split())
+
+    def boxes(box, category=0):
+        return lambda coco: [
+            a.update(bbox=box) for a in coco["annotations"] if category in (0, a["category_id"])
+        ]
+
+    assert "as fractions of the image" in refusal(boxes([0.9, 0.5, 0.2, 0.3]))
+    for nowhere in ([5, 5, 0, 9], [500, 5, 9, 9], [-20, 5, 9, 9]):
+        assert "no example of 'car'" in refusal(boxes(nowhere, category=1))
+
+    def of_train(coco):
+        for image in coco["images"]:
+            image["file_name"] = f"C:\\data\\train\\{image['file_name']}"
+
+    moved = squares | {"data": edited(squares["data"], of_train)}
+    assert "10 frames" in cli(*START, *sets(**moved), "--dry-run").err
+    (squares["images"].parent / "train").mkdir()  # so `images` has other pictures of those names
+    assert "lacks 10 images" in refusal(of_train)
+
+
+def test_what_training_leaves_out_or_joins_is_said(cli, squares):
+    def spoil(coco):
+        coco["categories"][1]["name"] = "Car"
+        coco["annotations"][0]["bbox"], coco["annotations"][3]["bbox"] = (
+            [5, 5, 0, 0],
+            [200, 5, 9, 9],
+        )
+        coco["annotations"][4]["iscrowd"] = 1
+
+    values = squares | {"data": edited(squares["data"], spoil)}
+    said = " ".join(cli(*START, *sets(**values), "--dry-run").err.split())
+    assert "'car' and 'Car' are trained as one class" in said
+    assert "2 labels with no area in the picture (0.png, 1.png)" in said
+
+
+def test_a_run_from_a_checkpoint_knows_its_original(cli, squares, tmp_path):
+    def checkpoint(run, base):
+        folder = shutil.copytree(tiny_detr(), tmp_path / run / "checkpoint-1")
+        key = weights.fingerprint(*pretrained.weight_files(base))
+        Description("detect", str(base), key, "", flags.HEADS, 1).write(folder)
+        return folder
+
+    first = checkpoint("first", tiny_detr())
+    start = *START, *sets(**squares | {"model": first}), "--dry-run"
+    assert f"start from {tiny_detr()}" in " ".join(cli(*start).err.split())
+    assert "flatter" not in cli(*start, *sets(validation_share=0)).err
+    in_place = *sets(output_path=first.parent), "--no-resume"
+    assert "this run's own" in " ".join(cli(*start, *in_place, expect=2).err.split())
+
+    specs = (ModelSpec("detect", str(folder)) for folder in (checkpoint("second", first), first))
+    made = Trained("second", *specs, None, 1)
+    assert original_of(made).name == str(first)
+    (first / "model.safetensors").write_bytes(b"trained again")
+    with pytest.raises(UsageError, match="no longer the model that second started from"):
+        original_of(made)
+    shutil.rmtree(first)
+    with pytest.raises(UsageError, match="which is not here"):
+        original_of(made)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -15,7 +15,7 @@ from workers.cli.train_output import follow_log, print_attached, print_log, prin
 from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import CancelledError, UsageError
 from workers.training import launch, recipes, runs
-from workers.training.finetune.trained import fetch_model
+from workers.training.finetune.trained import fetch_model, original_of
 from workers.training.instancev import flags
 from workers.training.launch import Request, Resume
 from workers.training.machines import Machine
@@ -155,7 +155,7 @@ def compare(
             f"{made.run} held no frames out.",
             "Give `framescope compare` other frames, their --ground-truth, and --model twice.",
         )
-    models, gate = (made.base, made.model), Gate(worse=fail_over_worse)
+    models, gate = (original_of(made), made.model), Gate(worse=fail_over_worse)
     compare_models(models, frames.images, frames.labels, engine, threshold, output, gate, as_json)
 
 

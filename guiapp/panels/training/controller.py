@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from guiapp.panels.training.form_dialog import FormDialog
 from guiapp.panels.training.launch_dialog import LaunchDialog
 from workers.thread import WorkerThread
 from workers.training import launch, runs
-from workers.training.finetune.trained import Trained, fetch_model
+from workers.training.finetune.trained import Trained, fetch_model, original_of
 from workers.training.instancev import flags
 from workers.training.launch import Request, Resume
 from workers.training.reading.watcher import Snapshot
@@ -136,10 +137,17 @@ class Controller(QObject):
             done=self.sampling.emit,
         ).open()
 
-    def with_model(self, run: Run, checkpoint: str, done: Callable[[Trained], object]) -> None:
+    def with_model(
+        self, run: Run, checkpoint: str, done: Callable[[Trained], object], *, original: bool
+    ) -> None:
         """The newest, if `checkpoint` is empty. One on a host is fetched first."""
+
+        def fetch() -> Trained:
+            made = fetch_model(run, checkpoint)
+            return replace(made, base=original_of(made)) if original else made
+
         self._fetcher.submit(
-            partial(fetch_model, run, checkpoint),
+            fetch,
             done,
             on_event=self.progressed.emit,
             on_error=self.failed.emit,

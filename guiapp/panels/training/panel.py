@@ -129,7 +129,8 @@ class TrainingPanel(Panel):
         self.change = add("Resume with changes…", on_run(control.ask_changes), "Ctrl+Alt+Shift+R")
         self.use = add("Use in Detect", lambda: self._with_model(self._use), icon="vector-square",
                        tip="Run the fine-tuned model on your footage")  # fmt: skip
-        self.compare = add("Compare with the original", lambda: self._with_model(self._compare),
+        self.compare = add("Compare with the original",
+                           lambda: self._with_model(self._compare, original=True),
                            icon="compare-horizontal",
                            tip="See what was fixed on the held-out frames")  # fmt: skip
         self.reveal = add("Open the run's folder", on_run(_reveal), icon="folder-open-outline")
@@ -236,12 +237,12 @@ class TrainingPanel(Panel):
         if self.current is not None:
             self.controller.ask_sample(self.current, checkpoint)
 
-    def _with_model(self, then: Callable[[Trained], None]) -> None:
+    def _with_model(self, then: Callable[[Trained], None], *, original: bool = False) -> None:
         """The checkpoint that is chosen on its page, if that is in front; else the newest."""
         page = self.details.checkpoints
         if self.current is not None:
             chosen = page.path() if page.isVisible() else ""
-            self.controller.with_model(self.current.run, chosen, then)
+            self.controller.with_model(self.current.run, chosen, then, original=original)
 
     def _use(self, made: Trained) -> None:
         self.workspace.use_model(made.model)

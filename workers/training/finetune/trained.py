@@ -13,6 +13,7 @@ from workers.core.errors import FramescopeError, UsageError
 from workers.core.progress import Progress, check_cancelled, listening, report
 from workers.core.specs import ModelSpec
 from workers.core.storage import atomic_path, locked, writing
+from workers.models import pretrained, weights
 from workers.training import runs
 from workers.training.finetune import flags
 from workers.training.finetune.layout import DESCRIPTION, FROZEN, Description, Side
@@ -79,6 +80,20 @@ def fetch_model(run: Run, name: str = "") -> Trained:
                 _copy(machine, PurePath(named[-1].path), folder)
                 os.utime(folder, (named[-1].time, named[-1].time))
     return _read(run, folder)
+
+
+def original_of(made: Trained) -> ModelSpec:
+    """Its `base`. A folder may have been removed since, or trained again under the same name."""
+    if (folder := Path(made.base.name)).is_absolute():
+        remedy = "Compare it with another model: give `framescope compare` --model twice."
+        if not folder.is_dir():
+            raise UsageError(f"{made.run} started from {folder}, which is not here.", remedy)
+        key = weights.fingerprint(*pretrained.weight_files(folder))
+        if key != Description.read(Path(made.model.name)).base_key:
+            raise UsageError(
+                f"{folder} is no longer the model that {made.run} started from.", remedy
+            )
+    return made.base
 
 
 def _place(run: Run) -> Path:
