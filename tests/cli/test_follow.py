@@ -4,18 +4,22 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
 from tests.support import REPOSITORY
 from tests.support.following import ColourFollower, footage, red
-from tests.support.sam import tiny_sam
+from tests.support.media import write_video
+from tests.support.sam import noise, tiny_sam
 from tests.support.sam_footage import RED_CAR
 from workers.core.frames import FrameRef
 from workers.engine import predict
 from workers.media.inputs import open_source, read_frame
 from workers.tasks.segment.following import store
 from workers.tasks.segment.mask_files import write_mask
+from workers.tasks.segment.sam2.prompts import ObjectMask
+from workers.tasks.segment.sam2.requests import MaskObjects
 
 CAR, SIGN = "24,8,32,24@12", "16,40,32,56"
 KILLED_AT_FRAME_6 = """
@@ -116,12 +120,37 @@ def test_points_join_their_boxes_and_named_objects_are_kept(cli, engines, tmp_pa
     assert "would be lost" in cli("segment", clip, "--box", SIGN, "--name", "car", expect=2).err
 
 
+def test_a_rerun_on_another_engine_gives_none_of_the_first_ones_masks(cli, tmp_path, monkeypatch):
+    class Blind(ColourFollower):
+        def _answer(self, request):
+            return [ObjectMask(None, 1)] if isinstance(request, MaskObjects) else None
+
+    clip, out = footage(tmp_path, 6, video=True).location, tmp_path / "out"
+    for engine, status in ((ColourFollower(), 0), (Blind("two"), 1)):
+        monkeypatch.setattr(predict, "Engine", lambda *_, engine=engine: engine)
+        cli(
+            "segment",
+            clip,
+            "--box",
+            f"{SIGN}@2",
+            "--follow",
+            "--name",
+            "a",
+            "-o",
+            out,
+            expect=status,
+        )
+        assert [ids(path).any() for path in out.iterdir()] == [not status] * 6
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (("--box", "90,10,200,20"), "outside the 96×64 frame"),
         (("--box", "10,10,10,20"), "has no area"),
         (("--box", "1,2,3"), "Cannot read the box"),
+        (("--box", "0.1,.1,0.6,0.9"), "not fractions"),
+        (("--box", f"{SIGN}@1.5s"), "names no frame"),
         (("--click", "96,3"), "outside the 96×64 frame"),
         (("--background", "9,3"), "Nothing points at the object"),
         ((), "Nothing points at an object"),
@@ -182,3 +211,34 @@ def test_a_box_on_the_red_car_follows_it_alone_until_it_leaves(cli, data, tmp_pa
             pixels = read_frame(FrameRef(open_source(clip), index)).pixels.astype(int)
             paint = pixels[..., 0] - pixels[..., 1] > 60
             assert mask[paint].mean() > 0.95 and not mask[:, :290].any()  # the white car's side
+
+
+@pytest.mark.verify
+def test_memory_stays_flat_over_a_long_follow(cli, tmp_path, monkeypatch):
+    """Keeping each frame would take 74 MB over the stretch that is measured, and each mask 25."""
+    scenery = noise(0, 640, 192)
+    pictures = (np.roll(scenery, index // 4, axis=1)[:, :320].copy() for index in range(600))
+    clip, used, add_masks = write_video(tmp_path / "long.mp4", pictures), {}, store.add_masks
+
+    def measured(source, masks):
+        add_masks(source, masks)
+        family = (own := psutil.Process()), *own.children(recursive=True)
+        for mask in masks[-1:]:
+            used[mask.index] = sum(process.memory_info().rss for process in family) / 2**20
+
+    monkeypatch.setattr(store, "add_masks", measured)
+    model = "--model", tiny_sam(), "--engine", "onnxruntime"
+    told = cli(
+        "segment",
+        clip,
+        *model,
+        "--box",
+        "60,50,160,150",
+        "--follow",
+        "-o",
+        tmp_path / "out",
+        "--json",
+    )
+    assert told.json["objects"][0]["frames"] > 500
+    late = [size for index, size in used.items() if index >= 200]
+    assert len(late) > 1 and late[-1] - late[0] < 10, used

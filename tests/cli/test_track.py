@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.media import write_images
+from tests.support.media import write_images, write_video
 from tests.support.tracking import FRAMES, colour_detector, traffic, write_traffic
 from workers.engine.client import Engine
 from workers.media.inputs import open_source, read_frames, resolve_input
@@ -95,6 +95,27 @@ def test_each_source_is_tracked_on_its_own(track, clip, tmp_path):
     assert "--frame-rate" in told.err
 
 
+def test_mot_numbers_images_as_it_reads_them_and_spares_the_ground_truth(track, tmp_path):
+    frames, truth = tmp_path / "seq" / "img1", tmp_path / "seq" / "gt" / "gt.txt"
+    write_images(frames, map(traffic, range(11, 17)), name="00010{}.png")
+    assert "carry over" not in track(frames, "-o", truth).err
+    assert truth.read_text().startswith("100,1,")
+    assert track(frames, "--ground-truth", frames.parent, "--json").json["accuracy"]["hota"] == 1
+    for given in (frames.parent, truth.parent, tmp_path):
+        assert "would replace" in track(frames, "--ground-truth", given, "-o", truth, expect=2).err
+
+
+def test_one_sequence_does_not_score_two_videos_and_photographs_get_a_warning(
+    track, clip, tmp_path
+):
+    track(clip, "-o", truth := tmp_path / "gt.txt")
+    write_video(clip.with_name("other.mp4"), map(traffic, reversed(range(FRAMES))))
+    write_images(clip.parent / "photos", map(traffic, (0, 29, 12, 26)))
+    told = track(clip.parent, "--ground-truth", truth, "--json", expect=1)
+    assert "both clip.mp4 and other.mp4" in told.err and told.json["accuracy"] is None
+    assert "In photos, few boxes carry over" in told.err
+
+
 def test_bad_input_is_refused_before_the_model_starts(track, clip, tmp_path, monkeypatch):
     monkeypatch.delattr(Engine, "start")
     (boxes := tmp_path / "boxes.txt").write_text("1,-1,4,20,20,20,1\n")
@@ -103,6 +124,9 @@ def test_bad_input_is_refused_before_the_model_starts(track, clip, tmp_path, mon
         (("--line", "200,0,200,99"), "outside the frame of clip.mp4 (128×128)"),
         (("-o", tmp_path / "a.xml"), "Cannot tell the format"),
         (("--crossings", tmp_path / "a.csv"), "needs a --line"),
+        (("--line", LINE, "--crossings", clip.with_name("b.mp4")), "End it in .csv"),
+        (("--line", "0,0.5,1,0.5"), "not fractions"),
+        (("-o", tmp_path / "a.txt", "--overlay", tmp_path / "a.txt"), "same name"),
         (("--max-gap", "-1"), "--max-gap"),
         (("--frame-rate", "25"), "folders of images"),
         (("--ground-truth", boxes), "no track ids"),

@@ -3,7 +3,10 @@
 from guiapp.canvas.boxes import BoxesItem
 from tests.support.compared_boxes import fixed_detector, grey_frames, write_truth
 from tests.support.media import write_images, write_video
+from tests.support.own_labels import put
 from workers.core.specs import EngineSpec, ModelSpec
+from workers.media.labels.truth import MY_LABELS
+from workers.media.labels.values import new_label
 from workers.tasks.detect.tracking.counters import MEMORY_KEY, Counter, to_stored
 
 LEFT, RIGHT = (4, 8, 28, 40), (36, 8, 60, 40)
@@ -94,3 +97,27 @@ def test_a_checkpoint_beside_its_original_and_on_to_optimize(start_app, tmp_path
     app.click(page.optimize)
     assert panel.optimize.isVisible() and app.selection.source.name == "clip.mp4"
     assert {contender.model for contender in panel.state.setup.contenders} == {after}
+
+
+def test_score_again_takes_the_labels_as_they_are_now(start_app, tmp_path):
+    clip = write_video(tmp_path / "footage" / "clip.mp4", grey_frames(3))
+    put(f"{clip}#0", new_label("car", LEFT))
+    before, after = (
+        ModelSpec("detect", str(fixed_detector(path, ["car", "bus"], [(LEFT, 0.9, path.stem)])))
+        for path in (tmp_path / "bus.onnx", tmp_path / "car.onnx")
+    )
+    app = start_app().open(tmp_path / "footage")
+    app.selection.set_engine(EngineSpec("onnxruntime"))
+    panel = app.panel("compare")
+    panel.compare_models(before, after, clip, MY_LABELS)
+    page = panel.changes
+    app.wait(lambda: page.heading.text().startswith("1 fixed, 0 worse") and page.isVisible(), 30)
+    app.wait_for_jobs()
+    put(f"{clip}#1", new_label("bus", LEFT))
+    app.panel("match")
+    app.panel("compare")
+    app.wait(lambda: page.banner.isVisible(), 10)
+    assert page.heading.text().startswith("1 fixed, 0 worse")
+    app.click(page.banner.button)
+    app.wait(lambda: page.heading.text().startswith("1 fixed, 1 worse"), 30)
+    app.wait(lambda: not page.banner.isVisible(), 10)

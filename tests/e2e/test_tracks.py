@@ -8,7 +8,7 @@ from tests.e2e.steps import choose, live_result, open_live
 from tests.support.tracking import FRAMES, colour_detector, write_traffic
 from workers.engine.client import Engine
 from workers.media.images import read_image
-from workers.media.inputs import open_source
+from workers.media.inputs import open_source, read_frames, resolve_input
 from workers.tasks.detect.tracking.drawing import COUNTER_COLOUR
 
 
@@ -140,4 +140,30 @@ def test_lines_and_zones_are_drawn_named_deleted_and_remembered(start_app, open_
     drawn = lines.counters
     app.window.close()
 
+    assert open_tracks(start_app())[1].lines.counters == drawn
+
+
+def test_a_range_is_said_so_its_clip_is_painted_and_its_line_follows_a_rename(
+    start_app, open_tracks, tmp_path, answer_dialog
+):
+    app = start_app()
+    panel, page = open_tracks(app)
+    app.click(page.lines.line_button)
+    app.drag_frame((64, 2), (64, 126))
+    app.selection.set_range((12, 21))
+    panel.run_over(app.selection.scope("range"))
+    settle(app, page)
+    assert page.remarks.text() == "Only frames 12–21 are tracked and counted."
+    answer_dialog(clip := tmp_path / "painted.mp4")
+    choose(panel.runs.exports, "Export clips")
+    settle(app, page)
+    for frame in read_frames(resolve_input(clip)[0]):
+        assert np.abs(frame.pixels[110, 62:66] - np.array(COUNTER_COLOUR)).max(axis=1).min() < 100
+    panel.run_over(app.selection.scope("source"))
+    settle(app, page)
+    assert not page.remarks.isVisible()
+    drawn = page.lines.counters
+    app.window.close()
+
+    (tmp_path / "footage" / "clip.mp4").rename(tmp_path / "footage" / "road.mp4")
     assert open_tracks(start_app())[1].lines.counters == drawn

@@ -72,6 +72,13 @@ class SequenceIndex:
             )
 
 
+def mot_numbers(frames: list[Frame]) -> list[int]:
+    """What a MOT file calls some frames of one source, so that `SequenceIndex` finds them again."""
+    sequence, places = Sequence("", {1: 0}, 1), [frame.ref.index + 1 for frame in frames]
+    named = [_number_in_name(frame, sequence) or frame.ref.index + 1 for frame in frames]
+    return named if len(set(named)) == len(named) and max(named) <= MAX_FRAMES else places
+
+
 def _number_in_name(frame: Frame, sequence: Sequence) -> int | None:
     """MOT calls its first image `000001`, and CVAT calls it `frame_000000`."""
     if frame.file is None or split_page(frame.file)[1]:

@@ -26,6 +26,7 @@ from workers.tasks.detect.tracking.counters import (
     free_name,
     from_stored,
     to_stored,
+    under_present_names,
 )
 from workers.tasks.detect.tracking.crossings import Crossing
 from workers.tasks.detect.tracking.drawing import COUNTER_COLOUR, counter_marks
@@ -158,7 +159,8 @@ class LineEditor(QObject):
         self.table.select(row)
 
     def _store(self, source: Source, counters: Sequence[Counter]) -> None:
-        self._stored = self._stored | {source.path: to_stored(source, counters)}
+        others = under_present_names(self._stored, self._workspace.selection.sources)
+        self._stored = others | {source.path: to_stored(source, counters)}
         self._workspace.memory.set(MEMORY_KEY, self._stored)
         self._show()
         self.changed.emit()

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMenu, QWidgetAction
 
@@ -222,7 +223,8 @@ class TracksPage(DetectPage):
         scored = outcome.scored if outcome else None
         self.scores.setText(f"{scored.headline}\n{scored.switches}" if scored else "")
         self.scores.setToolTip(plain_tip(scored.errors if scored else ""))
-        self.remarks.setText("\n".join(outcome.remarks) if outcome else "")
+        remarks = (_part_of(result), *outcome.remarks) if outcome and result else ()
+        self.remarks.setText("\n".join(filter(None, remarks)))
         frames = counted(len(result.frames), "frame") if result else ""
         self.summary.setText(counted(len(tracks), "track") if tracks else "")
         self.summary.setToolTip(plain_tip(frames and f"In the {frames} that were run"))
@@ -277,6 +279,15 @@ class TracksPage(DetectPage):
     def _lane_clicked(self, group: str, lane: Lane) -> None:
         if group == _NAME and isinstance(lane.tag, int):
             self._select(lane.tag)
+
+
+def _part_of(result: SourceTracks) -> str:
+    """After a range or a cancelled run, the counts are not those of the whole source."""
+    first, last = result.indices[[0, -1]].tolist()
+    step = int(np.diff(result.indices).max(initial=1))
+    if first < step and last + step + 1 >= result.source.frames:
+        return ""
+    return f"Only frames {first:,}–{last:,} are tracked and counted."
 
 
 def _sources(scope: Scope) -> list[Source]:

@@ -11,7 +11,6 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from workers.core.errors import FramescopeError, InputError
 from workers.core.frames import Frame, Source
 from workers.media.annotations.truth import GroundTruth
-from workers.tasks.detect.job import DetectionFilter
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.tracking.counters import Counter
 from workers.tasks.detect.tracking.crossings import Anchor
@@ -157,7 +156,7 @@ def _outcome(
     else:
         results, scored = track_sources(detected, settings, rate), None
     results = [one.counted_at(choices.counters[one.source], choices.anchor) for one in results]
-    remarks = remarks_on(results, DetectionFilter(classes=settings.classes).wanted)
+    remarks = remarks_on(results, settings)
     if choices.truth is not None:
         try:
             scored = scored or score_tracks(results, choices.truth, settings.classes)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from workers.tasks.detect.tracking.counters import (
     from_stored,
     parse_counters,
     to_stored,
+    under_present_names,
 )
 from workers.tasks.detect.tracking.crossings import count, find_crossings
 from workers.tasks.detect.tracking.tracker import Track
@@ -122,6 +124,17 @@ def test_stored_lines_follow_a_renamed_source_and_survive_bad_edits():
     counters = parse_counters(["0,50,200,50"], ["0,0,9,9"])
     assert from_stored({"old.mp4": to_stored(SOURCE, counters)}, SOURCE) == counters
     assert from_stored({"clip.mp4": {"size": [200, 100], "counters": [3]}}, SOURCE) == ()
+
+
+def test_lines_go_with_the_content_when_sources_trade_names():
+    a, b, c = (replace(SOURCE, path=f"{name}.mp4", fingerprint=name) for name in "abc")
+    first, second = parse_counters(["0,50,200,50"]), parse_counters(["9,0,9,50"])
+    stored = {"a.mp4": to_stored(a, first), "b.mp4": to_stored(b, second)}
+    a, b, c = replace(a, path="b.mp4"), replace(b, path="old.mp4"), replace(c, path="a.mp4")
+    assert [from_stored(stored, one) for one in (a, b, c)] == [first, second, first]
+    for edited in (c, b):
+        stored = under_present_names(stored, [a, b, c]) | {edited.path: to_stored(edited, ())}
+    assert [from_stored(stored, replace(one, path="new")) for one in (a, b)] == [first, ()]
 
 
 def test_the_sample_of_stored_lines_opens():

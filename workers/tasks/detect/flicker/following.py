@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -20,24 +19,15 @@ from workers.tasks.detect.result import Detections
 from workers.tasks.detect.tracking import counters as shapes
 from workers.tasks.detect.tracking.association import WEAK_SCORE
 from workers.tasks.detect.tracking.crossings import find_crossings
+from workers.tasks.detect.tracking.sources import is_continuous
 from workers.tasks.detect.tracking.tracker import TrackerSettings, Tracks, frame_rate, track
 from workers.tasks.over_time import Clip, Event, Followed, Tracking
 
-_CARRIED_OVER = 0.6  # of boxes; unrelated photographs stay far below it
 _POINTED_OUT, _ASIDE, _COUNTER = CHANGE_COLOURS["new"], (170, 176, 188), (255, 255, 255)
 
 
 def _condense(found: Detections, threshold: float) -> Detections:
     return found.boxes_only().above(min(WEAK_SCORE, max(threshold - HOVER, 0)))
-
-
-def _is_continuous(frames: Sequence[Detections], threshold: float) -> bool:
-    carried = []
-    for earlier, later in pairwise(frames):
-        shown = earlier.above(threshold)
-        same = shown.class_ids[:, None] == later.class_ids
-        carried += ((box_iou(shown.boxes, later.boxes) >= SAME_PLACE_IOU) & same).any(1).tolist()
-    return bool(carried) and sum(carried) >= _CARRIED_OVER * len(carried)
 
 
 def _read_counters(
@@ -133,7 +123,7 @@ TRACKING = Tracking(
     f"scores stay within {HOVER:g}, or if a track only starts or ends a frame or two apart.",
     condense=_condense,
     count_objects=lambda found, threshold: int((found.scores >= threshold).sum()),
-    is_continuous=_is_continuous,
+    is_continuous=is_continuous,
     read_counters=_read_counters,
     memory_key=shapes.MEMORY_KEY,
     drawn_counters=shapes.from_stored,

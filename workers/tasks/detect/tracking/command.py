@@ -105,8 +105,11 @@ def track(
     if crossings is not None:
         if not counters:
             raise UsageError("--crossings needs a --line or a --zone.")
+        if crossings.suffix.lower() != ".csv":
+            raise UsageError(f"Cannot save crossings as {crossings.name}.", "End it in .csv.")
         files.append((crossings, "crossings"))
-    if len({path.resolve() for path, _ in files}) < len(files):
+    written = [path.resolve() for path, kind in files if kind != "mot folder"]
+    if len(set(written)) < len(written) or (overlay and overlay.resolve() in written):
         raise UsageError("Two outputs have the same name.")
     if frame_rate is not None and not (math.isfinite(frame_rate) and frame_rate > 0):
         raise UsageError(f"--frame-rate must be above 0, not {frame_rate:g}.")

@@ -120,6 +120,10 @@ def parse_counters(lines: Sequence[str] = (), zones: Sequence[str] = ()) -> tupl
         if len(values) < 4 or len(values) % 2 or (kind == "line" and len(values) > 4):
             more = ",X3,Y3 and so on" if kind == "zone" else ""
             raise UsageError(f"Cannot read --{kind} {text}.", f"Give X1,Y1,X2,Y2{more}, in pixels.")
+        if all(0 <= value <= 1 for value in values) and len(set(values)) > 1:
+            raise UsageError(
+                f"--{kind} {text} lies within one pixel.", "Give pixels, not fractions."
+            )
         points = tuple(zip(values[::2], values[1::2], strict=True))
         if kind == "zone" and len(points) == 2:
             points = rectangle(*points)
@@ -148,12 +152,25 @@ def to_stored(source: Source, counters: Iterable[Counter]) -> dict[str, Any]:
     }
 
 
+def under_present_names(stored: Mapping[str, Any], sources: Sequence[Source]) -> dict[str, Any]:
+    """Before an edit, so that it neither hits a renamed source nor leaves an old twin behind."""
+    prints = {source.fingerprint for source in sources}
+    away = {
+        p: e
+        for p, e in stored.items()
+        if isinstance(e, dict) and e.get("fingerprint") not in prints
+    }
+    drawn = ((s, from_stored(stored, s)) for s in sources)
+    return away | {s.path: to_stored(s, own) for s, own in drawn if own or s.path in stored}
+
+
 def _stored_path(stored: Mapping[str, Any], source: Source) -> str | None:
-    """Lines stay with footage that grows, and follow footage that is renamed."""
-    size = [source.width, source.height]
-    if source.path in stored and stored[source.path]["size"] == size:
-        return source.path
-    return next((p for p, e in stored.items() if e["fingerprint"] == source.fingerprint), None)
+    """Lines follow footage that is renamed, and stay with footage that grows."""
+    same = [path for path, entry in stored.items() if entry["fingerprint"] == source.fingerprint]
+    if same:
+        return source.path if source.path in same else same[0]
+    fits = source.path in stored and stored[source.path]["size"] == [source.width, source.height]
+    return source.path if fits else None
 
 
 def from_stored(stored: Mapping[str, Any], source: Source) -> tuple[Counter, ...]:

@@ -83,7 +83,7 @@ def track_job(request: TrackRequest) -> Generator[object, None, None]:
             result.counted_at(request.counters.get(result.source, ()), request.anchor)
             for result in track_sources(detected, settings, request.folder_rate)
         ]
-        yield from map(Notice, remarks_on(results, box_filter.wanted))
+        yield from map(Notice, remarks_on(results, settings))
         info = {
             "description": f"Framescope {__version__}",
             "model": request.predict.model.name,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workers.core.errors import InputError
-from workers.core.frames import Frame
+from workers.core.frames import Frame, Source
 from workers.core.geometry import box_areas, box_intersections, box_iou
 from workers.core.labels import class_ids, class_key, find_class
 from workers.core.progress import check_cancelled
@@ -64,11 +64,13 @@ def score_tracks(
     require_track_ids(truth)
     judge = _Judge(truth, classes, results[0].frames[0][1].labels)
     sequences: list[list[Overlaps]] = []
+    labelled: dict[LabelledImage, Source] = {}
     for result in results:
         sequences.append([])
         for position, (frame, _) in enumerate(result.frames):
             check_cancelled()
             if (image := truth.find(frame)) is not None:
+                _require_one_source(truth, labelled.setdefault(image, result.source), result.source)
                 sequences[-1].append(judge.overlaps(image, frame, *result.objects(position)))
     if not any(sequences):
         raise InputError(f"{truth.path} labels none of these frames.")
@@ -76,6 +78,15 @@ def score_tracks(
     if not scores.objects:
         raise InputError(f"{truth.path} has no track of these classes in these frames.")
     return Scored(scores, judge.notes())
+
+
+def _require_one_source(truth: GroundTruth, first: Source, other: Source) -> None:
+    """Labels that go by frame number fit any footage that is long enough."""
+    if truth.format in ("MOT", "CVAT") and first.fingerprint != other.fingerprint:
+        raise InputError(
+            f"One sequence of {truth.path} would score both {first.path} and {other.path}.",
+            "Track only the source that it labels.",
+        )
 
 
 class _Judge:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workers.core.frames import Frame, Source
+from workers.core.geometry import box_iou
 from workers.core.text import counted, first_few
+from workers.tasks.detect.job import DetectionFilter
 from workers.tasks.detect.result import Detections
 from workers.tasks.detect.tracking.counters import Counter
 from workers.tasks.detect.tracking.crossings import Anchor, Crossing, find_crossings
@@ -19,6 +22,8 @@ from workers.tasks.detect.tracking.tracker import Track, TrackerSettings, Tracks
 Detected = tuple[Frame, Detections]  # the frame needs no pixels
 _SPARSE = 0.3  # seconds between frames, from which moving objects tend to be lost
 _ALSO_VOTED = 0.1
+_CARRIED_OVER, _CARRIED_IOU = 0.6, 0.3  # of boxes; unrelated photographs stay far below it
+_ENOUGH_IMAGES = 500  # to tell a sequence from photographs
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +83,23 @@ def track_sources(
     return results
 
 
-def remarks_on(
-    results: Sequence[SourceTracks], wanted: Callable[[Sequence[str]], NDArray[np.bool_]]
-) -> list[str]:
-    """What would make the counts mislead. `wanted` says which labels pass the class filter."""
-    remarks = []
+def is_continuous(frames: Sequence[Detections], threshold: float) -> bool:
+    carried = []
+    for earlier, later in pairwise(frames):
+        shown = earlier.above(threshold)
+        same = shown.class_ids[:, None] == later.class_ids
+        carried += ((box_iou(shown.boxes, later.boxes) >= _CARRIED_IOU) & same).any(1).tolist()
+    return bool(carried) and sum(carried) >= _CARRIED_OVER * len(carried)
+
+
+def remarks_on(results: Sequence[SourceTracks], settings: TrackerSettings) -> list[str]:
+    """What would make the counts mislead."""
+    remarks, wanted = [], DetectionFilter(classes=settings.classes).wanted
+    if unrelated := [r.source.name for r in results if _are_photographs(r, settings.threshold)]:
+        remarks.append(
+            f"In {first_few(unrelated)}, few boxes carry over from one image to the next. "
+            "Unless those are frames in their order, the tracks mean nothing."
+        )
     steps = [result.tracks.step for result in results if len(result.frames) > 1]
     if (step := max(steps, default=0)) > _SPARSE:
         remarks.append(
@@ -100,3 +117,11 @@ def remarks_on(
             f"but more often taken for {first_few(list(dict.fromkeys(doubtful)))}."
         )
     return remarks
+
+
+def _are_photographs(result: SourceTracks, threshold: float) -> bool:
+    if result.source.kind == "video":
+        return False
+    frames = [found for _, found in result.frames[:_ENOUGH_IMAGES]]
+    shown = any(len(found.above(threshold)) for found in frames[:-1])
+    return shown and not is_continuous(frames, threshold)

@@ -14,6 +14,8 @@ from workers.core.geometry import coco_from_corners
 from workers.core.progress import check_cancelled
 from workers.core.storage import atomic_path
 from workers.core.text import file_stem
+from workers.media.annotations.mot import mot_files
+from workers.media.annotations.sequences import mot_numbers
 from workers.media.annotations.truth import GroundTruth
 from workers.media.tables import csv_table
 from workers.tasks.detect.tracking.sources import SourceTracks
@@ -45,7 +47,7 @@ def check_output(
             "Name a folder, for a file each; or FILE.json or FILE.csv.",
         )
     files = list(_mot_files(path, sources).values()) if kind == "mot folder" else [path]
-    if truth is not None and truth.path.resolve() in {file.resolve() for file in files}:
+    if truth is not None and _files_of(truth) & {file.resolve() for file in files}:
         raise UsageError(
             f"Writing to {path} would replace the ground truth.", "Name another output."
         )
@@ -79,6 +81,15 @@ def write_tracks(
             _write_mot(path if kind == "mot" else files[result.source], result)
 
 
+def _files_of(truth: GroundTruth) -> set[Path]:
+    """MOT labels may be named by a folder above them, or by a file beside them."""
+    files = [truth.path]
+    if truth.format == "MOT":
+        files += mot_files(truth.path if truth.path.is_dir() else truth.path.parent)
+        files += [file.with_name("labels.txt") for file in files]
+    return {file.resolve() for file in files}
+
+
 def _mot_files(folder: Path, sources: Sequence[Source]) -> dict[Source, Path]:
     """Named after their sequences, as the benchmark's tools look for them."""
     files: dict[Source, Path] = {}
@@ -98,13 +109,14 @@ def _mot_files(folder: Path, sources: Sequence[Source]) -> dict[Source, Path]:
 
 
 def _write_mot(path: Path, result: SourceTracks) -> None:
+    numbers = mot_numbers([frame for frame, _ in result.frames])
     with atomic_path(path) as temporary, temporary.open("w", encoding="ascii") as file:
-        for frame, found, ids in result.each_frame():
+        for number, (_, found, ids) in zip(numbers, result.each_frame(), strict=True):
             check_cancelled()
             boxes = coco_from_corners(found.boxes.astype(np.float64)).tolist()
             for own, box, score in zip(ids, boxes, found.scores.tolist(), strict=True):
                 sides = ",".join(f"{side:.2f}" for side in box)
-                file.write(f"{frame.ref.index + 1},{own},{sides},{score:.4g},-1,-1,-1\n")
+                file.write(f"{number},{own},{sides},{score:.4g},-1,-1,-1\n")
 
 
 def _write_csv(path: Path, results: Sequence[SourceTracks]) -> None:

@@ -66,6 +66,7 @@ class ObjectMasks:
         self._palette = np.array([(0, 0, 0), *(one.colour for one in distinct)], np.uint8)
         self._truth = truth
         self._maker: Maker | None = None  # of the last masks that were read
+        self._key = ""  # of the engine whose masks alone count; or any's
         self._true_ids: dict[Source, NDArray[np.uint8]] = {}
 
     def on(self, source: Source) -> list[NamedObject]:
@@ -75,6 +76,7 @@ class ObjectMasks:
         """Make what is missing, and give each frame as soon as its masks are final."""
         yield Progress("Loading the model")
         with open_engine(on_whole_sources(request)) as engine:
+            self._key = engine.start().key
             for frames in request.sets:
                 following = Following(engine, frames.source, self.on(frames.source))
                 given, failures = 0, set[str]()
@@ -147,7 +149,11 @@ class ObjectMasks:
         objects = self.on(ref.source)
         here = store.masks_in((one.id for one in objects), ref.index, ref.index).get(ref.index, [])
         found = ((one, mask_of(one, here)) for one in objects)
-        masks = {self.numbers[one.id]: m for one, m in found if m and one.is_current(m)}
+        masks = {
+            self.numbers[one.id]: m
+            for one, m in found
+            if m and one.is_current(m) and self._key in ("", m.maker.key)
+        }
         self._maker = next((mask.maker for mask in masks.values()), self._maker)
         return masks
 
@@ -158,6 +164,8 @@ class ObjectMasks:
         for number, mask in masks.items():
             levels[number] = round(mask.confidence * 255)
         result = Segmentation(ids, self._labels, levels[ids], self._palette, background=0)
+        if self._maker is None:  # the engine has masked its prompts, if only as absences
+            self._maker = next((m for m in store.makers().values() if m.key == self._key), None)
         if self._maker is None:
             raise InputError(f"No object has a mask on {frame.ref}.")
         prediction = Prediction(frame, result, self._maker.actual, None)

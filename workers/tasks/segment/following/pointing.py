@@ -18,7 +18,7 @@ from workers.tasks.segment.following.masks import Placed
 from workers.tasks.segment.following.objects import NamedObject, clean_text
 from workers.tasks.segment.sam2.prompts import Prompt
 
-_NUMBER = r"\s*(-?[0-9]{1,9}(?:\.[0-9]*)?)\s*"
+_NUMBER = r"\s*(-?(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+))\s*"
 _NAME_IT = "Put the object's number in front, as in 2:X,Y@FRAME."
 
 
@@ -45,6 +45,10 @@ def read_pointer(text: str, form: str, sets: Sequence[FrameSet], on_object: bool
         kind = "point" if form == "X,Y" else "box"
         raise UsageError(f"Cannot read the {kind} {text!r}.", f"Write {form} or {form}@FRAME.")
     number, *values, frame = found.groups()
+    if values[2:] and all(0 <= float(value) <= 1 for value in values):
+        raise UsageError(f"The box {text!r} lies within one pixel.", "Give pixels, not fractions.")
+    if frame and re.fullmatch(r"-[0-9]+|[0-9]*[.:]?[0-9]+s?", frame) and not frame.isdecimal():
+        raise UsageError(f"{text!r} names no frame.", "After the @, give its index, from 0.")
     first = FrameRef(sets[0].source, int(sets[0].indices[0]))
     if frame and frame.isdecimal():
         frame = f"{first.source.location}#{frame}"
