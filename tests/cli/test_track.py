@@ -93,6 +93,7 @@ def test_each_source_is_tracked_on_its_own(track, clip, tmp_path):
     ]
     assert sorted(file.name for file in (tmp_path / "mot").iterdir()) == ["clip.txt", "seq.txt"]
     assert "--frame-rate" in told.err
+    assert "loose MOT files" in track(clip, "--ground-truth", tmp_path / "mot", expect=2).err
 
 
 def test_mot_numbers_images_as_it_reads_them_and_spares_the_ground_truth(track, tmp_path):
@@ -161,5 +162,8 @@ def test_yolov8n_counts_the_four_cars_whatever_it_calls_them(cli, data):
 def test_own_labels_score_tracks(cli, track, clip, tmp_path):
     track(clip, "-o", coco := tmp_path / "tracks.json")
     cli("labels", "import", coco, clip, "--reviewed")
-    scores = track(clip, "--ground-truth", "@labels", "--max-gap", 0.1, "--json").json["accuracy"]
+    write_video(clip.with_name("other.mp4"), [traffic(3)] * 2)
+    given = clip.parent, "--ground-truth", "@labels", "--max-gap", 0.1, "--json"
+    scores = track(*given).json["accuracy"]
+    assert scores["notes"] == ["Not scored, as no frame of them is labelled: other.mp4."]
     assert (scores["objects"], scores["switches"], scores["false_negatives"]) == (2, 1, 0)

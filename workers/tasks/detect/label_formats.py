@@ -55,6 +55,9 @@ def _read_folder(folder: Path) -> GroundTruth:
             return voc.read_voc(folder)
         if files := files_under(folder, ".json"):
             return read_coco(_only(folder, files))
+        if (file := min(folder.glob("*.txt"), default=None)) and mot.is_mot_file(file):
+            remedy = "Give one of them, or save each as SEQUENCE/gt/gt.txt."
+            raise InputError(f"{folder} has loose MOT files, such as {file.name}.", remedy)
     return read_yolo(folder)
 
 

@@ -40,6 +40,7 @@ from workers.tasks.detect.job import DetectSummary, FrameDetected
 from workers.tasks.detect.tracking.drawing import TrackMarks, track_colour, track_marks
 from workers.tasks.detect.tracking.job import TrackRequest, TrackSummary, export_painted, track_job
 from workers.tasks.detect.tracking.sources import SourceTracks
+from workers.tasks.detect.tracking.tracker import frame_rate
 from workers.tasks.detect.tracking.writers import Format
 
 if TYPE_CHECKING:
@@ -284,8 +285,10 @@ class TracksPage(DetectPage):
 def _part_of(result: SourceTracks) -> str:
     """After a range or a cancelled run, the counts are not those of the whole source."""
     first, last = result.indices[[0, -1]].tolist()
-    step = int(np.diff(result.indices).max(initial=1))
-    if first < step and last + step + 1 >= result.source.frames:
+    longest = int(np.diff(result.indices).max(initial=1))
+    if longest / frame_rate(result.source) > max(3 * result.tracks.step, 1):
+        return f"Only parts of frames {first:,}–{last:,} are tracked and counted."
+    if first < longest and last + longest + 1 >= result.source.frames:
         return ""
     return f"Only frames {first:,}–{last:,} are tracked and counted."
 

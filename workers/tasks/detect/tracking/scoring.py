@@ -77,7 +77,10 @@ def score_tracks(
     scores = score_sequences(sequences)
     if not scores.objects:
         raise InputError(f"{truth.path} has no track of these classes in these frames.")
-    return Scored(scores, judge.notes())
+    notes = judge.notes()
+    if bare := [r.source.name for r, own in zip(results, sequences, strict=True) if not own]:
+        notes += (f"Not scored, as no frame of them is labelled: {first_few(bare)}.",)
+    return Scored(scores, notes)
 
 
 def _require_one_source(truth: GroundTruth, first: Source, other: Source) -> None:
