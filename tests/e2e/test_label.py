@@ -9,15 +9,18 @@ from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QApplication, QMessageBox
 
 from guiapp.dialogs.shortcuts import ShortcutsDialog
+from guiapp.panels.label import masking
 from tests.support.media import write_images, write_video
 from tests.support.sam import tiny_sam
-from tests.support.tiny_detectors import tiny_detr
+from tests.support.tiny_detectors import tiny_detr, tiny_grounding_dino
 from workers.core.errors import StorageError
 from workers.core.frames import FrameRef
 from workers.core.specs import EngineSpec, ModelSpec
+from workers.engine.client import Engine
 from workers.media.labels import edits, store
 from workers.media.labels.finding import read_source
 from workers.media.labels.values import new_label
+from workers.models import catalog
 
 CTRL = Qt.KeyboardModifier.ControlModifier
 YES, NO = QMessageBox.StandardButton.Yes, QMessageBox.StandardButton.No
@@ -202,6 +205,18 @@ def test_a_frame_is_not_called_empty_before_the_model_has_answered(app, footage)
     assert reviewed(app) == [0]
 
 
+@pytest.mark.verify
+def test_a_model_that_takes_a_prompt_asks_for_one(app, footage):
+    panel, model = open_label(app, footage), ModelSpec("detect", str(tiny_grounding_dino()))
+    app.selection.set_engine(EngineSpec("torch"))
+    panel.correct(None, model, threshold=0.05)
+    app.wait(lambda: panel.empty.title.text() == "Type a prompt")
+    panel.correct(None, model, prompt="<b>car")
+    settle(app)
+    app.keys("A")
+    assert {label.name for label in stored(app, 0)} == {"<b>car"}
+
+
 def test_a_range_is_accepted_as_tracks_that_are_edited_whole(app, footage):
     panel = open_label(app, footage, "car")
     propose(app, panel, 10)
@@ -292,6 +307,19 @@ def test_a_box_becomes_a_mask_on_its_own_frame(app, footage):
     assert stored(app, 0)[0].mask is None
 
 
+def test_sam_is_not_downloaded_unasked(app, footage, monkeypatch):
+    panel, asked = open_label(app, footage, "car"), []
+    monkeypatch.setattr(catalog.Preset, "at_hand", lambda _: False)
+    tiny = ModelSpec("segment", str(tiny_sam()))
+    monkeypatch.setattr(
+        masking, "Engine", lambda model, spec: asked.append(model) or Engine(tiny, spec)
+    )
+    app.keys("D", "M")
+    assert "not on this machine" in panel.banner.text() and not stored(app, 0)[0].mask and not asked
+    app.click(panel.banner.button)
+    assert stored(app, 0)[0].mask and len(asked) == 1 and not panel.banner.text()
+
+
 def test_a_drag_never_lands_on_another_frame(app, footage):
     panel = open_label(app, footage, "car")
     app.keys("D")
@@ -347,6 +375,21 @@ def test_a_failed_save_is_shown_and_made_up_for(app, footage, monkeypatch):
         app.wait(lambda: [label.box[0] for label in panel.editor.labels] == [137])
     assert stored(app, 0)[0].box[0] == 137
     app.wait(lambda: not banner.text())
+
+
+@pytest.mark.parametrize("source", ["clip.mp4", "stills"])
+def test_edits_outlast_a_move_of_the_footage_and_a_change_of_folder(app, footage, source):
+    panel = open_label(app, footage, "car", "bus", source=source)
+    app.keys("D")
+    settle(app)
+    moved = footage.rename(footage.with_name("moved"))
+    app.keys("2")
+    app.wait(lambda: not app.workspace.labels.waiting)
+    app.pause(0.2)
+    assert [label.name for label in panel.editor.labels] == ["bus"]
+    app.keys("Alt+Right")
+    app.open(moved).go(source)
+    assert [(label.name, label.box[0]) for label in stored(app, 0)] == [("bus", 137)]
 
 
 def test_another_windows_edits_appear(app, footage, qtbot):

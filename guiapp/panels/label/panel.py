@@ -386,6 +386,8 @@ class LabelPanel(Panel):
             return "The boxes are hidden", "H shows them again."
         if editor.reviewed:
             return "Reviewed as empty", "U takes that back."
+        if proposals.needs_prompt:
+            return "Type a prompt", "This model finds only what you name. You can also draw."
         if proposals.awaited:
             return proposals.activity or "Waiting for the model…", "You can draw meanwhile."
         return "No boxes here", "Drag on the frame, or press D. R marks it as truly empty."

@@ -89,7 +89,11 @@ class Proposals(QWidget):
     @property
     def can_run(self) -> bool:
         known = self.follower.info is not None or self.models.preset is not None
-        return known and (bool(self._phrases) or not self._takes_prompt)
+        return known and not self.needs_prompt
+
+    @property
+    def needs_prompt(self) -> bool:
+        return self._takes_prompt and not self._phrases
 
     @property
     def awaited(self) -> bool:

@@ -129,7 +129,9 @@ def read_source(source: Source, known: SourceLabels | None = None) -> SourceLabe
     # A file that gets its first label between these two steps must not be passed over.
     while True:
         places = Places([source], known.locator)
-        snapshot = store.read(places.contents, known.snapshot)
+        # Also those of images that were seen, and have moved: else their edits would never show.
+        contents = {*places.contents, *(key.content for key in known.keys.copy().values())}
+        snapshot = store.read(contents, known.snapshot)
         if store.files().keys() <= places.files.keys():
             break
     known.keys.update((ref.index, key) for key, refs in places.images.items() for ref in refs)
