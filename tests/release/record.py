@@ -1,4 +1,4 @@
-"""`python -m tests.release.record NEW_FOLDER` records a release's own sample."""
+"""`python -m tests.release.record NEW_FOLDER` records a sample that `COMMANDS` names."""
 
 import contextlib
 import io
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.conftest import Outcome
 from tests.release.keys import fingerprints
-from tests.release.shapes import shapes
+from tests.release.shapes import COMMANDS, shapes
 from tests.release.usage import usage
 
 
@@ -30,7 +30,7 @@ if __name__ == "__main__":
     parts = {
         "usage": partial(usage, cli),
         "fingerprints": fingerprints,
-        "shapes": partial(shapes, cli),
+        "shapes": partial(shapes, cli, COMMANDS[folder.name]),
     }
     for name, observe in parts.items():
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

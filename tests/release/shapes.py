@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.release.inputs import write_cards, write_footage
 
 # Run in order, with --json. After ">" come the files to read too.
-COMMANDS = """
+FIRST = """
 ls footage
 ls mixed
 frame footage/clip.mp4 0 -o frames
@@ -50,9 +50,20 @@ train list
 train prepare {iground} --output_metadata metadata.jsonl
 cache
 """
+SECOND = """
+track footage/clip.mp4 {detect} {cpu} --line 0,9,64,9 -o t.txt -o t.json -o t.csv > t.json t.csv
+track footage/clip.mp4 {detect} {cpu} --ground-truth t.json
+suggest footage/clip.mp4 {detect} {cpu} --threshold 0.8 -o suggested.csv > suggested.csv
+labels import t.json footage/clip.mp4 --reviewed
+labels list footage
+labels export footage -o dataset --gap 0 --format coco > dataset/annotations/instances_train.json
+detect footage/clip.mp4 {detect} {cpu} --ground-truth @labels --threshold 1 --errors e.csv > e.csv
+compare detect footage/clip.mp4 {detect} {both} --line 0,9,64,9 --ground-truth @labels -o c
+"""
+COMMANDS = {"commands-v1": FIRST, "commands-v2": SECOND}  # by the sample that records them
 
 
-def shapes(cli):
+def shapes(cli, commands):
     """For each command and file, the types at each key path; for a CSV file, its header."""
     write_cards()
     write_footage()
@@ -67,7 +78,7 @@ def shapes(cli):
         "python": shlex.quote(sys.executable),
     }
     found = {}
-    for line in COMMANDS.strip().splitlines():
+    for line in commands.strip().splitlines():
         command, _, files = line.partition(" > ")
         ours, dashes, theirs = command.format(**words).partition(" -- ")
         arguments = shlex.split(f"{ours} --json{dashes}{theirs}")

@@ -1,4 +1,4 @@
-"""What the first release's commands offered is still there. Additions are allowed."""
+"""What each release's commands offered is still there. Additions are allowed."""
 
 import hashlib
 import json
@@ -7,11 +7,11 @@ import pytest
 
 from tests.release.inputs import write_cards, write_footage
 from tests.release.keys import fingerprints
-from tests.release.shapes import shapes
+from tests.release.shapes import COMMANDS, shapes
 from tests.release.usage import usage
 from tests.support import REPOSITORY
 
-SAMPLE = REPOSITORY / "tests" / "samples" / "commands-v1"
+SAMPLES = REPOSITORY / "tests" / "samples"
 
 
 @pytest.fixture(autouse=True)
@@ -36,20 +36,23 @@ def assert_kept(recorded, found):
 
 
 def test_commands_keep_their_arguments_and_flags(cli):
-    recorded, found = read(SAMPLE / "usage.json"), usage(cli)
-    assert_kept(recorded, found)
-    for command, known in recorded.items():
-        required = {name for name, facts in found[command].items() if "required" in facts}
-        assert required <= known.keys(), f"{command} requires something new"
+    found = usage(cli)
+    for release in COMMANDS:
+        assert_kept(recorded := read(SAMPLES / release / "usage.json"), found)
+        for command, known in recorded.items():
+            required = {name for name, facts in found[command].items() if "required" in facts}
+            assert required <= known.keys(), f"{command} requires something new"
 
 
-def test_json_and_csv_keep_their_keys_and_types(cli):
-    found = shapes(cli)
-    assert_kept(read(SAMPLE / "shapes.json"), found)
+@pytest.mark.parametrize("release", COMMANDS)
+def test_json_and_csv_keep_their_keys_and_types(cli, release):
+    assert_kept(read(SAMPLES / release / "shapes.json"), shapes(cli, COMMANDS[release]))
 
 
 def test_models_keep_their_fingerprints():
-    assert read(SAMPLE / "fingerprints.json").items() <= fingerprints().items()
+    found = fingerprints()
+    for release in COMMANDS:
+        assert read(SAMPLES / release / "fingerprints.json").items() <= found.items()
 
 
 def test_an_engine_keeps_the_key_by_which_its_comparison_is_continued(cli, home):
@@ -59,7 +62,7 @@ def test_an_engine_keeps_the_key_by_which_its_comparison_is_continued(cli, home)
     engines = ("--engine", "onnxruntime@cpu", "--engine", "onnxruntime:fp16-sim@cpu")
     cli("compare", "segment", "pan", "--model", "segment/model.toml", *engines, "-o", "report")
     (state,) = home.rglob("state.json")
-    model = read(SAMPLE / "fingerprints.json")["segment card"]
+    model = read(SAMPLES / "commands-v1" / "fingerprints.json")["segment card"]
     plain, simulated = read(state)["engines"]
     version, device = plain["actual"]["version"], plain["actual"]["details"]["device_name"]
 
