@@ -93,7 +93,8 @@ class Follower(QObject):
 
     def refresh(self) -> None:
         """The settings changed."""
-        if self.engine.calibration is not None and not self.proven:
+        calibration = self.engine.calibration
+        if calibration and calibration.settings != self._subject.settings() and not self.proven:
             # The settings that it was calibrated with may be the fault.
             self.engine = Engine(self.engine.model, self.engine.spec)
         self._version += 1

@@ -70,7 +70,9 @@ def test_boxes_give_palette_pngs_of_object_ids_for_each_sampled_frame(cli, engin
     assert len(scores) == 13 and (1, 0.4) in scores
     assert open_source(tmp_path / "a.mp4").frames == 8
 
-    assert "Object 2" in cli(*command).out and engines[-1].found == []
+    again = cli(*command)
+    assert "Object 2" in again.out and engines[-1].found == []
+    assert "Object 1 was lost at an edge of the frame, and not looked for on frames 0," in again.err
     assert cli("objects", "list", clip, "--json").json == {"objects": []}
 
 

@@ -13,6 +13,7 @@ from tests.support.sam import tiny_sam
 from workers.core.database import Database
 from workers.core.errors import StorageError
 from workers.engine import predict
+from workers.engine.session import Calibration
 from workers.tasks.segment.following import store
 from workers.tasks.segment.sam2.prompts import SAM_PRESET
 from workers.tasks.segment.sam2.requests import Encode
@@ -90,8 +91,10 @@ def test_mark_follow_correct_and_export(app, panel, tmp_path, answer_dialog):
     run(app, "F")
     app.wait(lambda: lane(app).spans == [(12, 29)])
     assert (lane(app).faint, lane(app).marks, lane(app).keys) == ([(30, 39)], [20], [12])
+    assert "to go further. Not looked for on frames 30–39" in page.summary.text()
     run(app, lambda: app.click(panel.object_runs.back_button))
     app.wait(lambda: [x.spans for x in app.workspace.timeline.lanes] == [[(5, 29)], [(0, 39)]])
+    assert "further" not in page.summary.text()
 
     app.keys("U")
     assert app.wait_for_frame().ref.index == 20 and rows(panel)[0][2] == "40%"
@@ -159,6 +162,23 @@ def test_an_edit_that_cannot_be_saved_is_said_so_and_kept(app, panel, monkeypatc
     assert not rows(panel)
     app.keys("Ctrl+Z")
     assert mask(app, panel).runs.bounds == (24, 8, 32, 24)
+
+
+def test_a_prompt_says_that_it_waits_for_its_mask(app, panel):
+    panel.live.trigger()  # off, so that no mask comes
+    app.drag_frame((24, 8), (32, 24))
+    assert rows(panel)[0][2] == "waiting" and "model is ready" in panel.objects.hint.text()
+    panel.live.trigger()
+    mask(app, panel)
+    assert rows(panel)[0][2] == "prompt" and "Click to add" in panel.objects.hint.text()
+
+
+def test_a_click_while_int8_is_calibrated_does_not_start_that_again(app, panel):
+    engine = panel.follower.engine
+    app.wait(lambda: panel.follower.proven)
+    engine.calibration, panel.follower.proven = Calibration((), {}), False
+    app.drag_frame((24, 8), (32, 24))
+    assert mask(app, panel).runs and panel.follower.engine is engine
 
 
 def test_sam_is_where_a_newcomer_starts_and_its_objects_come_back(start_app, tmp_path):

@@ -23,6 +23,7 @@ from workers.tasks.segment.following.objects import (
     Maker,
     NamedObject,
     StoredMask,
+    stretches_text,
 )
 
 Shown = tuple[NamedObject, StoredMask | None]
@@ -69,8 +70,11 @@ class ObjectLayers:
 
 def state_of(one: NamedObject, index: int, mask: StoredMask | None) -> str:
     if (prompt := one.prompts.get(index)) is not None:
-        found_nothing = mask and one.is_current(mask) and not mask.runs
-        return "not here" if prompt == GONE else "no mask" if found_nothing else "prompt"
+        if prompt == GONE:
+            return "not here"
+        if not (mask and one.is_current(mask)):
+            return "waiting"
+        return "prompt" if mask.runs else "no mask"
     if mask is None:
         return "–"
     if not one.is_current(mask):
@@ -95,8 +99,10 @@ def _spans(history: History, rows: Flags, step: int) -> list[Span]:
     return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
 
 
-def summary_of(one: NamedObject, history: History, makers: Mapping[int, Maker]) -> tuple[str, str]:
-    """A sentence, and a tooltip that names the models."""
+def summary_of(
+    one: NamedObject, history: History, makers: Mapping[int, Maker], frames: int
+) -> tuple[str, str]:
+    """A sentence, and a tooltip that names the models. The source has so many `frames`."""
     seen, followed = history.seen, history.frames != history.seeds
     used = sorted(set(history.makers[history.current].tolist()) & makers.keys())
     tip = "\n".join(f"Made by {makers[number]}" for number in used)
@@ -105,6 +111,10 @@ def summary_of(one: NamedObject, history: History, makers: Mapping[int, Maker]) 
     if not (followed.any() and len(seen)):
         return "Not followed yet." if one.prompts else "", tip
     text = f"Seen on {counted(len(seen), 'frame')}, {seen[0]}–{seen[-1]}."
-    if history.frames[-1] > seen[-1]:
+    if 0 < seen[0] == history.frames[0] or frames - 1 > seen[-1] == history.frames[-1]:
+        text += " Follow again to go further."
+    if stretches := history.unsearched(one):
+        text += f" Not looked for on {stretches_text(stretches)}: if it is there, click it."
+    elif history.frames[-1] > seen[-1]:
         text += " If it returns, click it there."
     return text, tip

@@ -245,7 +245,10 @@ class ObjectsPage(QWidget):
             timeline.set_lanes(GROUP, book.source, lanes)
         elif not self.armed:
             timeline.clear_lanes(GROUP)
-        text, tip = object_view.summary_of(one, book.history(one), book.makers) if one else ("", "")
+        text = tip = ""
+        if one and book.source:
+            frames = book.source.frames
+            text, tip = object_view.summary_of(one, book.history(one), book.makers, frames)
         self.summary.setText(text)
         self.summary.setToolTip(plain_tip(tip))
         set_role(self.summary, "warning" if "stale" in text else "muted")
@@ -260,11 +263,12 @@ class ObjectsPage(QWidget):
         self.list.fill(book.objects, states, self._chosen, self.unticked)
         self._listed.setVisible(bool(book.objects))
         self.empty.setVisible(not book.objects)
-        self.hint.setText(
-            f"Click to add to {one.name[:30]}; right-click to take away."
-            if one
-            else "Click the new object, or drag a box around it."
-        )
+        if one is None:
+            self.hint.setText("Click the new object, or drag a box around it.")
+        elif one.prompts.get(index, GONE) != GONE and book.mask(one, index) is None:
+            self.hint.setText("Its mask appears once the model is ready.")
+        else:
+            self.hint.setText(f"Click to add to {one.name[:30]}; right-click to take away.")
         shown = [(x, book.mask(x, index)) for x in self.ticked]
         items = self.layers.items(frame, shown, self._chosen, *self._style) if frame else []
         self._workspace.view.set_overlay(GROUP, frame.ref if frame else None, items)

@@ -9,11 +9,12 @@ from PIL import Image
 
 from tests.support.sam import noise, tiny_sam
 from tests.support.segmenters import tiny_dinov2, two_squares
-from workers.core.errors import UsageError
+from workers.core.errors import NonFiniteError, UsageError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.engine.loaded import LoadedEngine
+from workers.tasks.segment.sam2 import networks
 from workers.tasks.segment.sam2.prompts import Prompt
-from workers.tasks.segment.sam2.requests import Encode, MaskObjects
+from workers.tasks.segment.sam2.requests import Anchor, Encode, FollowStep, MaskObjects
 
 GRAPHS = ["attention", "follow", "image", "memory", "prompt", "window"]
 
@@ -54,6 +55,27 @@ def test_a_frame_is_encoded_once_and_only_a_few_are_kept():
         for shift in (1, 2, 3, 4, 0):
             engine.send(Encode(two_squares(shift)), counting)
         assert ran[3:] == ["image"] * 5
+
+
+@pytest.mark.parametrize("size", [(64, 64), (216, 384), (2048, 48), (3840, 2160)])
+def test_frames_of_any_shape_are_followed(size):
+    image, mask = noise(0, *size), np.zeros(size[::-1], bool)
+    mask[-5:, -3:] = True
+    with loaded() as engine:
+        engine.send(Anchor(0, image, {1: mask, 2: ~mask}))
+        engine.send(FollowStep(0, image, (), {1: mask, 2: ~mask}))
+        found = engine.send(FollowStep(1, image, (1, 2))).value.values()
+    assert {one.mask.shape for one in found if one.mask is not None} == {mask.shape}
+    assert all(0 <= one.confidence <= 1 for one in found)
+
+
+def test_nan_is_an_error_and_never_an_absence(monkeypatch):
+    image, mask = noise(0, 64, 64), np.ones((64, 64), bool)
+    with loaded() as engine:
+        engine.send(Anchor(0, image, {1: mask}))
+        monkeypatch.setattr(networks, "_filled", lambda _, n: ([0] * n, np.full(n, np.nan, "f")))
+        with pytest.raises(NonFiniteError, match="attention graph"):
+            engine.send(FollowStep(1, image, (1,)))
 
 
 def test_a_warm_start_imports_no_torch():

@@ -90,6 +90,16 @@ def test_an_object_that_left_has_ended_and_costs_nothing(stride, gap):
     assert found[-1].ended and len(network.crops) == 4
 
 
+@pytest.mark.parametrize("tops", [(220, 220, 220), (200, 200, 215)])
+@pytest.mark.parametrize(("hidden", "again"), [(60, True), (160, False)])
+def test_an_object_that_stays_at_an_edge_may_be_hidden_for_a_while(tops, hidden, again):
+    """It barely reaches into the frame, or its top is covered first."""
+    there = [scene((100, top, RED, 40)) for top in tops]
+    found, network = follow(there + [scene()] * hidden + there[:1])
+    assert present(found)[-1] == again and found[-1].ended != again
+    assert len(network.crops) < 20
+
+
 def test_an_object_that_is_leaving_does_not_jump_to_its_twin():
     frames = [scene((100, y, RED)) for y in (30, 10, -10)] + [scene((150, 70, RED))] * 3
     assert present(follow(frames)[0]) == [True, True, False, False, False]

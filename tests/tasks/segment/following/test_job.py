@@ -99,6 +99,17 @@ def test_not_here_ends_the_masks_until_the_next_prompt(source):
     assert [seeds(sign)[index] for index in (19, 21, 29, 31)] == [5, 30, 30, 30]
 
 
+def test_frames_on_which_an_object_was_not_looked_for_are_named_each_time(source):
+    def told(one, frames=None):
+        return [e.text for e in follow(source, [one], frames).events if isinstance(e, Notice)]
+
+    car = add(source, "car", {12: red_box(12)})  # the stand-in's absences are all certain
+    for _ in range(2):
+        assert "not looked for on frames 0–4, 30–39." in told(car)[0]
+    assert "on frame 30." in told(car, range(10, 31))[0] and not told(car, range(8, 25))
+    assert "on frames 0–4." in told(change(source, car, 30, GONE))[0]
+
+
 def test_a_range_costs_only_the_way_to_it(source):
     sign = add(source, "sign", {5: BLUE_BOX, 35: BLUE_BOX})
     assert follow(source, [sign], range(8, 11)).found == [6, 7, 8, 9, 10]

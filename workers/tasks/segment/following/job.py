@@ -27,6 +27,7 @@ from workers.tasks.segment.following.objects import (
     StoredMask,
     basis_of,
     mask_of,
+    stretches_text,
 )
 from workers.tasks.segment.following.plan import Again, Leg
 from workers.tasks.segment.sam2.prompts import SAM_PRESET, Bitmap, ObjectMask
@@ -93,6 +94,15 @@ def lacking(
     ]
 
 
+def say_unsearched(one: NamedObject, wanted: Indices) -> Generator[Notice, None, None]:
+    """An empty mask there does not mean that the object is absent."""
+    if stretches := store.history_of(one).unsearched(one, wanted):
+        yield Notice(
+            f"{one.name} was lost at an edge of the frame, and not looked for on "
+            f"{stretches_text(stretches)}. If it is there, point at it and follow again."
+        )
+
+
 def on_whole_sources(request: PredictRequest) -> PredictRequest:
     """For opening the engine. Static int8 is then the same engine for any range, and continues."""
     sources = (frames.source for frames in request.sets)
@@ -153,6 +163,8 @@ class Following:
                 yield Notice("So that no object is lost, frames between yours are followed too.")
             assert number is not None  # the prompted frames have this engine's masks
             yield from self._pass(legs, known[number], int(firm) if which == "forwards" else None)
+        for one in self._objects:
+            yield from say_unsearched(one, wanted.indices)
 
     def _with_empty_prompts(self) -> list[tuple[NamedObject, int]]:
         return [

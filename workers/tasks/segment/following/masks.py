@@ -24,7 +24,7 @@ from workers.media.annotations.coverage import Coverage
 from workers.media.inputs import read_frame, read_frames
 from workers.tasks.segment import accuracy as metrics
 from workers.tasks.segment.following import store
-from workers.tasks.segment.following.job import Following, Stored, on_whole_sources
+from workers.tasks.segment.following.job import Following, Stored, on_whole_sources, say_unsearched
 from workers.tasks.segment.following.objects import (
     MAX_OBJECTS,
     Maker,
@@ -98,6 +98,7 @@ class ObjectMasks:
         lacking = Counter[str]()
         for frames in sets:
             for one in self.on(frames.source):
+                yield from say_unsearched(one, frames.indices)
                 history = store.history_of(one)
                 if frames.source.kind == "video" or (history.seeds != history.frames).any():
                     known = history.frames[history.current]

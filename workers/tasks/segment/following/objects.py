@@ -18,7 +18,7 @@ from workers.core.palette import IGNORE, class_colour
 from workers.core.run_lengths import RunLengths
 from workers.core.specs import RuntimeInfo
 from workers.core.storage import content_key
-from workers.core.text import check_prompt
+from workers.core.text import check_prompt, first_few
 from workers.models.catalog import Preset
 from workers.tasks.segment.sam2.prompts import Prompt
 
@@ -42,6 +42,12 @@ def basis_of(prompt: Prompt) -> int:
     """A prompt as a number. A mask keeps that of the prompt which it came from."""
     points = [(float(x), float(y), bool(on_object)) for x, y, on_object in prompt.points]
     return int(content_key(points, prompt.box and [*map(float, prompt.box)])[:15], 16)
+
+
+def stretches_text(stretches: Sequence[tuple[int, int]]) -> str:
+    """`frames 0–4, 30–39`."""
+    parts = [f"{first}–{last}" if first < last else str(first) for first, last in stretches]
+    return f"{'frame' if stretches[0][0] == stretches[-1][1] else 'frames'} {first_few(parts)}"
 
 
 def clean_text(text: str) -> str:
@@ -153,6 +159,19 @@ class History:
     def seen(self) -> Indices:
         """The frames on which it has a mask that is up to date."""
         return self.frames[self.current & self.present]
+
+    def unsearched(self, one: NamedObject, wanted: Indices | None = None) -> list[tuple[int, int]]:
+        """The stretches in which it had ended, so that the model never looked for it.
+
+        Only those absences have a confidence of 1, and those which the user has stated.
+        """
+        stated = [index for index, prompt in one.prompts.items() if prompt == GONE]
+        rows = self.current & ~self.present & (self.confidence == 1) & (self.frames != self.seeds)
+        rows &= ~np.isin(self.seeds, stated)
+        kept = slice(None) if wanted is None else np.isin(self.frames, wanted) | ~rows
+        frames, rows = self.frames[kept], rows[kept]
+        edges = np.flatnonzero(np.diff(rows, prepend=False, append=False)).reshape(-1, 2)
+        return [(int(frames[start]), int(frames[end - 1])) for start, end in edges]
 
     def least_sure(self) -> list[int]:
         """A few followed frames to check, from different moments."""

@@ -24,6 +24,8 @@ from workers.tasks.segment.sam2.windows import Framing, Rect
 
 # An object that went out over an edge has ended after this many steps, or frames, without it.
 _PATIENCE_STEPS, _PATIENCE_FRAMES = 10, 30
+# One that was marked at that edge, as a seated person is, may only be hidden there.
+_LONG_PATIENCE_FRAMES = 150
 # What an object that was lost, or that jumps, must score to be taken for the same one.
 _LEAST_CONFIDENCE, _LEAST_LIKENESS = 0.5, 0.6
 _JUMP_DOUBT = 0.5  # scales the confidence of a mask far from the last, so that it is looked at
@@ -160,7 +162,10 @@ class Follower:
     def _has_ended(self, track: Track, index: int) -> bool:
         if not (track.missed and track.last and self._is_leaving(track)):
             return False
-        return track.missed >= _PATIENCE_STEPS or abs(index - track.last.index) > _PATIENCE_FRAMES
+        away, edges_at = abs(index - track.last.index), self._framing.edges_at
+        if edges_at(track.last.box) & edges_at(track.nearest_anchors(index)[0].box):
+            return away > _LONG_PATIENCE_FRAMES
+        return track.missed >= _PATIENCE_STEPS or away > _PATIENCE_FRAMES
 
     def _find(self, frame: _Frame, track: Track, window: Rect) -> ObjectMask:
         framing = self._framing

@@ -147,6 +147,11 @@ class Framing:
                     return True
         return False
 
+    def edges_at(self, box: Rect) -> set[int]:
+        """Those of the frame that it touches, numbered from the left one, clockwise."""
+        gaps = box.left, box.top, self.size[0] - box.right, self.size[1] - box.bottom
+        return {edge for edge, gap in enumerate(gaps) if gap <= _EDGE * self.size[edge % 2]}
+
     def _needed(self, length: int, frame: int) -> int:
         return length + 2 * int(np.ceil(_ROOM[0] * length + _ROOM[1] * frame))
 
