@@ -4,6 +4,7 @@ from guiapp.canvas.boxes import BoxesItem
 from tests.support.compared_boxes import fixed_detector, grey_frames, write_truth
 from tests.support.media import write_images, write_video
 from tests.support.own_labels import put
+from tests.support.sam import noise, tiny_sam
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.media.labels.truth import MY_LABELS
 from workers.media.labels.values import new_label
@@ -121,3 +122,15 @@ def test_score_again_takes_the_labels_as_they_are_now(start_app, tmp_path):
     app.click(page.banner.button)
     app.wait(lambda: page.heading.text().startswith("1 fixed, 1 worse"), 30)
     app.wait(lambda: not page.banner.isVisible(), 10)
+
+
+def test_sam_is_compared_with_no_prompt(start_app, tmp_path):
+    write_images(tmp_path / "footage", [noise(seed, 96, 64) for seed in range(2)])
+    app = start_app().open(tmp_path / "footage")
+    panel = app.panel("compare")
+    panel.use_model(ModelSpec("segment", str(tiny_sam())))
+    app.click(panel.run)
+    assert (job := app.wait_for_jobs()).state == "done", job.error
+    app.wait(panel.results.isVisible)
+    assert not {"Over time", "Before and after"} & set(tabs(panel))
+    assert not panel.banner.text()

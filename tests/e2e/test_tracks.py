@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from PySide6.QtWidgets import QApplication, QToolButton
 
+from guiapp.state.range_scope import RangeScope
 from tests.e2e.steps import choose, live_result, open_live
 from tests.support.tracking import FRAMES, colour_detector, write_traffic
+from workers.core.frames import FrameRange
 from workers.engine.client import Engine
 from workers.media.images import read_image
 from workers.media.inputs import open_source, read_frames, resolve_input
@@ -167,3 +169,12 @@ def test_a_range_is_said_so_its_clip_is_painted_and_its_line_follows_a_rename(
 
     (tmp_path / "footage" / "clip.mp4").rename(tmp_path / "footage" / "road.mp4")
     assert open_tracks(start_app())[1].lines.counters == drawn
+
+
+def test_a_run_over_ranges_that_lie_apart_says_that_it_covers_only_parts(app, open_tracks):
+    panel, page = open_tracks(app)
+    ranges = [FrameRange(app.selection.source, *span) for span in ((0, 5), (24, FRAMES - 1))]
+    panel.run_over(RangeScope.of("bookmarks", "2 bookmarks", ranges))
+    settle(app, page)
+    assert page.remarks.isVisible() and len(page.result.frames) == 12
+    assert page.remarks.text().startswith("Only parts of frames 0–29 are tracked and counted.")

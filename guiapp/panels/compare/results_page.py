@@ -16,6 +16,7 @@ from workers.compare.plots import agreement_floor
 from workers.compare.summary import EngineSummary, Group, speed_points
 from workers.compare.wording import STAGE_TITLES, facts_of, figure, letter, milliseconds
 from workers.core.agreement import describe_counts
+from workers.core.text import counted
 
 _WARNINGS = 4
 
@@ -86,7 +87,8 @@ class ResultsPage(QWidget):
         )
         self.stretch.setVisible(bool(engine.frames["judged"] or engine.stretch))
         self.go.setVisible(engine.stretch is not None)
-        self._calibration.setText(f"Calibrated on {len(plan.calibration)} frames. {plan.held_out}")
+        calibrated = counted(len(plan.calibration), "frame")
+        self._calibration.setText(f"Calibrated on {calibrated}. {plan.held_out}")
         self._calibration.setVisible(bool(plan.calibration))
 
     def _show_engines(self, engines: list[EngineSummary], inspected: EngineSummary) -> None:
