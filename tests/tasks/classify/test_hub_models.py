@@ -188,5 +188,5 @@ def test_real_models_give_their_librarys_answers(cli, data, name, answers, recor
     for engine in ENGINES:
         found = cli("classify", files[0].parent, "--model", name, "--engine", engine, "--json").json
         same = sum(row["ids"][0] == expected[row["file"]] for row in found["predictions"])
-        record_property(engine, same)
+        record_property(engine, int(same))  # a parallel run cannot send NumPy's
         assert (len(files), found["actual"]["runtime"]) == (80, engine) and same >= 79
