@@ -66,8 +66,8 @@ def random_edit(dice, labels):
             lambda: edits.move(frame, number, [side + 0.123 for side in box()]),
             lambda: edits.relabel(frame, number, name),
             lambda: edits.delete(frame, number),
-            lambda: edits.set_mask(frame, number, dice.choice([None, filled(box())])),
-            lambda: edits.set_track(frame, number, dice.choice([None, track])),
+            lambda: edits.set_mask(frame, number, filled(box())),
+            lambda: edits.set_mask(frame, number, None),
             lambda: edits.review([frame], not frame.reviewed),
             lambda: edits.relabel_track(frames, track, name),
             lambda: edits.delete_track(frames[:3], track),
@@ -99,7 +99,7 @@ def test_any_run_of_edits_undone_gives_the_start_and_redone_the_end():
         for state in states[1:]:
             labels = labels.after(history.redo())
             assert labels.snapshot.frames == state
-    assert len(titles) == 15
+    assert len(titles) == 14
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -131,19 +131,6 @@ def set_mask(frame: FrameLabels, number: str, mask: RunLengths | None) -> Edit:
     return _set("Make a mask", [frame], lambda one: one.id == number, **shape)
 
 
-def set_track(frame: FrameLabels, number: str, track: int | None) -> Edit:
-    """A track is on one object of a frame, so any other that had it loses it."""
-
-    def changed(label: Label) -> Label:
-        return replace(label, track=track if label.id == number else None)
-
-    if all(label.id != number for label in frame.labels):
-        return Edit("Set the track")
-    return _each(
-        "Set the track", [frame], lambda one: one.id == number or one.track == track, changed
-    )
-
-
 def review(frames: Iterable[FrameLabels], reviewed: bool = True) -> Edit:
     title = "Mark as reviewed" if reviewed else "Mark as not reviewed"
     return Edit.of(title, ((frame, replace(frame, reviewed=reviewed)) for frame in frames))
