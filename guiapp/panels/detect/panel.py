@@ -194,7 +194,7 @@ class DetectPanel(LivePanel):
         self.boxes.set_marks(marks)
         self.masks.set_marks(marks)
         self.objects.set_objects(marks, kept, verdict)
-        self.objects.select(next((i for i, m in enumerate(marks) if m.box == chosen), None))
+        self.objects.select_row(next((i for i, m in enumerate(marks) if m.box == chosen), None))
         if prediction is not None and self.active and not (self.page and self.page.own_overlay):
             items = [self.masks, self.boxes]
             self.workspace.view.set_overlay(self.task, prediction.frame.ref, items)
@@ -382,7 +382,7 @@ class DetectPanel(LivePanel):
 
     def _clicked(self, x: float, y: float) -> None:
         if self.active:
-            self.objects.select(self.boxes.row_at(x, y))
+            self.objects.select_row(self.boxes.row_at(x, y))
 
     def _hovered(self, point: tuple[float, float] | None) -> None:
         self.boxes.set_hovered(self.boxes.row_at(*point) if point else None)

@@ -83,7 +83,7 @@ class Walk(QWidget):
         stop, result = self.stop, self._panel.result
         if stop and result not in (None, self._marked) and result.frame.ref == stop.ref:
             self._marked, marks = result, enumerate(self._panel.boxes.marks)
-            self._panel.objects.select(next((n for n, m in marks if m.box == stop.box), None))
+            self._panel.objects.select_row(next((n for n, m in marks if m.box == stop.box), None))
 
     def _arrive(self, row: int) -> None:
         self.stop, self._next, self._marked = self._stops[row], row + 1, None
