@@ -164,7 +164,7 @@ def labels_of(
     contenders: Sequence[Contender], ran: Sequence[RuntimeInfo | None] = ()
 ) -> tuple[str, ...]:
     """A short, distinct name for each. It names the model only where the models differ."""
-    models = {contender.model for contender in contenders if contender.model}
+    titles = model_titles(contenders)
     names = []
     for place, contender in enumerate(contenders):
         model, engine = contender.model, contender.engine
@@ -172,16 +172,32 @@ def labels_of(
             names.append(f"saved {Path(contender.requested).name}")
             continue
         name = engine_label(engine, ran[place] if place < len(ran) else None)
-        names.append(f"{model_title(model)} on {name}" if len(models) > 1 else name)
+        names.append(f"{titles[model]} on {name}" if len(titles) > 1 else name)
     repeats = Counter(names)
     return tuple(f"{n} #{place + 1}" if repeats[n] > 1 else n for place, n in enumerate(names))
 
 
 def model_title(model: ModelSpec) -> str:
+    return _name_parts(model)[-1]
+
+
+def model_titles(contenders: Sequence[Contender]) -> dict[ModelSpec, str]:
+    """Namesakes, such as two runs' `best.onnx`, get as many folders as tell them apart."""
+    parts = {one.model: _name_parts(one.model) for one in contenders if one.model}
+    titles = {}
+    for model, own in parts.items():
+        namesakes = [other for other in parts.values() if other != own and other[-1] == own[-1]]
+        depths = range(1, len(own) + 1)
+        depth = next((n for n in depths if all(o[-n:] != own[-n:] for o in namesakes)), len(own))
+        titles[model] = str(Path(*own[-depth:])) if depth > 1 else own[-1]
+    return titles
+
+
+def _name_parts(model: ModelSpec) -> tuple[str, ...]:
     path = Path(model.name)
     if not path.is_absolute():
-        return model.name
-    return path.parent.name if path.name == "model.toml" else path.name
+        return (model.name,)
+    return (path.parent if path.name == "model.toml" else path).parts
 
 
 def _paths(fields: dict[str, Any], name: str) -> dict[str, Any]:

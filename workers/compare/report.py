@@ -12,7 +12,7 @@ from workers.compare.gate import Gate
 from workers.compare.journal import PICTURED
 from workers.compare.over_time import OverTime, follow_all, has_video
 from workers.compare.pictures import frame_pictures, side_by_side
-from workers.compare.plan import model_title
+from workers.compare.plan import model_titles
 from workers.compare.saved import Comparison, Status
 from workers.core.errors import FramescopeError
 from workers.core.frames import FrameRef
@@ -94,7 +94,7 @@ def write_html(
         version=__version__,
         date=comparison.entry.when,
         plan=plan,
-        models=list(dict.fromkeys(model_title(c.model) for c in plan.contenders if c.model)),
+        models=list(dict.fromkeys(model_titles(plan.contenders).values())),
         engines=engines,
         assumed=wording.assumptions(engine.state.actual for engine in engines),
         gate=gate,

@@ -17,7 +17,7 @@ from guiapp.widgets.messages import EmptyState
 from guiapp.widgets.picker import Picker, add_choice
 from guiapp.widgets.thumbnail_grid import ThumbnailGrid, Tile
 from guiapp.workspace import Workspace
-from workers.compare.plan import model_title
+from workers.compare.plan import model_titles
 from workers.compare.saved import Entry
 from workers.compare.summary import worst_frames
 from workers.compare.wording import figure, letter
@@ -72,7 +72,7 @@ class ComparisonPicker(Picker):
 
 
 def _title(entry: Entry) -> str:
-    models = dict.fromkeys(model_title(c.model) for c in entry.plan.contenders if c.model)
+    models = dict.fromkeys(model_titles(entry.plan.contenders).values())
     sources = entry.plan.sources
     footage = sources[0].name if len(sources) == 1 else counted(len(sources), "source")
     return f"{' against '.join(models)} on {footage}"
