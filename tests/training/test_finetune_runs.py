@@ -280,3 +280,43 @@ def test_detr_learns_people_animals_and_vehicles_from_half_of_the_photographs(cl
     assert unseen["val_mAP50"] >= 0.55
     scores = scores_of_detect(cli, run)
     assert scores == pytest.approx({key: run["metrics"][key] for key in scores}, abs=1e-3)
+
+
+# Model-labelled: DETR's boxes, and one that it missed. It calls them car, truck, bus and phone.
+FIRST_CAR = {
+    63: (278, 290, 211, 141),
+    69: (273, 203, 215, 228),
+    75: (270, 124, 191, 290),
+    82: (268, 50, 161, 249),
+    88: (273, 0, 142, 212),
+    94: (284, 0, 122, 139),
+}
+
+
+@pytest.mark.verify
+@pytest.mark.parametrize(("corrected", "name"), [(FIRST_CAR, "car"), ({}, "bus")])
+def test_later_cars_stop_being_buses_while_bus_stays_a_class(cli, data, tmp_path, corrected, name):
+    """With one class, any box has the right one. Without the corrections, nothing may change."""
+    clip, images = data / "clips" / "car-detection.mp4", tmp_path / "images"
+    coco = json.loads((data / "coco" / "instances.json").read_text())
+    ids = {one["name"]: one["id"] for one in coco["categories"]}
+    kinds = [{"id": ids[kind], "name": kind} for kind in ("bus", "car", "truck")]
+    boxes = [one for one in coco["annotations"] if one["category_id"] in {k["id"] for k in kinds}]
+    shown = [one for one in coco["images"] if one["id"] in {box["image_id"] for box in boxes}]
+    images.mkdir()
+    for one in shown:
+        shutil.copy(data / "coco" / "images" / one["file_name"], images)
+    for index, box in corrected.items():
+        cli("frame", clip, index, "-o", images)
+        shown.append({"id": index, "file_name": f"{index}.png", "width": 768, "height": 432})
+        boxes.append({"id": index, "image_id": index, "category_id": ids["car"], "bbox": box})
+    labels = tmp_path / "labels.json"
+    labels.write_text(json.dumps({"images": shown, "annotations": boxes, "categories": kinds}))
+    settings = sets(model="detr-resnet-50", data=labels, images=images, validation_share=0)
+    model = cli(*START, *settings, "--json").json["model"]
+
+    def classes_in(footage):
+        return cli("detect", footage, "--model", model, "--engine=torch", "--json").json["objects"]
+
+    later, bus = classes_in(f"{clip}#208"), classes_in(images / "000000532482.jpg")
+    assert later == {name: 2} and bus["bus"] == 1
