@@ -94,6 +94,9 @@ class Panel(QWidget):
     def set_centre(self, widget: QWidget | None) -> None:
         """While the panel is in front, show `widget` in place of the frame. The timeline stays."""
         self._own_centre = widget
+        if widget is not None and widget.parent() is None:
+            widget.setParent(self)  # until the centre takes it, so that it ends with the window
+            widget.hide()
         self.workspace.centre.set_guest(self, widget if self.active else None)
 
     def show_run(self, actual: RuntimeInfo, timing: Timing | float | None) -> None:

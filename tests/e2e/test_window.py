@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
 from guiapp import registry, theme
 from guiapp.dialogs.about import AboutDialog
@@ -238,3 +238,14 @@ def test_no_display_is_explained(cli, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
         monkeypatch.delenv(name, raising=False)
     assert "no display" in cli(expect=2).err
+
+
+def test_every_widget_belongs_to_the_window_and_so_ends_with_it(start_app):
+    """One with no parent would go on hearing the theme, among widgets that are gone."""
+    before = set(QApplication.topLevelWidgets())
+    app = start_app()
+    assert all(app.window.panel(entry.name) for entry in registry.PANELS)
+    new = set(QApplication.topLevelWidgets()) - before - {app.window}
+    # pyqtgraph keeps its plots' menus apart, and the bare QWidget in which it made each one.
+    strays = [type(one) for one in new if one.parent() is None and not isinstance(one, QMenu)]
+    assert set(strays) <= {QWidget}

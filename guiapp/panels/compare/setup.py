@@ -202,6 +202,8 @@ class SetupForm(QWidget):
             ("Calibration", self.calibration),
         )
         self.options = Section("Options", self._options)
+        self.options.setParent(self)
+        self.options.hide()  # its header and its body are placed apart
         self._engines = column(gap=4)
         last = row(self.options.header, STRETCH, self.add)
         self.setLayout(
