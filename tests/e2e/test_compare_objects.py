@@ -5,6 +5,7 @@ from tests.support.compared_boxes import fixed_detector, grey_frames, write_trut
 from tests.support.media import write_images, write_video
 from tests.support.own_labels import put
 from tests.support.sam import noise, tiny_sam
+from workers.compare.plan import Contender, Plan
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.media.labels.truth import MY_LABELS
 from workers.media.labels.values import new_label
@@ -134,3 +135,15 @@ def test_sam_is_compared_with_no_prompt(start_app, tmp_path):
     app.wait(panel.results.isVisible)
     assert not {"Over time", "Before and after"} & set(tabs(panel))
     assert not panel.banner.text()
+
+
+def test_phrases_are_asked_for_only_where_the_model_may_take_them(app, tmp_path):
+    form, asks = app.panel("compare").form, {"someone/detector": True}
+    for kind in ("detr", "grounding-dino", "yolos"):
+        (tmp_path / kind).mkdir()
+        (tmp_path / kind / "config.json").write_text(f'{{"model_type": "{kind}"}}')
+        asks[str(tmp_path / kind)] = kind == "grounding-dino"
+    for name, asked in asks.items():
+        sides = (Contender(ModelSpec("detect", name), EngineSpec("torch")),) * 2
+        form.show_plan(Plan("detect", sides, ()))
+        assert form.prompt.isVisible() == asked, name

@@ -30,7 +30,7 @@ from workers.core.agreement import DEFAULT_THRESHOLD
 from workers.core.errors import FramescopeError
 from workers.core.specs import EngineSpec, ModelSpec
 from workers.core.text import MAX_PROMPT_CHARACTERS
-from workers.models.catalog import is_card, is_graph
+from workers.models.catalog import is_card, is_hub_id, preset_of
 from workers.models.files.kinds import GRAPH_FILTER
 from workers.tasks import FIRST_SHOWN, TASKS, get_task
 
@@ -324,10 +324,12 @@ class SetupForm(QWidget):
             self._state.set_setup(plan)
 
     def _may_prompt(self) -> bool:
-        if not is_card(self.model.model.name):
-            return not is_graph(self.model.model.name)  # only a card can name a file of phrases
-        from workers.models.cards.reading import read_card
-
+        """A hub id may: that is not known until it has been downloaded."""
+        model = self.model.model
         with suppress(FramescopeError):
-            return read_card(Path(self.model.model.name)).takes_prompt
+            if is_card(model.name):
+                from workers.models.cards.reading import read_card
+
+                return read_card(Path(model.name)).takes_prompt
+            return is_hub_id(model.name) or bool((own := preset_of(model)) and own.takes_prompt)
         return False
