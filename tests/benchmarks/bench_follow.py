@@ -61,13 +61,14 @@ def clips(engine):
 def thin(engine):
     """Against COCO's outlines: on so few pixels, two good masks differ much from each other."""
     ious = []
-    for case in islice(footage.thin_objects(2 if QUICK else 4), 1 if QUICK else 4):
+    for case in islice(footage.thin_objects(2 if QUICK else 4), 1 if QUICK else None):
         ours = list(followed(engine, case.frames, case.box))
         theirs = list(followed_by_transformers(case.frames, case.box))
         ious.append([mean_iou(masks, case.truth) for masks in (ours, theirs)])
     ours, theirs = np.mean(ious, axis=0)
     each = ", ".join(f"{a:.2f}/{b:.2f}" for a, b in ious)
-    detail = f"ours {ours:.3f}, transformers {theirs:.3f}; each: {each}"
+    error = np.diff(ious).std() / np.sqrt(max(len(ious) - 1, 1))
+    detail = f"ours {ours:.3f}, transformers {theirs:.3f}, standard error {error:.3f}; each: {each}"
     title = "Small thin objects: our IoU less transformers'"
     yield Figure(title, ours - theirs, "IoU", at_least=-0.02, detail=detail)
 
