@@ -193,8 +193,11 @@ class Menus:
 
     def _fill_panel_menu(self, menu: QMenu, name: str) -> None:
         panel = self._window.panel(name)
+        borrowed = panel.menu_actions if panel else []
+        for action in borrowed:
+            menu.removeAction(action)  # PySide's clear() would void the entries of its submenus
         menu.clear()
-        menu.addActions(panel.menu_actions if panel else [])
+        menu.addActions(borrowed)
         if menu.isEmpty():
             add_choice(menu, "Show the panel", partial(self._window.show_panel, name))
 

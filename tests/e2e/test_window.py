@@ -161,6 +161,13 @@ def test_every_panel_loads_and_no_two_live_shortcuts_clash(app):
             assert not {keys for keys in live if live.count(keys) > 1}, (right, bottom)
 
 
+def test_a_panels_submenus_outlive_the_refilling_of_its_menu(app):
+    listings = [ShortcutsDialog(app.workspace).groups for _ in range(3)]
+    assert ("Delete the box", "Del") in dict(listings[0])["Boxes"]
+    assert listings[0] == listings[1] == listings[2]
+    assert "Boxes" in [action.text() for action in app.window.panel("label").menu_actions]
+
+
 def test_about_and_diagnostics_name_versions_and_licences(app):
     app.window.menus.actions["About Framescope"].trigger()
     first = app.window.findChild(AboutDialog).tree.topLevelItem(0).child(0)
