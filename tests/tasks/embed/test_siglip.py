@@ -33,10 +33,13 @@ def run_module(graph, inputs):
         return {"embedding": graph.module()(*map(torch.from_numpy, inputs.values())).numpy()}
 
 
-@pytest.fixture(
-    scope="module", params=["siglip-base", pytest.param("siglip2-base", marks=pytest.mark.verify)]
-)
+PUBLISHED = [pytest.param(n, marks=pytest.mark.verify) for n in ("siglip-base", "siglip2-base")]
+
+
+@pytest.fixture(scope="module", params=["tiny", *PUBLISHED])
 def base(request):
+    if request.param == "tiny":
+        return load_model(tiny_siglip_spec()), tiny_siglip()
     preset = next(preset for preset in presets("embed") if preset.name == request.param)
     folder = weights.fetch_snapshot(preset.repo, preset.files)
     return load_model(ModelSpec("embed", preset.name)), folder
