@@ -13,4 +13,5 @@ def test_mending_int8_detr(cli, data):
     print(json.dumps({key: value for key, value in mended.items() if key != "keep_fp32"}, indent=1))
     assert mended["met"] and mended["apart"], mended["limit"]
     assert mended["after"]["agreement"] >= 0.96
-    assert mended["after"]["actual"] == "onnxruntime int8 (static, mixed with fp32) on CPU"
+    mixed = ", mixed with fp32" if mended["keep_fp32"] else ""  # on some CPUs, no node is needed
+    assert mended["after"]["actual"] == f"onnxruntime int8 (static{mixed}) on CPU"
