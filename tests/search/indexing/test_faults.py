@@ -11,6 +11,7 @@ import pytest
 from tests.support import REPOSITORY
 from tests.support.indexing import assert_same_index, noise, run_index, start_command, stored, tiny
 from tests.support.media import write_video
+from tests.support.siglip import tiny_siglip2
 from workers.search.pt_files import write_pt
 from workers.search.store import Store, stored_models
 
@@ -99,12 +100,21 @@ def test_faiss_never_shares_a_process_with_another_openmp(footage, tmp_path):
     assert {name for pid, name in loaded if (pid, "faiss") in loaded} == {"faiss"}
 
 
-def test_cached_weights_need_no_connection(footage, tmp_path):
+@pytest.mark.parametrize("weights", ["tiny", pytest.param("published", marks=pytest.mark.verify)])
+def test_cached_weights_need_no_connection(footage, tmp_path, weights):
     """Every Python process of the commands refuses, and notes, any use of the network."""
     from workers.models.catalog import load_model
     from workers.search.default_models import NEWCOMERS_MODEL
 
-    load_model(NEWCOMERS_MODEL)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    if weights == "published":
+        load_model(NEWCOMERS_MODEL)
+    else:
+        environment["HF_HUB_CACHE"] = str(tmp_path / "hub")
+        repo = tmp_path / "hub" / "models--google--siglip2-base-patch16-224"
+        shutil.copytree(tiny_siglip2(), repo / "snapshots" / "tiny")
+        (repo / "refs").mkdir()
+        (repo / "refs" / "main").write_text("tiny")
     log = tmp_path / "connections.txt"
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
@@ -115,7 +125,6 @@ def test_cached_weights_need_no_connection(footage, tmp_path):
         "sys.addaudithook(watch)\n"
         f"print('watching', file=open({str(log)!r}, 'a'), flush=True)\n"
     )
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     for arguments in (("index",), ("search", "--text", "a car")):
         command = start_command(*arguments, footage / "stills", "--json", env=environment)
         output, errors = command.communicate(timeout=800)
